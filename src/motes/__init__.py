@@ -1,0 +1,1 @@
+"""Motes finds small objects in large images."""

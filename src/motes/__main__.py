@@ -1,0 +1,3 @@
+from motes.cli.app import main
+
+main()

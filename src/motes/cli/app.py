@@ -1,0 +1,37 @@
+"""The `motes` program."""
+
+import importlib
+import logging
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from motes.cli import commands
+from motes.cli.console import StderrHandler
+from motes.errors import MotesError
+
+logger = logging.getLogger("motes")
+
+# Plain help, because loading rich would double the time of `motes --help`.
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _describe() -> None:
+    """Find small objects in large images."""
+
+
+for _module in pkgutil.iter_modules(commands.__path__):
+    app.command(_module.name)(importlib.import_module(f"{commands.__name__}.{_module.name}").run)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    logger.handlers = [StderrHandler()]
+    logger.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="motes")
+    except (MotesError, OSError) as error:
+        logger.error("%s", error)
+        sys.exit(1)

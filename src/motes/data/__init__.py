@@ -1,0 +1,1 @@
+"""Images, rasters, video and labelled datasets."""

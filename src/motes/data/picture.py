@@ -1,0 +1,70 @@
+"""The one view of pixels that training and prediction share, whatever file they come from."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+
+class Window(NamedTuple):
+    """A rectangle of whole pixels inside a picture."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Georeference:
+    """Where a raster lies on Earth.
+
+    Attributes:
+        transform: a, b, c, d, e, f, which put the pixel position (x, y) at (a x + b y + c, d x + e y + f).
+        crs: the coordinate system, as WKT.
+        resolution: the side of a pixel on the ground, in metres.
+    """
+
+    transform: tuple[float, float, float, float, float, float]
+    crs: str
+    resolution: float
+
+
+class Pixels(NamedTuple):
+    """`values` is (height, width, bands), colour as RGB. `valid` is (height, width), or None if all hold data."""
+
+    values: np.ndarray
+    valid: np.ndarray | None = None
+
+
+class Picture(ABC):
+    """An upright image. Opening reads only the header, and `read` may be called from several threads.
+
+    Attributes:
+        name: what messages call it.
+        bands: the number of bands, alpha aside.
+        dtype: of the values that `read` gives: uint8, uint16 or float32.
+        full_scale: the value of white: 255, 4,095 for 12 bits, 65,535 for 16, and 1 for floats.
+    """
+
+    name: str
+    width: int
+    height: int
+    bands: int
+    dtype: np.dtype
+    full_scale: float
+    georeference: Georeference | None = None
+
+    @abstractmethod
+    def read(self, window: Window | None = None, size: tuple[int, int] | None = None) -> Pixels:
+        """Decode `window` (default: all), averaged down to `size` (width, height) if given. Raises ImageError."""
+
+    def close(self) -> None:  # noqa: B027 - pictures in memory hold nothing
+        """Let go of open files and decoded pixels."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

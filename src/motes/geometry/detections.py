@@ -1,0 +1,65 @@
+"""What a detector found in one image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+_COLUMNS = ("boxes", "scores", "labels", "corners", "tracks")
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """N scored boxes. Index with an integer, a slice, a mask or indices to get a subset.
+
+    Attributes:
+        boxes: (N, 4) x1, y1, x2, y2 in continuous pixels of the upright source image. Models give float32.
+            Boxes read from a file keep float64, so that they score exactly as in a benchmark's own tools.
+        scores: (N,) from 0 to 1.
+        labels: (N,) integer positions in `classes`.
+        classes: every class name that the detector knows.
+        corners: (N, 4, 2) x, y around each oriented box, which `boxes` then encloses. None for horizontal boxes.
+        tracks: (N,) integer identities across the frames of a video, or None.
+    """
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+    classes: tuple[str, ...] = ()
+    corners: np.ndarray | None = None
+    tracks: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        shapes = {name: column.shape for name, column in self._columns().items()}
+        if self.boxes.shape[1:] != (4,) or len({shape[0] for shape in shapes.values()}) != 1:
+            raise ValueError(f"expected (N, 4) boxes and N of everything else, got {shapes}")
+
+    @classmethod
+    def empty(cls, classes: tuple[str, ...] = (), oriented: bool = False) -> Self:
+        corners = np.zeros((0, 4, 2), np.float32) if oriented else None
+        return cls(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64), classes, corners)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Join one or more results of the same detector."""
+        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._columns()}
+        return parts[0]._with(columns)
+
+    @property
+    def names(self) -> list[str]:
+        """The class name of each box."""
+        return [self.classes[label] for label in self.labels.tolist()]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> Self:
+        rows: Any = [index] if isinstance(index, int | np.integer) else index
+        return self._with({name: column[rows] for name, column in self._columns().items()})
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        return {name: column for name in _COLUMNS if (column := getattr(self, name)) is not None}
+
+    def _with(self, columns: dict[str, Any]) -> Self:
+        return replace(self, **columns)

@@ -1,0 +1,1 @@
+"""Networks with their losses, the presets and the model file."""

@@ -1,0 +1,50 @@
+"""Ordinary convolutional blocks."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+
+class ConvNorm(nn.Module):
+    """A bias-free convolution padded to keep the size, BatchNorm and, with `activate`, SiLU."""
+
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1, activate: bool = True
+    ) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+        self.norm = nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03)
+        self.activation = nn.SiLU(inplace=True) if activate else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(self.norm(self.conv(x)))
+
+    def folded(self) -> nn.Module:
+        return nn.Sequential(fuse_conv_bn_eval(self.conv, self.norm), self.activation)
+
+
+class Residual(nn.Module):
+    """Two 3x3 convolutions added to their input."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = ConvNorm(channels, channels, 3)
+        self.second = ConvNorm(channels, channels, 3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(x))
+
+
+class SPPF(nn.Module):
+    """Spatial pyramid pooling: three chained 5x5 maxima, which see 5, 9 and 13 cells, beside their input."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.reduce = ConvNorm(channels, channels // 2)
+        self.merge = ConvNorm(channels // 2 * 4, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        pyramid = [self.reduce(x)]
+        for _ in range(3):
+            pyramid.append(nn.functional.max_pool2d(pyramid[-1], 5, 1, 2))
+        return self.merge(torch.cat(pyramid, 1))
