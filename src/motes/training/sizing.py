@@ -1,0 +1,52 @@
+"""The scale, crop and batch that suit a dataset and a device."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from motes.data.dataset import Sample
+
+_SCALES = np.array([1 / 16, 1 / 8, 0.1875, 0.25, 0.375, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 4])
+# The smallest tenth of the objects are enlarged to about three of the finest cells, and shrunk only past twice that.
+_SMALL_OBJECT = (13.0, 26.0)
+_MOST_SAMPLES = 5000
+_CPU_PIXELS_A_STEP = 4 * 192**2
+_GPU_PIXELS_A_STEP = 32 * 512**2
+
+
+def object_sizes(samples: Sequence[Sample]) -> np.ndarray:
+    """The square root of each object's area in pixels, from evenly spread samples if there are very many."""
+    chosen = (sample.annotations for sample in samples[:: len(samples) // _MOST_SAMPLES + 1])
+    boxes = np.concatenate([np.zeros((0, 4)), *(labels.boxes[~labels.ignored] for labels in chosen)])
+    sides = boxes[:, 2:] - boxes[:, :2]
+    return np.sqrt(sides[(sides > 0).all(1)].prod(1))
+
+
+def choose_scale(samples: Sequence[Sample]) -> float:
+    """The factor by which to enlarge images so that their small objects can be learnt."""
+    sizes = object_sizes(samples)
+    if not len(sizes):
+        return 1.0
+    small = np.percentile(sizes, 10)
+    wanted = np.clip(small, *_SMALL_OBJECT) / small
+    return float(_SCALES[np.abs(np.log(_SCALES / wanted)).argmin()])
+
+
+def choose_crop(samples: Sequence[Sample], scale: float, device_type: str) -> int:
+    """The side of a training crop in the network's pixels.
+
+    A CPU learns most from many small crops, just large enough for the large objects. A GPU needs larger ones to be
+    busy. Neither gains from a crop that four whole images cannot fill.
+    """
+    sizes = object_sizes(samples)
+    large = np.percentile(sizes, 95) * scale if len(sizes) else 0
+    image = np.median([max(sample.size) for sample in samples[:: len(samples) // 100 + 1]] or [512]) * scale
+    least, most = (128, 512) if device_type == "cpu" else (512, 1024)
+    return max(64, 32 * math.ceil(min(np.clip(2 * large, least, most), 2 * image) / 32))
+
+
+def choose_batch(crop: int, device_type: str, affordable_pixels: float = math.inf) -> int:
+    """Crops a step. On a CPU, more steps beat larger ones."""
+    pixels = min(_CPU_PIXELS_A_STEP if device_type == "cpu" else _GPU_PIXELS_A_STEP, affordable_pixels)
+    return int(np.clip(round(pixels / crop**2), 2, 64))
