@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from motes.errors import MotesError
+
 ANY_CLASS = -1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Annotations:
     """The N labels of one image.
 
@@ -18,6 +20,7 @@ class Annotations:
         ignored: (N,) true for what is neither object nor background: regions, crowds and difficult objects.
         corners: (N, 4, 2) for oriented labels, which `boxes` then encloses.
         areas: (N,) in square pixels, where the format states them.
+        lines: (N,) where each label stands in its file, from 1: the line, or the record in JSON and GIS files.
     """
 
     boxes: np.ndarray
@@ -25,9 +28,10 @@ class Annotations:
     ignored: np.ndarray
     corners: np.ndarray | None = None
     areas: np.ndarray | None = None
+    lines: np.ndarray | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Sample:
     """One labelled image.
 
@@ -35,6 +39,9 @@ class Sample:
         name: unique in its split: the path below the split's image folder, with forward slashes.
         size: width and height in pixels.
         source_id: the image's id in the label file, where it has one.
+        label_file: where the labels were read, if anywhere.
+        readable: false if the image is missing or has a broken header. The labels can still score saved
+            predictions, and `size` is what the label file states, or else as far as the labels reach.
     """
 
     path: Path
@@ -42,6 +49,8 @@ class Sample:
     size: tuple[int, int]
     annotations: Annotations
     source_id: int | str | None = None
+    label_file: str | None = None
+    readable: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,3 +70,8 @@ class Dataset:
     splits: dict[str, list[Sample]]
     oriented: bool = False
     benchmark: str | None = None
+
+    def split(self, name: str) -> list[Sample]:
+        if name not in self.splits:
+            raise MotesError(f"{self.root} has no {name!r} split, only: {', '.join(self.splits)}")
+        return self.splits[name]

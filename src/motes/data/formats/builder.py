@@ -1,0 +1,180 @@
+"""Gathers what a reader finds into a Dataset."""
+
+import math
+import os
+from array import array
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from motes.data.dataset import ANY_CLASS, Annotations, Dataset, Sample
+from motes.data.images import image_size
+from motes.data.names import SPLITS, natural, shared_steps
+from motes.data.problems import Problems
+from motes.errors import ImageError
+
+MAX_COORDINATE = 1e8
+_COLUMNS = 9
+
+
+class _Image(NamedTuple):
+    split: str
+    path: Path
+    size: tuple[int, int] | None
+    readable: bool
+    label_file: str | None
+    source_id: int | str | None
+
+
+def check_box(x1: float, y1: float, x2: float, y2: float) -> None:
+    if not (-MAX_COORDINATE < x1 <= x2 < MAX_COORDINATE and -MAX_COORDINATE < y1 <= y2 < MAX_COORDINATE):
+        if all(abs(value) < MAX_COORDINATE for value in (x1, y1, x2, y2)):
+            raise ValueError("the box has a negative width or height")
+        raise ValueError(f"coordinates must be finite and under {MAX_COORDINATE:,.0f} pixels")
+
+
+def bounds(points: Sequence[float]) -> tuple[float, float, float, float]:
+    """The box around x, y, x, y, ..."""
+    if not math.isfinite(sum(points)):
+        raise ValueError("coordinates must be finite")
+    xs, ys = points[::2], points[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+class Builder:
+    """Images and labels in any order. Labels wait in one flat table, of which each sample then gets a view."""
+
+    def __init__(self, root: Path, problems: Problems) -> None:
+        self.root = root
+        self.problems = problems
+        self._images: list[_Image] = []
+        self._table = array("d")
+        self._corners = array("d")
+        self._outlined = False
+        self._labels: dict[str, int] = {}
+        self._ids: dict[str, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._labels)
+
+    def label(self, name: str, source_id: int | None = None) -> int:
+        """The label to give a class's boxes. Classes with an id come in order of id, the rest by name."""
+        if source_id is not None and name not in self._ids:
+            self._ids[name] = source_id
+        return self._labels.setdefault(name, len(self._labels))
+
+    def image(
+        self,
+        split: str | None,
+        file: str,
+        label_file: str | None,
+        size: tuple[int, int] | None = None,
+        source_id: int | str | None = None,
+    ) -> int:
+        """Add an image, whose labels may state its `size`, and return its index."""
+        path, readable = Path(file), True
+        try:
+            stated, size = size, image_size(path)
+            if stated and stated != size:
+                message = "is {} x {} pixels, but was labelled as {} x {}: its boxes may be misplaced"
+                self.problems.note("wrong image size", file, message.format(*size, *stated))
+        except ImageError as error:
+            readable = False
+            if os.path.exists(file):  # noqa: PTH110 - Path.exists raises on a name that is too long
+                self.problems.note("unreadable image", file, str(error).removeprefix(f"{path}: "))
+            else:
+                self.problems.note("missing image", file, "the image is missing")
+        self._images.append(_Image(split or "train", path, size, readable, label_file, source_id))
+        return len(self._images) - 1
+
+    def size(self, image: int) -> tuple[int, int] | None:
+        return self._images[image].size
+
+    def box(
+        self, image: int, label: int, box: Sequence[float], line: int, ignored: bool = False, area: float = math.nan
+    ) -> None:
+        """Add x1, y1, x2, y2 in pixels. Raises ValueError if that is no box."""
+        check_box(*box)
+        self._table.extend((image, label, ignored or label == ANY_CLASS, line, area, *box))
+
+    def outline(
+        self, image: int, label: int, points: Sequence[float], line: int, ignored: bool = False, area: float = math.nan
+    ) -> None:
+        """Add a polygon x, y, x, y, ... The dataset is oriented if all its objects' polygons have four corners."""
+        self.box(image, label, bounds(points), line, ignored, area)
+        if len(points) == 8:
+            self._corners.extend((len(self._table) // _COLUMNS - 1, *points))
+        else:
+            self._outlined |= not ignored and label != ANY_CLASS
+
+    def build(self, format: str, benchmark: str | None = None, only_if_turned: bool = False) -> Dataset:
+        """With `only_if_turned`, quadrilaterals that are all upright rectangles make a horizontal dataset."""
+        classes, class_ids = self._ordered_classes()
+        table = np.frombuffer(self._table).reshape(-1, _COLUMNS)
+        corners = self._all_corners(table[:, 5:], only_if_turned)
+        order = np.argsort(table[:, 0], kind="stable")
+        starts = np.searchsorted(table[order, 0], np.arange(len(self._images) + 1)).tolist()
+        positions = np.full(len(classes) + 1, ANY_CLASS)
+        positions[[self._labels[name] for name in classes]] = np.arange(len(classes))
+        boxes, labels = table[order, 5:], positions[table[order, 1].astype(np.int64)]
+        ignored, lines, areas = table[order, 2] > 0, table[order, 3].astype(np.int32), table[order, 4]
+        stated = ~np.isnan(areas)
+        areas = np.where(stated, areas, (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)) if stated.any() else None
+        corners = None if corners is None else corners[order]
+
+        splits: dict[str, list[Sample]] = {}
+        for split in SPLITS:
+            members = [index for index, image in enumerate(self._images) if image.split == split]
+            names = _names([self._images[index].path for index in members])
+            for index, name in zip(members, names, strict=True):
+                _, path, size, readable, label_file, source_id = self._images[index]
+                own = slice(starts[index], starts[index + 1])
+                turned, area = None if corners is None else corners[own], None if areas is None else areas[own]
+                annotations = Annotations(boxes[own], labels[own], ignored[own], turned, area, lines[own])
+                size = size or _reach(annotations.boxes)
+                sample = Sample(path, name, size, annotations, source_id, label_file, readable)
+                splits.setdefault(split, []).append(sample)
+        return Dataset(self.root, format, classes, class_ids, splits, corners is not None, benchmark)
+
+    def _ordered_classes(self) -> tuple[tuple[str, ...], tuple[int, ...]]:
+        classes = sorted(self._labels, key=lambda name: (self._ids.get(name, math.inf), natural(name)))
+        ids: list[int] = []
+        for name in classes:
+            # Label files may disagree, and give one id to two classes.
+            ids.append(max(self._ids.get(name, 0), ids[-1] + 1) if ids else self._ids.get(name, 0))
+        return tuple(classes), tuple(ids)
+
+    def _all_corners(self, boxes: np.ndarray, only_if_turned: bool) -> np.ndarray | None:
+        given = np.frombuffer(self._corners).reshape(-1, 9)
+        rows, quadrilaterals = given[:, 0].astype(np.int64), given[:, 1:].reshape(-1, 4, 2)
+        if self._outlined or not len(given):
+            return None
+        sides = np.abs(quadrilaterals - np.roll(quadrilaterals, 1, axis=1))
+        if only_if_turned and (sides.min(axis=2) <= 0.05 * sides.max(axis=2)).all():
+            return None
+        corners = box_corners(boxes)
+        corners[rows] = quadrilaterals
+        return corners
+
+
+def box_corners(boxes: np.ndarray) -> np.ndarray:
+    """(N, 4) boxes as (N, 4, 2) corners, clockwise from the top left."""
+    return boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+
+
+def _reach(boxes: np.ndarray) -> tuple[int, int]:
+    width, height = np.ceil(boxes[:, 2:].max(axis=0, initial=1))
+    return int(width), int(height)
+
+
+def _names(paths: list[Path]) -> list[str]:
+    """Each path below the deepest folder that holds them all."""
+    folders = {path.parts[:-1] for path in paths}
+    shared = shared_steps(min(folders, default=()), max(folders, default=()))
+    return ["/".join(path.parts[shared:]).lstrip("/") for path in paths]

@@ -1,0 +1,189 @@
+"""COCO JSON, which TinyPerson, AI-TOD, SODA-D and Roboflow also use."""
+
+import json
+import logging
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from motes.data.dataset import ANY_CLASS, Dataset
+from motes.data.formats.builder import Builder
+from motes.data.formats.text import read_text
+from motes.data.formats.tree import File, Tree
+from motes.data.names import TRAINVAL, loose, split_of_file
+from motes.data.problems import Problems
+from motes.errors import MotesError
+
+logger = logging.getLogger(__name__)
+
+_AITOD = {"airplane", "bridge", "storage-tank", "ship", "swimming-pool", "vehicle", "person", "wind-mill"}
+_SODA_D = {
+    *("people", "rider", "bicycle", "motor", "vehicle"),
+    *("traffic-sign", "traffic-light", "traffic-camera", "warning-cone"),
+}
+_TINYPERSON = {"sea-person", "earth-person"}
+# What the benchmarks ship beside their boxes: other tasks, tiles, and the crowded images that TinyPerson leaves out.
+_OTHER_TASKS = re.compile(r"^(captions|person_keypoints|stuff|panoptic|image_info)_|_sw\d+_sh\d+|with_dense")
+# What a wrong value in a JSON record can raise.
+FAULTS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
+
+
+def load(file: str | Path) -> Any:
+    try:
+        return json.loads(read_text(file, Problems()))
+    except json.JSONDecodeError as error:
+        raise MotesError(f"{file}, line {error.lineno}: not valid JSON: {error.msg} (column {error.colno})") from None
+    except (RecursionError, ValueError):
+        raise MotesError(f"{file}: not valid JSON: it nests too deeply or has an endless number") from None
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"it has no {error}"
+    return str(error) if isinstance(error, ValueError) else "a value is of the wrong type"
+
+
+def key(value: object) -> str:
+    """An id, which one list may hold as a number and another as text."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def parse_box(record: dict[str, Any]) -> tuple[float, float, float, float]:
+    if len(record["bbox"]) != 4 or isinstance(record["bbox"], str):
+        raise ValueError("`bbox` must be [x, y, width, height]")
+    x, y, width, height = map(float, record["bbox"])
+    return x, y, x + width, y + height
+
+
+def parse_quadrilateral(record: object) -> list[float] | None:
+    """The outline of a record, if that is one polygon of four corners."""
+    outline = record.get("segmentation") if isinstance(record, dict) else None
+    if isinstance(outline, list) and len(outline) == 1 and isinstance(points := outline[0], list):
+        return points[:8] if len(points) == 8 or (len(points) == 10 and points[:2] == points[8:]) else None
+    return None
+
+
+def find(tree: Tree) -> list[File]:
+    """The JSON files that open as COCO's do. One named after an image belongs to a format with a file an image."""
+    files = [file for file in tree.files("json") if not _OTHER_TASKS.search(file.name)]
+    stems = {image.stem for image in tree.images} if files else set()
+    found = {file: head for file in files if file.stem not in stems and (head := _head(tree.path(file)))}
+    return [file for file, head in found.items() if b'"score"' not in head] or list(found)
+
+
+def _head(file: str) -> bytes:
+    with Path(file).open("rb") as stream:
+        head = stream.read(1 << 16)
+        stream.seek(max(stream.tell(), stream.seek(0, 2) - (1 << 16)))
+        ends = head + stream.read()
+    is_object = head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{"
+    return ends if is_object and re.search(rb'"(images|categories)"\s*:\s*\[', ends) else b""
+
+
+def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
+    splits = {file: split_of_file(file.stem) or tree.split(file.folder) for file in files}
+    seen: dict[str, str | None] = {}
+    flags: set[str] = set()
+
+    def precedence(file: File) -> tuple[bool, bool, bool, int]:
+        return splits[file] in (None, TRAINVAL), "v2" not in file.name, "task" not in file.folder, len(file.folder)
+
+    for file in sorted(files, key=precedence):
+        content = load(tree.path(file))
+        if not isinstance(content, dict) or not all(
+            isinstance(content.get(part, None if part == "images" else []), list)
+            for part in ("images", "annotations", "categories")
+        ):
+            raise MotesError(f"{tree.path(file)}: a COCO dataset holds lists of images, annotations and categories")
+        if "annotations" not in content:
+            logger.warning("%s holds no annotations, so it is left out", tree.path(file))
+            continue
+        _read_file(tree, file, content, splits[file], seen, builder)
+        flags.update(*(record for record in content["annotations"][:1] if isinstance(record, dict)))
+    return builder.build("coco", _benchmark(builder.classes, flags), only_if_turned=True)
+
+
+def _benchmark(classes: list[str], flags: set[str]) -> str | None:
+    names = set(map(loose, classes))
+    if names == _TINYPERSON or (names == {"person"} and "uncertain" in flags):
+        return "tinyperson"
+    if len(classes) == 80 and {"person", "fire-hydrant", "hair-drier", "toothbrush"} <= names:
+        return "coco"
+    return "aitod" if names == _AITOD else "soda-d" if names == _SODA_D else None
+
+
+def _read_file(
+    tree: Tree, file: File, content: dict[str, Any], split: str | None, seen: dict[str, str | None], builder: Builder
+) -> None:
+    source = tree.path(file)
+
+    def each(part: str, add: Callable[[dict[str, Any], int], None]) -> None:
+        for number, record in enumerate(content.get(part, ()), 1):
+            try:
+                add(record, number)
+            except FAULTS as error:
+                builder.problems.malformed(source, f"entry {number} of `{part}`: {explain(error)}")
+
+    categories: dict[str, dict[str, Any]] = {}
+    each("categories", lambda record, _: categories.update({key(record["id"]): record | {"name": str(record["name"])}}))
+    labels = _labels(categories, content["annotations"], builder)
+    images: dict[str, int | None] = {}
+    own: dict[str, int] = {}
+
+    def add_image(record: dict[str, Any], _: int) -> None:
+        if "corner" in record:
+            raise MotesError(f"{source} lists tiles: open the annotations of the whole images")
+        if key(record["id"]) in images:
+            raise ValueError(f"the id {record['id']} is given to two images")
+        images[key(record["id"])] = None
+        path = tree.locate(record.get("file_name") or record["coco_url"], file.folder, split)
+        repeated = path in seen and split in (seen[path], None, TRAINVAL)
+        if path not in own and not repeated:
+            size = int(float(record.get("width") or 0)), int(float(record.get("height") or 0))
+            into = "train" if split == TRAINVAL else split
+            source_id = record["id"] if isinstance(record["id"], int) else key(record["id"])
+            own[path] = builder.image(into, path, source, size if min(size) > 0 else None, source_id)
+            seen[path] = split
+        images[key(record["id"])] = own.get(path)
+
+    each("images", add_image)
+    if len(own) < len(images) and (repeats := sum(image is None for image in images.values())):
+        logger.warning("%s: skipped %d of its %d images, which another file labels", source, repeats, len(images))
+    turned = all(map(parse_quadrilateral, content["annotations"]))
+
+    def add_annotation(record: dict[str, Any], number: int) -> None:
+        image_id, class_id = key(record["image_id"]), key(record["category_id"])
+        if class_id not in labels:
+            raise ValueError(f"category {class_id} is not among the file's categories")
+        if image_id not in images:
+            builder.problems.note(
+                "orphan label", source, f"annotation {number} is of image {image_id}, which is unlisted"
+            )
+        elif (image := images[image_id]) is not None:
+            ignored = any(record.get(flag) not in (None, 0, "0") for flag in ("iscrowd", "ignore", "uncertain"))
+            area = math.nan if record.get("area") in (None, "") else float(record["area"])
+            if turned:
+                points = list(map(float, parse_quadrilateral(record) or ()))
+                builder.outline(image, labels[class_id], points, number, ignored, area)
+            else:
+                builder.box(image, labels[class_id], parse_box(record), number, ignored, area)
+
+    each("annotations", add_annotation)
+
+
+def _labels(categories: dict[str, dict[str, Any]], annotations: list[Any], builder: Builder) -> dict[str, int]:
+    """The builder's label for each category id."""
+    used = {key(record.get("category_id")) for record in annotations if isinstance(record, dict)}
+    parents = {key(category.get("supercategory")) for category in categories.values()}
+    is_soda = {loose(category["name"]) for category in categories.values()} == _SODA_D | {"ignore"}
+    labels = {}
+    for class_id, category in categories.items():
+        name = category["name"].strip() or class_id
+        # Roboflow lists the parent of all classes as a class of its own.
+        if class_id == "0" and class_id not in used and name in parents and category.get("supercategory") == "none":
+            continue
+        source_id = int(class_id) if re.fullmatch(r"-?\d{1,15}", class_id) else None
+        labels[class_id] = ANY_CLASS if is_soda and name == "ignore" else builder.label(name, source_id)
+    return labels

@@ -1,0 +1,68 @@
+"""YOLO: a text file an image, with rows `class x y w h` or `class x1 y1 x2 y2 ...` in fractions of the image."""
+
+from collections.abc import Mapping
+from functools import cache, partial
+
+from motes.data.dataset import Dataset
+from motes.data.formats.builder import Builder
+from motes.data.formats.classes import ClassFiles
+from motes.data.formats.pairing import add_images
+from motes.data.formats.text import numbers, parse_rows, whole, wrong_width
+from motes.data.formats.tree import File, Folder, Tree
+
+
+def parse_row(fields: list[str], width: int, height: int) -> tuple[int, list[float], float | None]:
+    """The class id, the box or outline in pixels, and the score that ends a row of a detector's results."""
+    if len(fields) < 5:
+        raise wrong_width(fields, "class x y w h")
+    class_id, *values = numbers(fields)
+    score = values.pop() if len(values) % 2 else None
+    if score is not None and not 0 <= score <= 1:
+        raise ValueError(f"the row has {len(fields)} fields, but its last, {score:g}, is no score from 0 to 1")
+    if max(values) > 2:
+        raise ValueError(f"coordinates are fractions of the image, from 0 to 1, but {max(values):g} looks like pixels")
+    if len(values) == 4:
+        x, y, w, h = values
+        values = [(x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height]
+    else:
+        values = [value * (height if index % 2 else width) for index, value in enumerate(values)]
+    return whole(class_id, "class"), values, score
+
+
+def read_labels(builder: Builder, image: int, file: str, labels: Mapping[int, int], keypoints: bool = False) -> None:
+    """`labels` maps the file's class ids to the builder's. If it is empty, ids name themselves."""
+    parse_rows(file, partial(_add, builder, image, builder.size(image), labels, keypoints), builder.problems)
+
+
+def _add(
+    builder: Builder,
+    image: int,
+    size: tuple[int, int] | None,
+    labels: Mapping[int, int],
+    keypoints: bool,
+    fields: list[str],
+    line: int,
+) -> None:
+    class_id, values, _ = parse_row(fields[:5] if keypoints else fields, *(size or (1, 1)))
+    label = labels.get(class_id)
+    if label is None:
+        if labels or class_id < 0:
+            raise ValueError(f"class {class_id} is not among the classes 0 to {max(labels, default=0)}")
+        label = builder.label(str(class_id), class_id)
+    # Without the image's size, fractions cannot be turned into pixels.
+    if size:
+        (builder.box if len(values) == 4 else builder.outline)(image, label, values, line)
+
+
+def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
+    class_files = ClassFiles(tree, builder.problems)
+
+    @cache
+    def labels(folder: Folder) -> dict[int, int]:
+        return {class_id: builder.label(name, class_id) for class_id, name in enumerate(class_files.near(folder))}
+
+    for split, path, file in add_images(tree, files, builder):
+        image = builder.image(split, path, file and tree.path(file))
+        if file:
+            read_labels(builder, image, tree.path(file), labels(file.folder))
+    return builder.build("yolo")

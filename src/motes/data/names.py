@@ -1,0 +1,61 @@
+"""What the names of files, folders and classes say."""
+
+import operator
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import takewhile
+
+SPLITS = ("train", "val", "test")
+# Not a split of its own: it supplies the training images where nothing else does.
+TRAINVAL = "trainval"
+
+_SPLIT_WORD = r"(trainval|train(?:ing)?|val(?:id|idation)?|test(?:ing)?)"
+_SPLIT_FOLDER = re.compile(rf"(?:.*[-_ .])?{_SPLIT_WORD}(?:[-_ ]?(?:\d+|dev|challenge|set|data|images?|labels?))*")
+_SPLIT_ROOT = re.compile(rf"(?:visdrone.*-)?{_SPLIT_WORD}(?:\d{{4}}|-dev|-challenge)?")
+_SPLIT_FILE = re.compile(rf"(?:.*?[^a-z])??{_SPLIT_WORD}(?:set)?(?:[^a-z].*)?")
+
+
+def _split(pattern: re.Pattern[str], name: str) -> str | None:
+    found = pattern.fullmatch(name.lower())
+    return next(split for split in (TRAINVAL, *SPLITS) if found[1].startswith(split)) if found else None
+
+
+@lru_cache(maxsize=4096)
+def split_of_folder(parts: tuple[str, ...]) -> str | None:
+    """The split named by folders inside a dataset, as in `images/val` or `VisDrone2019-DET-test-dev`."""
+    return next(filter(None, (_split(_SPLIT_FOLDER, part) for part in reversed(parts))), None)
+
+
+def split_of_root(name: str) -> str | None:
+    """The split named by the dataset's own folder. This is stricter, since `my_test` is a whole dataset."""
+    return _split(_SPLIT_ROOT, name)
+
+
+def split_of_file(stem: str) -> str | None:
+    """The split in a label file's name, as in `instances_val2017`."""
+    return _split(_SPLIT_FILE, stem)
+
+
+def path_parts(text: str) -> tuple[str, ...]:
+    """The steps of a path that may have been written on another system."""
+    return tuple(part for part in text.strip().replace("\\", "/").split("/") if part not in ("", "."))
+
+
+def shared_steps(first: Iterable[str], second: Iterable[str]) -> int:
+    """For how many steps two paths agree."""
+    return sum(takewhile(bool, map(operator.eq, first, second)))
+
+
+def stem_of(name: str) -> str:
+    return name.rpartition(".")[0] or name
+
+
+def natural(text: str) -> list[str]:
+    """A sort key that puts `frame9` before `frame10`."""
+    return [part.zfill(24) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", text))]
+
+
+def loose(name: str) -> str:
+    """A class name as tools agree on it: `Small vehicle`, `small-vehicle` and `small_vehicle` are one."""
+    return re.sub(r"[\s_-]+", "-", name.strip().casefold())
