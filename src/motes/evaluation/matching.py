@@ -1,0 +1,104 @@
+"""The one matcher: which detection finds which object, for all images and classes at once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from motes.data.dataset import ANY_CLASS
+from motes.evaluation.protocols import Band, Protocol
+from motes.evaluation.tables import Found, Objects
+from motes.geometry.overlap import Neighbours
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """The outcome at one overlap, as ascending rows of `Found`. Every other detection matched nothing.
+
+    Attributes:
+        hits: the detections that found an object.
+        excused: those that met something ignored, and count neither way.
+    """
+
+    hits: np.ndarray
+    excused: np.ndarray
+
+
+def within(band: Band, areas: np.ndarray) -> np.ndarray:
+    return (areas >= band.low) & (areas <= band.high)
+
+
+class Matcher:
+    """Lists, once, the pairs of a detection and an object that can match at an overlap of `lowest` or more."""
+
+    def __init__(self, objects: Objects, found: Found, protocol: Protocol, lowest: float) -> None:
+        self._objects, self._protocol = objects, protocol
+        regions = objects.labels == ANY_CLASS
+        self._crowds = regions if protocol.ignored == "difficult" else objects.ignored
+        # What absorbs the detections inside it pairs with them at any IoU.
+        absorbing = ~regions if protocol.ignored == "cover" else self._crowds & ~regions
+        searches = [
+            (~regions & ~absorbing, found.shapes, objects.shapes, lowest),
+            (absorbing, found.shapes, objects.shapes, 0),
+            (regions, replace(found.shapes, groups=found.images), replace(objects.shapes, groups=objects.images), 0),
+        ]
+        pairs = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0), np.zeros(0))]
+        for chosen, detections, shapes, iou in searches:
+            rows = np.flatnonzero(chosen)
+            for i, j, shared in Neighbours(detections, shapes[rows], iou).intersections():
+                inside = shared / detections.areas[i]
+                near = np.flatnonzero(inside >= lowest)
+                i, j, shared = i[near], rows[j[near]], shared[near]
+                pairs.append((i, j, shared / (detections.areas[i] + shapes.areas[j] - shared), inside[near]))
+        i, j, ious, inside = map(np.concatenate, zip(*pairs, strict=True))
+        overlaps = np.where(self._crowds[j], inside, ious)
+        # Of objects that overlap a detection equally, COCO's loop ends on the last and VOC's argmax on the first.
+        order = np.lexsort((-j if protocol.matching == "free" else j, -overlaps, i))
+        self._pairs = i[order], j[order], overlaps[order], inside[order]
+
+    def match(self, band: Band, ious: Sequence[float]) -> Iterator[Matches]:
+        """The outcome at each of `ious`, with the objects outside `band` ignored."""
+        protocol = self._protocol
+        ignored = self._objects.ignored | ~within(band, self._objects.areas)
+        shared = ignored if protocol.ignored == "cover" else self._objects.ignored
+        i, j, overlaps, inside = self._pairs
+        if protocol.ignored == "cover":
+            overlaps = np.where(ignored[j], inside, overlaps)
+        if protocol.matching == "free":
+            order = np.argsort(2 * i + ignored[j], stable=True)
+        else:
+            order = np.argsort(2 * i + self._crowds[j], stable=True)
+            order = order[_firsts(i[order]) | self._crowds[j[order]]]
+        i, j, overlaps = i[order], j[order], overlaps[order]
+        # Any number of detections can share an ignored object, as if each had its own copy.
+        seats = np.where(shared[j], len(ignored) + np.arange(len(j)), j)
+        for iou in ious:
+            close = np.flatnonzero(overlaps > iou if protocol.strict else overlaps >= iou)
+            taken = close[_take_in_turn(i[close], seats[close])]
+            excused = ignored[j[taken]]
+            yield Matches(i[taken[~excused]], i[taken[excused]])
+
+
+def _take_in_turn(takers: np.ndarray, seats: np.ndarray) -> np.ndarray:
+    """Go down a list of wishes, sorted by taker, and grant each whose taker and seat are both still free.
+
+    A wish that is the first of its taker and the first for its seat is granted whatever happens to the others,
+    so each round grants all of those at once. Returns the granted rows, ascending.
+    """
+    granted = np.zeros(len(takers), bool)
+    served, occupied = np.zeros(takers.max(initial=0) + 1, bool), np.zeros(seats.max(initial=0) + 1, bool)
+    earliest = np.empty(len(occupied), np.int64)
+    rows = np.arange(len(takers))
+    while len(rows):
+        earliest[seats] = len(granted)
+        np.minimum.at(earliest, seats, rows)
+        now = np.flatnonzero(_firsts(takers) & (earliest[seats] == rows))
+        granted[rows[now]] = served[takers[now]] = occupied[seats[now]] = True
+        waiting = np.flatnonzero(~(served[takers] | occupied[seats]))
+        rows, takers, seats = rows[waiting], takers[waiting], seats[waiting]
+    return np.flatnonzero(granted)
+
+
+def _firsts(values: np.ndarray) -> np.ndarray:
+    """True where a run of equal values begins."""
+    return np.diff(values, prepend=-1) != 0

@@ -1,0 +1,57 @@
+"""The result of an evaluation."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class ClassMetrics:
+    """One row of the per-class table, in percent. A figure is None where it has nothing to measure.
+
+    Attributes:
+        objects: how many there are to find.
+        threshold: the lowest score, from 0 to 1, that `precision`, `recall` and `F1` count.
+    """
+
+    name: str
+    objects: int
+    AP: float | None
+    AP50: float | None
+    precision: float | None
+    recall: float | None
+    F1: float | None
+    threshold: float
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """How well detections match labels.
+
+    Attributes:
+        summary: AP, AP50, the size bands, average recalls, precision, recall and F1, in percent.
+            A figure is None where it has nothing to measure.
+        thresholds: for each class of the dataset, the score from 0 to 1 that maximises F1 at IoU 0.5.
+        operating_point: whether precision, recall and F1 are at the `stored` thresholds of a model, or at the `best`
+            ones for this very data, which flatters them.
+        overlap: the shapes that were compared.
+        model: the model or the saved predictions that were scored.
+    """
+
+    protocol: str
+    summary: dict[str, float | None]
+    per_class: tuple[ClassMetrics, ...]
+    thresholds: tuple[float, ...]
+    operating_point: Literal["stored", "best"]
+    overlap: Literal["horizontal", "oriented"]
+    images: int
+    objects: int
+    detections: int
+    split: str | None = None
+    model: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        """One object for `json.dumps`, with the summary's figures at its top level."""
+        fields = asdict(self)
+        names = {name: fields.pop(name) for name in ("protocol", "split", "model")}
+        del fields["thresholds"]
+        return {**names, **fields.pop("summary"), **fields, "per_class": list(fields["per_class"])}
