@@ -29,7 +29,7 @@ class Protocol:
         bands: further sizes that get an AP of their own.
         bands_by_iou: also report each band at each named overlap.
         caps: how many detections count. AP uses the last, and each gets an average recall.
-        cap_across_classes: a cap takes an image's best detections, not those of each class.
+        cap_as_listed: a cap takes an image's first detections as they are listed, not the best of each class.
         matching: a detection takes the `free` object that it overlaps most, or tries only the `best` one, free or not.
         strict: the overlap must exceed the threshold, not just reach it.
         ignored: what an ignored object of a class does. A `crowd` absorbs any detection that lies inside it;
@@ -52,7 +52,7 @@ class Protocol:
     bands: tuple[Band, ...] = ()
     bands_by_iou: bool = False
     caps: tuple[int, ...] = ()
-    cap_across_classes: bool = False
+    cap_as_listed: bool = False
     matching: Literal["free", "best"] = "free"
     strict: bool = False
     ignored: Literal["crowd", "difficult", "cover"] = "crowd"
@@ -90,7 +90,7 @@ PROTOCOLS = {
             ious=tuple(0.5 + 0.05 * step for step in range(10)),
             recalls=None,
             caps=(1, 10, 100, 500),
-            cap_across_classes=True,
+            cap_as_listed=True,
             regions="mask",
             recall_counts_ignored=True,
             weigh_by_images=True,

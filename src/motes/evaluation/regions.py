@@ -1,6 +1,6 @@
 """Ignored regions that remove boxes before any matching."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -21,7 +21,9 @@ def outside_regions(sample: Sample, found: Detections, rule: str) -> tuple[Sampl
     elif rule == "inside":
         boxes = found.boxes[:, None]
         found = found[~((boxes[..., :2] > regions[:, :2]) & (boxes[..., 2:] < regions[:, 2:])).all(2).any(1)]
-    columns = {name: column[keep] for name, column in vars(truth).items() if column is not None}
+    columns = {
+        field.name: column[keep] for field in fields(truth) if (column := getattr(truth, field.name)) is not None
+    }
     return replace(sample, annotations=Annotations(**columns)), found
 
 

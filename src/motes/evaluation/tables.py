@@ -85,7 +85,10 @@ def tabulate(
     order = np.argsort(-scores, stable=True)
     ranks = np.zeros(len(order), np.int64)
     if protocol.caps:
-        ranks[order] = _places((images if protocol.cap_across_classes else shapes.groups)[order])
+        if protocol.cap_as_listed:
+            ranks = _places(images)
+        else:
+            ranks[order] = _places(shapes.groups[order])
         order = order[ranks[order] < protocol.caps[-1]]
     order = order[np.argsort(_narrow(labels[order]), stable=True)]
     own_labels = column(results, "labels", np.int64)[order]
