@@ -2,40 +2,104 @@
 
 import os
 import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import BinaryIO
 
 import numpy as np
+from PIL import Image
 
+from motes.data import tiff
+from motes.data.arrays import MemoryPicture, array_pixels
+from motes.data.photo import PARSERS, Photo, pillow_picture
 from motes.data.picture import Picture
+from motes.errors import ImageError
 
-if TYPE_CHECKING:
-    from PIL import Image
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jp2"})
+_JPEG_2000 = b"\0\0\0\x0cjP  "
+_NUMBER = re.compile(r"([0-9]+)")
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".mpo", ".png", ".bmp", ".webp", ".tif", ".tiff"})
 
-
-def open_picture(source: "str | os.PathLike[str] | np.ndarray | Image.Image") -> Picture:
-    """Open a file, an RGB array or a Pillow image. Raises ImageError."""
-    from motes.data.arrays import ArrayPicture
-    from motes.data.photo import Photo
-
-    return Photo(Path(source)) if isinstance(source, str | os.PathLike) else ArrayPicture(np.asarray(source))
+def open_picture(source: str | os.PathLike[str] | np.ndarray | Image.Image) -> Picture:
+    """Open a file, an RGB array or a Pillow image. A file's content decides how it is read. Raises ImageError."""
+    if isinstance(source, np.ndarray):
+        return MemoryPicture(array_pixels(source), "array")
+    if isinstance(source, Image.Image):
+        return pillow_picture(source)
+    if not isinstance(source, str | os.PathLike):
+        raise ImageError(f"expected a path, a NumPy array or a Pillow image, got {type(source).__name__}")
+    with _opened(source) as (file, signature):
+        return _open_file(source, file, signature)
 
 
 def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
     """The upright width and height, from the header alone. Raises ImageError."""
-    with open_picture(path) as picture:
-        return picture.width, picture.height
+    with _opened(path) as (file, signature):
+        if signature.startswith(tiff.SIGNATURES):
+            size, turn = tiff.read_layout(file)
+            if size and not turn.swap:
+                return size
+        with _open_file(path, file, signature) as picture:
+            return picture.width, picture.height
 
 
 def is_image(path: str | os.PathLike[str]) -> bool:
     """Whether the name is that of an image, and not of a hidden file."""
-    name = Path(path)
-    return not name.name.startswith(".") and name.suffix.lower() in IMAGE_SUFFIXES
+    stem, suffix = os.path.splitext(os.path.basename(path))  # noqa: PTH119, PTH122 - several times faster than Path
+    return suffix.lower() in IMAGE_SUFFIXES and not stem.startswith(".")
 
 
 def find_images(folder: str | os.PathLike[str]) -> list[Path]:
-    """Every image below `folder`, in natural order."""
-    found = [Path(root, name) for root, _, names in os.walk(folder) for name in names if is_image(name)]
-    return sorted(found, key=lambda path: [int(p) if i % 2 else p for i, p in enumerate(re.split(r"(\d+)", str(path)))])
+    """Every image below `folder` that is not hidden, in natural order: 2.jpg before 10.jpg."""
+    return list(_walk(Path(folder), frozenset()))
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts names without regard to case, and the numbers in them by value."""
+    return [int(part) if i % 2 else part for i, part in enumerate(_NUMBER.split(name.casefold()))], name
+
+
+def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+    real = folder.resolve()
+    if any(ancestor.is_relative_to(real) for ancestor in ancestors):  # A link that leads back up.
+        return
+    with os.scandir(folder) as entries:
+        visible = [entry for entry in entries if not entry.name.startswith(".")]
+    for entry in sorted(visible, key=lambda entry: natural_key(entry.name)):
+        # A link to itself makes the entry's own test raise, and that of a Path say no.
+        if (folder / entry.name if entry.is_symlink() else entry).is_dir():
+            yield from _walk(folder / entry.name, ancestors | {real})
+        elif is_image(entry.name):
+            yield folder / entry.name
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, bytes]]:
+    """A local file, and its first bytes."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116 - opening a pipe would wait for ever
+            raise ImageError(f"{path}: not a file")
+        with open(path, "rb") as file:  # noqa: PTH123
+            yield file, file.peek(16)[:16]
+    except OSError as error:
+        hint = "; Motes reads only local files" if re.match(r"\w\w+:/|/vsi", str(path)) else ""
+        raise ImageError(f"{path}: {error.strerror}{hint}") from error
+
+
+def _open_file(source: str | os.PathLike[str], file: BinaryIO, signature: bytes) -> Picture:
+    path = source if isinstance(source, Path) else Path(source)
+    for start, parser in PARSERS.items():
+        if signature.startswith(start):
+            return Photo(path, file, parser)
+    if signature.startswith((*tiff.SIGNATURES, _JPEG_2000)):
+        from motes.data.raster import Raster
+
+        if signature.startswith(_JPEG_2000):
+            return Raster(path, "JP2OpenJPEG")
+        return Raster(path, "GTiff", tiff.read_layout(file)[1])
+    if signature.startswith(b"<VRTDataset"):
+        raise ImageError(f"{path}: a VRT can point at the network; convert it with `gdal_translate -of COG`")
+    cause = "not a JPEG, PNG, TIFF, JPEG 2000, BMP or WebP image" if signature else "the file is empty"
+    raise ImageError(f"{path}: {cause}")

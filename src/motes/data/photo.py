@@ -1,43 +1,169 @@
 """Photos: files that decode in one piece."""
 
+import io
+import struct
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import BmpImagePlugin, ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
-from motes.data.arrays import crop, resize
+from motes.data import jpeg
+from motes.data.arrays import MemoryPicture, array_pixels
 from motes.data.picture import Picture, Pixels, Window
+from motes.data.pixels import Turn, crop, masked, resize
 from motes.errors import ImageError
+
+if TYPE_CHECKING:
+    import torch
+
+MAX_PHOTO_PIXELS = 600_000_000
+
+# Called directly, because `Image.open` enforces a process-wide pixel limit that belongs to the host program.
+PARSERS: dict[bytes, type[ImageFile.ImageFile]] = {
+    b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
+    b"\x89PNG": PngImagePlugin.PngImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+    b"RIFF": WebPImagePlugin.WebPImageFile,
+}
+PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, struct.error)
+_STRIP_PIXELS = 1 << 16
 
 
 class Photo(Picture):
-    def __init__(self, path: Path) -> None:
-        self.name, self._path = str(path), path
+    """A JPEG, PNG, BMP or WebP file. The first `read` decodes it, and later ones are views."""
+
+    def __init__(self, path: Path, file: BinaryIO, parser: type[ImageFile.ImageFile]) -> None:
+        self.name, self._path, self._parser = str(path), path, parser
         self._lock = threading.Lock()
         self._pixels: Pixels | None = None
-        try:
-            with Image.open(path) as image:
-                self.width, self.height = image.size[:: -1 if image.getexif().get(0x0112, 1) > 4 else 1]
-                self._mode = image.mode if image.mode in ("L", "I;16") else "RGB"
-        except (OSError, Image.DecompressionBombError) as error:
-            raise ImageError(f"{path}: {error}") from error
-        self.bands = 3 if self._mode == "RGB" else 1
-        self.dtype = np.dtype(np.uint16 if self._mode == "I;16" else np.uint8)
-        self.full_scale = float(np.iinfo(self.dtype).max)
+        with _naming(self.name):
+            header = parser(file)
+        if header.width * header.height > MAX_PHOTO_PIXELS:
+            raise ImageError(
+                f"{path}: {header.width:,} x {header.height:,} pixels is over the limit of "
+                f"{MAX_PHOTO_PIXELS // 10**6} megapixels for a photo; save it as a tiled TIFF"
+            )
+        self._turn = _turn_of(header)
+        self.width, self.height = self._turn.size(*header.size)
+        self._plain_jpeg = header.format == "JPEG" and header.mode in ("L", "RGB")
+        self._header_length = file.tell()
+        stored_mode = str(header.tile[0].args) if header.format == "PNG" and header.tile else header.mode
+        self.bands = 1 if stored_mode.startswith("LA") else _bands_of(header)
+        self.dtype = np.dtype(np.uint16 if ";16" in stored_mode else np.uint8)
+        self.full_scale = 65535.0 if self.dtype == np.uint16 else 255.0
 
     def read(self, window: Window | None = None, size: tuple[int, int] | None = None) -> Pixels:
+        window = self._inside(window)
         with self._lock:
             if self._pixels is None:
-                try:
-                    with Image.open(self._path) as image:
-                        self._pixels = Pixels(
-                            np.atleast_3d(np.array(ImageOps.exif_transpose(image).convert(self._mode)))
-                        )
-                except OSError as error:
-                    raise ImageError(f"{self.name}: {error}") from error
+                whole = (window.width, window.height) == (self.width, self.height)
+                if size and whole and (reduction := self._reduction(size)) > 1:
+                    return resize(self._decode(reduction), size)
+                self._pixels = self._decode()
             pixels = self._pixels
         return resize(crop(pixels, window), size)
 
+    def read_on(self, device: "torch.device | str") -> "torch.Tensor | None":
+        return self.read_with_torch(device) if str(device).startswith("cuda") else None
+
+    def read_with_torch(self, device: "torch.device | str") -> "torch.Tensor | None":
+        """`read_on` for any device that torchvision decodes on, whether or not that is the fastest route."""
+        import torch
+
+        if not self._plain_jpeg:
+            return None
+        with _naming(self.name):
+            data = self._path.read_bytes()
+            # The search starts after the header, where a thumbnail has an end marker of its own.
+            if data.rfind(jpeg.END_OF_IMAGE, self._header_length) < 0:
+                raise OSError("Premature end of JPEG file")
+        values = jpeg.decode_on_device(data, self.bands, torch.device(device))
+        if values is None:
+            return None
+        values = values.transpose(1, 2) if self._turn.swap else values
+        mirrored = [axis for axis, mirror in ((1, self._turn.mirror_y), (2, self._turn.mirror_x)) if mirror]
+        return values.flip(mirrored) if mirrored else values
+
     def close(self) -> None:
         self._pixels = None
+
+    def _reduction(self, size: tuple[int, int]) -> int:
+        """How many times smaller a JPEG can be decoded on the way to `size`, with no shift and no added blur."""
+        for factor in (8, 4, 2) if self._plain_jpeg else ():
+            spare = min(self.width / size[0], self.height / size[1]) / factor
+            if self.width % factor == self.height % factor == 0 and (spare == 1 or spare >= 1.5):
+                return factor
+        return 1
+
+    def _decode(self, reduction: int = 1) -> Pixels:
+        if self.dtype == np.uint16:
+            from motes.data.raster import Raster
+
+            with Raster(self._path, "PNG") as raster:  # Pillow would drop the low byte of 16-bit colour.
+                return self._turn.apply(raster.read())
+        size = self._turn.size(self.width // reduction, self.height // reduction)
+        with _naming(self.name):
+            data = self._path.read_bytes()
+            values = jpeg.decode_on_cpu(data, self.bands, size) if self._plain_jpeg else None
+            if values is not None:
+                return self._turn.apply(Pixels(values))
+            image = self._parser(io.BytesIO(data))
+            image.draft(None, size)
+            return self._turn.apply(_pixels_of(image))
+
+
+def pillow_picture(image: Image.Image) -> Picture:
+    """The upright picture in a Pillow image."""
+    name = str(getattr(image, "filename", "") or "image")
+    if not image.width * image.height:
+        raise ImageError(f"{name}: it has no pixels")
+    with _naming(name):
+        image.load()
+        deep = image.mode.startswith(("I", "F"))
+        pixels = array_pixels(np.asarray(image)) if deep else _pixels_of(image)
+    return MemoryPicture(_turn_of(image).apply(pixels), name)
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except PILLOW_ERRORS as error:
+        cause = getattr(error, "strerror", None) or f"the file is truncated or damaged ({error})"
+        raise ImageError(f"{name}: {cause}") from error
+
+
+def _turn_of(image: Image.Image) -> Turn:
+    """Not through `getexif`, which decodes a whole PNG. Broken EXIF counts as upright, as in any viewer."""
+    if "exif" in image.info:
+        with suppress(*PILLOW_ERRORS):
+            exif = Image.Exif()
+            exif.load(image.info["exif"])
+            return Turn.from_orientation(exif.get(ExifTags.Base.Orientation))
+    return Turn()
+
+
+def _bands_of(image: Image.Image) -> int:
+    return 1 if image.mode in ("1", "L", "LA", "I;16") else 3
+
+
+def _pixels_of(image: Image.Image) -> Pixels:
+    """Grey or RGB, converted in strips: they stay in the processor's cache, and no whole copy is made on the way."""
+    image.load()
+    bands = _bands_of(image)
+    values = np.empty((image.height, image.width, bands), np.uint8)
+    valid = np.empty(values.shape[:2], bool) if image.has_transparency_data else None
+    mode = ("L" if bands == 1 else "RGB") + ("" if valid is None else "A")
+    step = max(1, _STRIP_PIXELS // image.width)
+    for top in range(0, image.height, step):
+        strip = image.crop((0, top, image.width, min(top + step, image.height)))
+        strip = strip if strip.mode == mode else strip.convert(mode)
+        if valid is not None:
+            valid[top : top + step] = np.asarray(strip.getchannel("A"))
+            strip = strip.convert(mode[:-1])
+        values[top : top + step] = np.atleast_3d(np.asarray(strip))
+    return masked(values, valid)

@@ -20,6 +20,11 @@ class Window(NamedTuple):
     width: int
     height: int
 
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """The rows and columns, to index an array with."""
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
 
 @dataclass(frozen=True)
 class Georeference:
@@ -37,7 +42,12 @@ class Georeference:
 
 
 class Pixels(NamedTuple):
-    """`values` is (height, width, bands), colour as RGB. `valid` is (height, width), or None if all hold data."""
+    """A block of a picture. It may be a view of the picture's own memory: copy it before changing it.
+
+    Attributes:
+        values: (height, width, bands), colour as RGB. Always finite, and 0 where not valid.
+        valid: (height, width), true where there is data. None if there is data everywhere.
+    """
 
     values: np.ndarray
     valid: np.ndarray | None = None
@@ -50,7 +60,7 @@ class Picture(ABC):
         name: what messages call it.
         bands: the number of bands, alpha aside.
         dtype: of the values that `read` gives: uint8, uint16 or float32.
-        full_scale: the value of white: 255, 4,095 for 12 bits, 65,535 for 16, and 1 for floats.
+        full_scale: the value of white: 255, 4,095 for 12 bits, 65,535 for 16, 32,767 for signed 16, and 1 for floats.
     """
 
     name: str
@@ -71,6 +81,13 @@ class Picture(ABC):
 
     def close(self) -> None:  # noqa: B027 - pictures in memory hold nothing
         """Let go of open files and decoded pixels."""
+
+    def _inside(self, window: Window | None) -> Window:
+        """`window`, checked, or else the whole picture."""
+        left, top, width, height = window or (0, 0, self.width, self.height)
+        if not (0 <= left < left + width <= self.width and 0 <= top < top + height <= self.height):
+            raise ValueError(f"{window} is not inside {self.name}, which is {self.width} x {self.height}")
+        return Window(left, top, width, height)
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,178 @@
+"""Rasters: files that GDAL reads in windows."""
+
+import math
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import rasterio
+import rasterio.env
+import rasterio.windows
+from rasterio.errors import NotGeoreferencedWarning
+from rasterio.io import DatasetReader
+
+from motes.data.bands import Bands
+from motes.data.earth import GDAL_ERRORS, locate
+from motes.data.picture import MAX_BANDS, Georeference, Picture, Pixels, Window
+from motes.data.pixels import Turn, masked, resize
+from motes.data.spool import Spool
+from motes.errors import ImageError
+
+MAX_RASTER_SIDE = 2_000_000
+MAX_BLOCK_BYTES = 2 << 30
+CACHE_BYTES = 64 << 20
+_PIECE_SIDE = 2048
+_UPRIGHT = Turn()
+_opening = threading.Lock()
+
+# GDAL has one cache for the process, which by default grows to a twentieth of the machine's memory.
+if "GDAL_CACHEMAX" not in os.environ:
+    rasterio.env.set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
+
+
+class Raster(Picture):
+    """A file read by one named GDAL driver, so that a disguised VRT or web service description is never followed."""
+
+    def __init__(self, path: Path, driver: str, turn: Turn = _UPRIGHT) -> None:
+        self.name = str(path)
+        self._lock = threading.Lock()
+        self._spool: Spool | None = None
+        # Files beside a raster may give its position, but never pixels: GDAL opens overviews and masks with any driver.
+        with self._gdal(side_files=True), _open(path, driver) as described:
+            self._check(described)
+            self._crs, self._transform, no_data = described.crs, described.transform, described.nodatavals
+        with self._gdal():
+            self._dataset = dataset = _open(path, driver)
+            self._bands = Bands(dataset, no_data)
+            self._overviews = [] if dataset.tags(ns="OVERVIEWS") else dataset.overviews(1)
+        self.bands, self.dtype, self.full_scale = self._bands.count, self._bands.dtype, self._bands.full_scale
+        if self.bands > MAX_BANDS:
+            raise ImageError(f"{path}: {self.bands} bands is over the limit of {MAX_BANDS}")
+        # A map's transform refers to the stored pixels, and GIS software ignores the orientation too.
+        self._turn = turn if self._transform.is_identity else _UPRIGHT
+        self.width, self.height = self._turn.size(dataset.width, dataset.height)
+
+    @cached_property
+    def georeference(self) -> Georeference | None:  # type: ignore[override]
+        if not self._crs or self._transform.is_identity:
+            return None
+        with self._gdal():
+            return locate(self._transform[:6], self._crs.to_wkt(version="WKT2_2019"), self.width, self.height)
+
+    def read(self, window: Window | None = None, size: tuple[int, int] | None = None) -> Pixels:
+        window = self._turn.stored(self._inside(window), self.width, self.height)
+        size = self._turn.size(*size) if size else (window.width, window.height)
+        if window.width * window.height > max(size[0] * size[1], _PIECE_SIDE**2):
+            return self._turn.apply(self._shrink(window, size))
+        return self._turn.apply(resize(self._pixels(window), size))
+
+    def close(self) -> None:
+        with self._lock:
+            self._dataset.close()
+            if self._spool:
+                self._spool.close()
+
+    def _shrink(self, window: Window, size: tuple[int, int]) -> Pixels:
+        """Average a large window piece by piece. The pieces' edges fall within half a source pixel of their place."""
+        ratio = min(window.width / size[0], window.height / size[1])
+        # Overviews are often made by dropping pixels, so one is used only if it leaves some averaging to do.
+        step = max((factor for factor in self._overviews if 2 * factor <= ratio), default=1)
+        side = _PIECE_SIDE * step
+        piece_width = window.width if self._striped else side
+        values, valid = np.empty((size[1], size[0], self.bands), self.dtype), np.ones(size[::-1], bool)
+        for rows, top, height in _pieces(window.top, window.height, size[1], side * side / piece_width):
+            for columns, left, width in _pieces(window.left, window.width, size[0], piece_width):
+                part = self._pixels(Window(left, top, width, height), step)
+                part = resize(part, (columns.stop - columns.start, rows.stop - rows.start))
+                values[rows, columns], valid[rows, columns] = part.values, True if part.valid is None else part.valid
+        return masked(values, valid)
+
+    def _pixels(self, window: Window, step: int = 1) -> Pixels:
+        # One handle serves all threads, so that they share its decoded blocks.
+        with self._lock, self._gdal():
+            if step == 1 and self._needs_spool(window):
+                self._spool = self._spool or self._new_spool()
+                planes = self._spool.read(window)
+            else:
+                planes = self._planes(window, step)
+        return self._bands.interpret(planes)
+
+    def _planes(self, window: Window, step: int = 1) -> np.ndarray:
+        area = rasterio.windows.Window(*window)
+        shape = math.ceil(window.height / step), math.ceil(window.width / step)
+        planes = self._dataset.read(window=area, out_shape=shape)
+        if not self._bands.has_mask:
+            return planes
+        return np.concatenate([planes, self._dataset.read_masks([1], window=area, out_shape=shape) > 0])
+
+    @cached_property
+    def _striped(self) -> bool:
+        return bool(self._dataset.block_shapes[0][1] == self._dataset.width)
+
+    def _needs_spool(self, window: Window) -> bool:
+        dataset = self._dataset
+        if not self._striped or not dataset.compression or window.width == dataset.width:
+            return False
+        rows = min(dataset.height, max(2 * window.height, dataset.block_shapes[0][0]))
+        return bool(rows * dataset.width * _pixel_bytes(dataset) > CACHE_BYTES)
+
+    def _new_spool(self) -> Spool:
+        dataset = self._dataset
+        shape = dataset.count + self._bands.has_mask, dataset.height, dataset.width
+        return Spool(self._planes, shape, np.dtype(dataset.dtypes[0]), dataset.block_shapes[0][0])
+
+    def _check(self, dataset: DatasetReader) -> None:
+        if not dataset.count or "complex" in dataset.dtypes[0] or len(set(dataset.dtypes)) > 1:
+            raise ImageError(f"{self.name}: bands of type {', '.join(dataset.dtypes)} cannot be read as a picture")
+        if max(dataset.shape) > MAX_RASTER_SIDE:
+            size = f"{dataset.width:,} x {dataset.height:,}"
+            raise ImageError(f"{self.name}: {size} pixels is over the limit of {MAX_RASTER_SIDE:,} a side")
+        if math.prod(dataset.block_shapes[0]) * _pixel_bytes(dataset) > MAX_BLOCK_BYTES:
+            raise ImageError(f"{self.name}: its blocks are over the limit of 2 GiB each; save it as a tiled TIFF")
+
+    @contextmanager
+    def _gdal(self, side_files: bool = False) -> Iterator[None]:
+        """Send GDAL's messages to `logging` in this thread, and name the file in its errors."""
+        try:
+            with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE" if side_files else "EMPTY_DIR", **_OPTIONS):
+                yield
+        except (*GDAL_ERRORS, OSError, UnicodeError) as error:
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            detail = " ".join(str(cause).split())
+            if isinstance(error, GDAL_ERRORS):
+                detail = f"the file is truncated or damaged ({detail})"
+            raise ImageError(f"{self.name}: {detail}") from error
+
+
+_OPTIONS = {
+    "GTIFF_DIRECT_IO": True,  # Of an uncompressed strip, read only the part in the window.
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
+}
+
+
+def _open(path: Path, driver: str) -> DatasetReader:
+    with _opening, warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        # An absolute path cannot be taken for a URL.
+        return rasterio.open(path.absolute(), driver=driver)
+
+
+def _pixel_bytes(dataset: DatasetReader) -> int:
+    return int(dataset.count * np.dtype(dataset.dtypes[0]).itemsize)
+
+
+def _pieces(start: int, length: int, shrunk: int, longest: float) -> Iterator[tuple[slice, int, int]]:
+    """Cut a span into pieces: the place of each among the `shrunk` pixels, and its start and length in the source."""
+    count = min(shrunk, math.ceil(length / longest))
+    for first, last in pairwise(shrunk * piece // count for piece in range(count + 1)):
+        begin, end = round(first * length / shrunk), round(last * length / shrunk)
+        yield slice(first, last), start + begin, end - begin
