@@ -1,1 +1,36 @@
 """Building blocks: tensors in, tensors out."""
+
+from motes.nn.attention import C2PSA
+from motes.nn.csp import CSP, Deep, Faster
+from motes.nn.der import DER
+from motes.nn.difference import DEConv, RepCDC
+from motes.nn.fdhead import FDHead, SpectralHaarGate
+from motes.nn.folding import fold
+from motes.nn.haar import haar_dwt, haar_idwt
+from motes.nn.lge import LGE, LGEW, log_gabor_filters
+from motes.nn.plain import SPPF, ConvNorm, Residual
+from motes.nn.wdg import WDG
+from motes.nn.wtconv import WTConv
+
+__all__ = [
+    "C2PSA",
+    "CSP",
+    "DER",
+    "LGE",
+    "LGEW",
+    "SPPF",
+    "WDG",
+    "ConvNorm",
+    "DEConv",
+    "Deep",
+    "FDHead",
+    "Faster",
+    "RepCDC",
+    "Residual",
+    "SpectralHaarGate",
+    "WTConv",
+    "fold",
+    "haar_dwt",
+    "haar_idwt",
+    "log_gabor_filters",
+]

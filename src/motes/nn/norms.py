@@ -1,0 +1,72 @@
+"""Normalisation for heads that several pyramid levels share."""
+
+import copy
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils import fuse_conv_bn_eval
+
+from motes.nn.layout import is_channels_last
+
+
+def batch_norm(channels: int, affine: bool = True) -> nn.BatchNorm2d:
+    """BatchNorm with the settings of the YOLO family."""
+    return nn.BatchNorm2d(channels, eps=1e-3, momentum=0.03, affine=affine)
+
+
+class GroupNorm(nn.GroupNorm):
+    """`nn.GroupNorm` that leaves a channels-last CUDA tensor in its layout and precision.
+
+    The built-in CUDA kernel copies its input to channels-first and, under autocast, to float32.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.by_moments(x) if x.is_cuda and is_channels_last(x) else super().forward(x)
+
+    def by_moments(self, x: Tensor) -> Tensor:
+        """Reduce each channel to two moments, pool those by group, and apply one multiply-add."""
+        precise = torch.promote_types(x.dtype, torch.float32)
+        by_group = (self.num_groups, -1)
+        mean = x.mean((2, 3), dtype=precise).unflatten(1, by_group).mean(2, keepdim=True)
+        length = torch.linalg.vector_norm(x, dim=(2, 3), dtype=precise).unflatten(1, by_group)
+        variance = length.square().mean(2, keepdim=True) / (x.shape[2] * x.shape[3]) - mean.square()
+        scale = self.weight.view(by_group) * (variance.clamp_min(0) + self.eps).rsqrt()
+        shift = self.bias.view(by_group) - mean * scale
+        scale, shift = (term.flatten(1)[..., None, None].to(x.dtype) for term in (scale, shift))
+        return torch.addcmul(shift, x, scale)
+
+
+class SharedConvNorm(nn.Module):
+    """A `ConvNorm` whose parameters serve several levels, with running statistics for each level.
+
+    Training normalises each level by its own batch statistics. One running average over all levels would match none
+    of them, and the network would be evaluated on features it was never trained on.
+    """
+
+    def __init__(self, channels: int, levels: int, kernel: int = 1, groups: int = 1) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(channels, channels, kernel, padding=kernel // 2, groups=groups, bias=False)
+        self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels))
+        self.statistics = nn.ModuleList(batch_norm(channels, affine=False) for _ in range(levels))
+
+    def forward(self, x: Tensor, level: int) -> Tensor:
+        norm = cast(nn.BatchNorm2d, self.statistics[level])
+        mean, variance, momentum = norm.running_mean, norm.running_var, cast(float, norm.momentum)
+        x = F.batch_norm(self.conv(x), mean, variance, self.weight, self.bias, norm.training, momentum, norm.eps)
+        return F.silu(x, inplace=True)
+
+    def folded(self) -> nn.Module:
+        layers = _PerLevel()
+        for statistics in self.statistics:
+            norm = cast(nn.BatchNorm2d, copy.deepcopy(statistics))
+            norm.weight, norm.bias = self.weight, self.bias
+            layers.append(nn.Sequential(fuse_conv_bn_eval(self.conv, norm), nn.SiLU(inplace=True)))
+        return layers
+
+
+class _PerLevel(nn.ModuleList):
+    def forward(self, x: Tensor, level: int) -> Tensor:
+        return self[level](x)
