@@ -24,10 +24,6 @@ class Matches:
     excused: np.ndarray
 
 
-def within(band: Band, areas: np.ndarray) -> np.ndarray:
-    return (areas >= band.low) & (areas <= band.high)
-
-
 class Matcher:
     """Lists, once, the pairs of a detection and an object that can match at an overlap of `lowest` or more."""
 
@@ -59,7 +55,7 @@ class Matcher:
     def match(self, band: Band, ious: Sequence[float]) -> Iterator[Matches]:
         """The outcome at each of `ious`, with the objects outside `band` ignored."""
         protocol = self._protocol
-        ignored = self._objects.ignored | ~within(band, self._objects.areas)
+        ignored = self._objects.ignored | ~band.holds(self._objects.areas)
         shared = ignored if protocol.ignored == "cover" else self._objects.ignored
         i, j, overlaps, inside = self._pairs
         if protocol.ignored == "cover":

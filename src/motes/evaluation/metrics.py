@@ -20,7 +20,7 @@ class ClassMetrics:
     precision: float | None
     recall: float | None
     F1: float | None
-    threshold: float
+    threshold: float | None
 
 
 @dataclass(frozen=True)

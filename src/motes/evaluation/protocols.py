@@ -17,6 +17,9 @@ class Band:
     low: float = 0
     high: float = math.inf
 
+    def holds(self, areas: np.ndarray) -> np.ndarray:
+        return (areas >= self.low) & (areas <= self.high)
+
 
 @dataclass(frozen=True)
 class Protocol:
@@ -41,7 +44,7 @@ class Protocol:
         weigh_by_images: classes are weighted by the number of images that hold them.
         one_class: all classes are scored as one.
         oriented: what is compared when labels and detections both have corners: the `polygon`, its smallest
-            `rectangle`, or the `horizontal` box around it.
+            `rectangle` (objects under 2 pixels wide are then dropped), or the `horizontal` box around it.
         inclusive: horizontal boxes count their last pixel too, which makes them one wider and taller.
     """
 
@@ -62,6 +65,12 @@ class Protocol:
     one_class: bool = False
     oriented: Literal["polygon", "rectangle", "horizontal"] = "horizontal"
     inclusive: bool = False
+
+    @property
+    def named_ious(self) -> dict[str, int]:
+        """The overlaps that get a figure of their own, such as AP50, and their positions in `ious`."""
+        few = len(self.ious) <= 3
+        return {f"AP{100 * iou:.0f}": row for row, iou in enumerate(self.ious) if few or iou in (0.5, 0.75)}
 
 
 def _sides(**bands: tuple[float, float]) -> tuple[Band, ...]:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from motes.data.dataset import ANY_CLASS, Sample
+from motes.data.dataset import ANY_CLASS, Annotations, Sample
 from motes.evaluation.protocols import Protocol
 from motes.evaluation.regions import outside_regions
 from motes.geometry.detections import Detections
 from motes.geometry.oriented import corners_to_rectangle, enclosing, rectangle_to_corners
 from motes.geometry.overlap import Shapes
+
+Parts = Sequence[Annotations] | Sequence[Detections]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +28,7 @@ class Objects:
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """Every detection that counts, by class and then by descending score.
+    """Every detection within the cap, by class and then by descending score.
 
     Attributes:
         ranks: the place, from 0, among the detections that share a cap.
@@ -52,47 +54,71 @@ def tabulate(
     if protocol.regions != "crowd":
         pairs = [outside_regions(sample, found, protocol.regions) for sample, found in pairs]
     truth, results = [sample.annotations for sample, _ in pairs], [found for _, found in pairs]
-    filled = [part for part in (*truth, *results) if len(part.boxes)]
-    oriented = protocol.oriented != "horizontal" and all(part.corners is not None for part in filled)
+    kinds = {part.corners is not None for parts in (truth, results) for part in parts if len(part.boxes)}
+    oriented = protocol.oriented != "horizontal" and kinds == {True}
+    return _objects(truth, classes, protocol, oriented), _found(results, classes, protocol, oriented)
 
-    def column(parts: Sequence[object], name: str, dtype: type, *shape: int) -> np.ndarray:
-        values = [value for part in parts if (value := getattr(part, name)) is not None]
-        return np.concatenate([np.zeros((0, *shape), dtype), *values], dtype=dtype, casting="unsafe")
 
-    def flatten(parts: Sequence) -> tuple[Shapes, np.ndarray, np.ndarray]:
-        images = np.repeat(np.arange(len(parts)), [len(part.boxes) for part in parts])
-        labels = column(parts, "labels", np.int64)
-        if protocol.one_class:
-            labels = np.where(labels == ANY_CLASS, ANY_CLASS, 0)
-        boxes, corners = column(parts, "boxes", np.float64, 4), None
-        if oriented:
-            corners = column(parts, "corners", np.float64, 4, 2)
-            if protocol.oriented == "rectangle":
-                corners = rectangle_to_corners(corners_to_rectangle(corners))
-            boxes = enclosing(corners)
-        elif protocol.inclusive:
-            boxes[:, 2:] += 1
-        return Shapes.of(boxes, images * classes + labels.clip(min=0), corners), images, labels
-
-    shapes, images, labels = flatten(truth)
+def _objects(truth: Sequence[Annotations], classes: int, protocol: Protocol, oriented: bool) -> Objects:
+    shapes, images, labels = _flatten(truth, classes, protocol, oriented)
+    ignored = _column(truth, "ignored", bool) | (labels == ANY_CLASS)
     areas = shapes.areas.copy()
-    if not oriented:
-        areas[np.array([part.areas is not None for part in truth], bool)[images]] = column(truth, "areas", np.float64)
-    objects = Objects(shapes, images, labels, column(truth, "ignored", bool) | (labels == ANY_CLASS), areas)
+    if shapes.corners is None:
+        areas[np.array([part.areas is not None for part in truth], bool)[images]] = _column(truth, "areas", float)
+    elif protocol.oriented == "rectangle":
+        wide = corners_to_rectangle(shapes.corners)[:, 3].round(4) >= 2
+        return Objects(shapes[wide], images[wide], labels[wide], ignored[wide], areas[wide])
+    return Objects(shapes, images, labels, ignored, areas)
 
-    shapes, images, labels = flatten(results)
-    scores = column(results, "scores", np.float64)
-    order = np.argsort(-scores, stable=True)
-    ranks = np.zeros(len(order), np.int64)
+
+def _found(results: Sequence[Detections], classes: int, protocol: Protocol, oriented: bool) -> Found:
+    shapes, images, labels = _flatten(results, classes, protocol, oriented)
+    scores = _column(results, "scores", float)
+    order = np.argsort(_narrow(labels), stable=True)
+    for rows in np.split(order, np.bincount(labels).cumsum()[:-1]):
+        rows[:] = rows[_descending(scores[rows])]
+    ranks = np.zeros(len(order), int)
     if protocol.caps:
-        if protocol.cap_as_listed:
-            ranks = _places(images)
-        else:
-            ranks[order] = _places(shapes.groups[order])
-        order = order[ranks[order] < protocol.caps[-1]]
-    order = order[np.argsort(_narrow(labels[order]), stable=True)]
-    own_labels = column(results, "labels", np.int64)[order]
-    return objects, Found(shapes[order], images[order], labels[order], scores[order], ranks[order], own_labels)
+        ranks = _places(images)[order] if protocol.cap_as_listed else _places(shapes.groups[order])
+        capped = np.flatnonzero(ranks < protocol.caps[-1])
+        order, ranks = order[capped], ranks[capped]
+    own_labels = _column(results, "labels", int)[order]
+    return Found(shapes[order], images[order], labels[order], scores[order], ranks, own_labels)
+
+
+def _flatten(parts: Parts, classes: int, protocol: Protocol, oriented: bool) -> tuple[Shapes, np.ndarray, np.ndarray]:
+    """The shapes that the protocol compares, their images and their classes."""
+    images = np.repeat(np.arange(len(parts)), [len(part.boxes) for part in parts])
+    labels = _column(parts, "labels", int)
+    if protocol.one_class:
+        labels = np.where(labels == ANY_CLASS, ANY_CLASS, 0)
+    if oriented:
+        corners = _column(parts, "corners", float, 4, 2)
+        if protocol.oriented == "rectangle":
+            # Rounded, so that an upright 12 by 12 square still lies on the border between two size bands.
+            corners = rectangle_to_corners(corners_to_rectangle(corners)).round(6)
+        boxes = enclosing(corners)
+    else:
+        boxes, corners = _column(parts, "boxes", float, 4), None
+        if protocol.inclusive:
+            boxes[:, 2:] += 1
+    return Shapes.of(boxes, images * classes + labels.clip(min=0), corners), images, labels
+
+
+def _column(parts: Parts, name: str, dtype: type, *shape: int) -> np.ndarray:
+    """One field of all the parts that have it. A row that is not finite becomes zeros, which match nothing."""
+    values = [value for part in parts if (value := getattr(part, name)) is not None]
+    column: np.ndarray = np.concatenate([np.zeros((0, *shape), dtype), *values], dtype=dtype, casting="unsafe")
+    if not (finite := np.isfinite(column)).all():
+        column[~finite.reshape(len(column), -1).all(1)] = 0
+    return column
+
+
+def _descending(scores: np.ndarray) -> np.ndarray:
+    """A stable sort, from two of numpy's unstable ones, which use vector instructions and are several times faster."""
+    order = np.argsort(-scores)
+    levels = (np.diff(scores[order], prepend=np.inf) != 0).cumsum()
+    return np.sort(levels << 32 | order) & 0xFFFFFFFF
 
 
 def _places(groups: np.ndarray) -> np.ndarray:

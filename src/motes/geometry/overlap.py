@@ -11,6 +11,7 @@ from motes.geometry.arrays import Array, cast, library, nonzero, positions, prec
 from motes.geometry.oriented import polygon_area, polygon_intersection
 
 _STEPS = 1 << 20  # Positions along x are rounded to this many steps, and there are at most as many strips.
+_FARTHEST = float(1 << 22)  # Boxes are indexed as if they ended here, so that one wild box cannot blur the rest.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Shapes:
     @classmethod
     def of(cls, boxes: Array, groups: Array, corners: Array | None = None) -> Self:
         x1, y1, x2, y2 = sides = tuple(precise(boxes[:, side]) for side in range(4))
-        areas = (x2 - x1) * (y2 - y1) if corners is None else polygon_area(corners)
+        areas = (x2 - x1).clip(min=0) * (y2 - y1).clip(min=0) if corners is None else polygon_area(corners)
         return cls(sides, areas, cast(groups, library(groups).int64), corners)
 
     def __len__(self) -> int:
@@ -113,7 +114,7 @@ class _Strips:
 def _cut_into_strips(sets: list[Shapes], iou: float) -> list[_Strips]:
     xp = library(sets[0].areas)
     cores = [_cores(shapes, iou) for shapes in sets]
-    x1, y1, x2, y2 = (xp.concatenate(side) for side in zip(*cores, strict=True))
+    x1, y1, x2, y2 = xp.concatenate(cores, 1)
     left, top = x1.min(), y1.min()
     step = (x2.max() - left + 1) / (_STEPS - 1)
     # Strips twice the mean height hold each box 1.5 times on average, whatever the mix of sizes.
@@ -130,11 +131,11 @@ def _cut_into_strips(sets: list[Shapes], iou: float) -> list[_Strips]:
     return cut
 
 
-def _cores(shapes: Shapes, iou: float) -> tuple[Array, ...]:
-    """Horizontal boxes that reach an IoU of t still touch when both shrink to (1 - t) / (1 + t) of their size."""
+def _cores(shapes: Shapes, iou: float) -> Array:
+    """(4, N) sides. Horizontal boxes with an IoU of t still touch when both shrink by a factor (1 - t) / (1 + t)."""
     xp = library(shapes.areas)
     margin = iou / (1 + iou) * 0.999 if shapes.corners is None else 0.0
     x1, y1, x2, y2 = shapes.sides
     dx, dy = margin * (x2 - x1), margin * (y2 - y1)
     x1, y1 = x1 + dx, y1 + dy
-    return x1, y1, xp.maximum(x2 - dx, x1), xp.maximum(y2 - dy, y1)
+    return xp.stack([x1, y1, xp.maximum(x2 - dx, x1), xp.maximum(y2 - dy, y1)]).clip(-_FARTHEST, _FARTHEST)
