@@ -1,1 +1,35 @@
 """Motes finds small objects in large images."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from motes.errors import ImageError, MotesError
+
+if TYPE_CHECKING:
+    from motes.geometry.detections import Detections
+    from motes.inference.detector import Detector, load
+    from motes.workflows.evaluate import evaluate
+    from motes.workflows.train import train
+
+__all__ = ["Detections", "Detector", "ImageError", "MotesError", "evaluate", "load", "train"]
+
+# Imported on first use, because torch takes seconds to load and `motes --help` should not.
+_HOMES = {
+    "Detections": "geometry.detections",
+    "Detector": "inference.detector",
+    "evaluate": "workflows.evaluate",
+    "load": "inference.detector",
+    "train": "workflows.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,50 @@
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from motes.cli.options import Device, Overwrite
+from motes.errors import MotesError
+
+# What the interpreter and the parser took before `run` could look at the clock.
+_START_UP_SECONDS = 0.3
+
+
+def run(
+    dataset: Annotated[Path, typer.Argument(help="A folder of labelled images, in any known layout.")],
+    model: Annotated[str | None, typer.Option(help="A preset, or a model file to fine-tune. Default: mote-s.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The run's folder. Default: a new one in runs/.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="Bounds the whole command. Default: 10.")] = None,
+    epochs: Annotated[float | None, typer.Option(help="A budget in passes over the images, instead.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, or name a recipe.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the last saved state.")] = False,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a detector, and print the path of its model file."""
+    started = time.monotonic() - _START_UP_SECONDS
+    for change in changes or []:
+        if "=" not in change:
+            raise MotesError(f"--set takes KEY=VALUE, not {change!r}")
+    settings = {key.strip(): value for key, _, value in (change.partition("=") for change in changes or [])}
+
+    from motes.workflows.train import train
+
+    detector = train(
+        dataset,
+        model,
+        out=out,
+        minutes=minutes,
+        epochs=epochs,
+        seed=seed,
+        settings=settings,
+        resume=resume,
+        overwrite=overwrite,
+        device=device,
+        started=started,
+    )
+    print(detector.name)

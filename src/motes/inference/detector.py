@@ -1,0 +1,100 @@
+"""A model that is ready to use."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from motes.data.prediction import Prediction
+from motes.errors import ImageError, MotesError, unknown
+from motes.geometry.detections import Detections
+from motes.inference.devices import choose_device
+from motes.inference.pipeline import LARGEST_SCALE, Pipeline
+from motes.inference.runner import Runner, TorchRunner
+from motes.inference.sources import OnError, list_sources, with_frames
+from motes.inference.tiling import FIXED_TILINGS, FixedTiling
+from motes.models.card import ModelCard
+from motes.models.file import BUNDLED, load_model
+from motes.models.presets import PRESETS
+
+_TILE_SIDES = range(128, 16385)
+
+
+def _raise(error: ImageError) -> None:
+    raise error
+
+
+class Detector:
+    """Finds objects in images of any size. Get one from `motes.load` or `motes.train`.
+
+    Attributes:
+        name: what messages call the model.
+        card: its classes, scale, thresholds and terms of use.
+    """
+
+    def __init__(self, runner: Runner, card: ModelCard, name: str) -> None:
+        self.runner, self.card, self.name = runner, card, name
+
+    def __repr__(self) -> str:
+        return f"Detector({self.name!r}, classes={self.card.classes})"
+
+    def predict(
+        self, image: Any, threshold: float | None = None, scale: float | None = None, tile: int | str | None = None
+    ) -> Detections:
+        """The objects in one image: a path, an (H, W, bands) array with colour as RGB, or a PIL image.
+
+        Args:
+            threshold: the lowest score to keep. By default each class has the one that was tuned on validation.
+            scale: enlarge the image by this factor in place of the model's own.
+            tile: the largest tile's side in the network's pixels, or "soda" or "dota" for those benchmarks' slicing.
+        """
+        results = self.stream([image], threshold, scale, tile)
+        folder = isinstance(image, str | os.PathLike) and Path(image).is_dir()
+        if folder or (first := next(results)).frame is not None:
+            raise MotesError(f"{image} is more than one image: use detector.stream() for folders and video")
+        return first.detections
+
+    def stream(
+        self,
+        sources: Any,
+        threshold: float | None = None,
+        scale: float | None = None,
+        tile: int | str | None = None,
+        on_error: OnError | None = None,
+    ) -> Iterator[Prediction]:
+        """A prediction for each image or video frame, in order, from one or many files, folders or arrays.
+
+        Reading overlaps with the network. An unreadable file raises ImageError or, if `on_error` is given,
+        is passed to that and skipped. The other arguments are as for `predict`.
+        """
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise MotesError(f"the threshold must be from 0 to 1, not {threshold}")
+        if scale is not None and not 0 < scale <= LARGEST_SCALE:
+            raise MotesError(f"the scale must be above 0 and at most {LARGEST_SCALE:g}, not {scale}")
+        thresholds = self.card.thresholds if threshold is None else (threshold,) * len(self.card.classes)
+        pipeline = Pipeline(self.runner, self.card, thresholds, scale, _tiling(tile))
+        return pipeline.run(with_frames(list_sources(sources), on_error or _raise), on_error or _raise)
+
+
+def _tiling(tile: int | str | None) -> int | FixedTiling | None:
+    if tile is None:
+        return None
+    if str(tile) in FIXED_TILINGS:
+        return FIXED_TILINGS[str(tile)]
+    if not str(tile).isdecimal():
+        raise unknown("tiling", tile, [*FIXED_TILINGS, "a side in pixels"])
+    if int(tile) not in _TILE_SIDES:
+        raise MotesError(f"a tile's side must be from {_TILE_SIDES[0]} to {_TILE_SIDES[-1]} pixels, not {tile}")
+    return int(tile)
+
+
+def load(model: str | os.PathLike[str] | None = None, device: str | torch.device | None = None) -> Detector:
+    """Open a model file or, by default, the bundled drone weights. The default device is the fastest at hand."""
+    path = BUNDLED if model is None else Path(model)
+    if str(model) in PRESETS and not path.exists():
+        raise MotesError(f"{model} is a preset, without weights: train it first, or leave the model out")
+    network, card = load_model(path)
+    name = "the bundled mote-s, trained on drone photos" if model is None else str(model)
+    return Detector(TorchRunner(network, choose_device(device)), card, name)

@@ -1,0 +1,214 @@
+"""The one path from pixels to boxes: validation, prediction and tracking all come through here.
+
+Threads decode tiles ahead of the network. Tiles of one shape, from one image or several, form a batch. Each tile's
+candidates are suppressed on the device, and an image is complete once its last tile has been through.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from threading import Lock
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from motes.data.images import open_picture
+from motes.data.picture import Picture
+from motes.data.prediction import Prediction
+from motes.errors import ImageError
+from motes.geometry.detections import Detections
+from motes.geometry.oriented import enclosing, rectangle_to_corners
+from motes.geometry.suppression import suppress
+from motes.inference.bands import check_bands, conform, scaling
+from motes.inference.devices import upload, usable_cores
+from motes.inference.prefetch import prefetch
+from motes.inference.runner import Runner
+from motes.inference.sources import OnError, Source
+from motes.inference.tiling import FixedTiling, Tile, plan_fixed_tiles, plan_tiles
+from motes.models.card import ModelCard
+from motes.models.network import Candidates
+
+SUPPRESSION_IOU = 0.5
+LARGEST_SCALE = 16.0
+_LARGEST_BATCH = 32
+
+
+@dataclass(eq=False)
+class _Job:
+    """One picture on its way through. `on_device` holds its pixels where the GPU decoded them."""
+
+    source: Source
+    picture: Picture | None = None
+    error: ImageError | None = None
+    tiles_left: int = 1
+    parts: list[Detections] = field(default_factory=list)
+    decode_on_device: bool = False
+    on_device: Tensor | None = None
+    lock: Lock = field(default_factory=Lock)
+
+
+class _Piece(NamedTuple):
+    """A tile and its pixels (bands, H, W) in the picture's units: None if it is unreadable or holds no data."""
+
+    job: _Job
+    tile: Tile | None
+    pixels: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """One run's settings.
+
+    Attributes:
+        thresholds: the lowest score to keep, for each class.
+        scale: replaces the card's.
+        tile: replaces the runner's tile side, or names a benchmark's fixed tiling.
+    """
+
+    runner: Runner
+    card: ModelCard
+    thresholds: Sequence[float]
+    scale: float | None = None
+    tile: int | FixedTiling | None = None
+
+    def run(self, sources: Iterable[Source], on_error: OnError) -> Iterator[Prediction]:
+        """A prediction for each source, in order. Those that fail go to `on_error`."""
+        workers = min(usable_cores(), 16)
+        ahead = workers + (0 if self.runner.device.type == "cpu" else 8)
+        pieces = prefetch(self._read, (piece for source in sources for piece in self._cut(source)), workers, ahead)
+        for batch in self._batches(pieces):
+            self._detect([piece for piece in batch if piece.pixels is not None])
+            for job, _, _ in batch:
+                job.tiles_left -= 1
+                if job.tiles_left:
+                    continue
+                if job.picture:
+                    job.picture.close()
+                if job.error:
+                    on_error(job.error)
+                else:
+                    yield self._conclude(job)
+
+    def _cut(self, source: Source) -> Iterator[_Piece]:
+        job = _Job(source)
+        try:
+            job.picture = picture = open_picture(source.content)
+            check_bands(picture, self.card.bands)
+            size, place = (picture.width, picture.height), picture.georeference
+            scale = self.scale or self.card.scale_for(size, place.resolution if place else None)
+            if scale > LARGEST_SCALE and not self.card.fit:
+                raise ImageError(f"{picture.name} is too coarse for this model: it would be enlarged {scale:.0f} times")
+        except ImageError as error:
+            job.error = error
+            yield _Piece(job, None)
+            return
+        if isinstance(self.tile, FixedTiling):
+            grids = plan_fixed_tiles(size, scale, self.tile, self.runner.stride)
+        else:
+            grids = plan_tiles(size, scale, self.tile or self.runner.tile, self.runner.stride, self.card.largest)
+        tiles = [tile for grid in grids for tile in grid.tiles()]
+        job.tiles_left = len(tiles)
+        job.decode_on_device = self.runner.device.type == "cuda" and scale >= 1 and picture.bands == self.card.bands
+        yield from (_Piece(job, tile) for tile in tiles)
+
+    def _read(self, piece: _Piece) -> _Piece:
+        job, tile, _ = piece
+        if job.error or job.picture is None or tile is None:
+            return piece
+        left, top, width, height = tile.window
+        try:
+            with job.lock:
+                if job.decode_on_device:
+                    job.decode_on_device, job.on_device = False, job.picture.read_on(self.runner.device)
+            if job.on_device is not None:
+                return _Piece(job, tile, job.on_device[:, top : top + height, left : left + width])
+            pixels = job.picture.read(tile.window, tile.size if tile.grid.scale < 1 else None)
+        except ImageError as error:
+            job.error = error
+            return piece
+        if pixels.valid is not None and not pixels.valid.any():
+            return piece
+        values = conform(pixels, job.picture.full_scale, self.card)
+        values = np.require(values, np.uint8 if values.dtype == np.uint8 else np.float32, "CW")
+        return _Piece(job, tile, upload(torch.from_numpy(values), self.runner.device).permute(2, 0, 1))
+
+    def _batches(self, pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
+        batch: list[_Piece] = []
+        for piece in pieces:
+            shape = piece.tile.shape if piece.tile else (1, 1)
+            if batch and (batch[0].tile is None or batch[0].tile.shape != shape):
+                yield batch
+                batch = []
+            batch.append(piece)
+            if len(batch) >= min(_LARGEST_BATCH, self.runner.batch_pixels // (shape[0] * shape[1])):
+                yield batch
+                batch = []
+        if batch:
+            yield batch
+
+    def _detect(self, pieces: Sequence[_Piece]) -> None:
+        """Run one batch, and hand each tile's share of the result to its job."""
+        if not pieces:
+            return
+        images, found = self._survivors(self.runner(self._assemble(pieces), min(self.thresholds)))
+        for position, (job, tile, _) in enumerate(pieces):
+            assert tile
+            part = _to_source(found[images == position], tile)
+            job.parts.append(part[tile.owns(part.boxes)])
+
+    def _assemble(self, pieces: Sequence[_Piece]) -> Tensor:
+        """Scale, resize and pad. The padding is zero, which is each band's mean."""
+        assert pieces[0].tile
+        width, height = pieces[0].tile.shape
+        shape = len(pieces), height, width, self.card.bands
+        batch = torch.zeros(shape, dtype=self.runner.dtype, device=self.runner.device).permute(0, 3, 1, 2)
+        for slot, (job, tile, pixels) in zip(batch, pieces, strict=True):
+            assert tile and job.picture and pixels is not None
+            gain, offset = upload(torch.from_numpy(np.stack(scaling(self.card, job.picture.full_scale))), slot.device)
+            image, size = torch.addcmul(offset[:, None, None], pixels, gain[:, None, None])[None], tile.size[::-1]
+            if image.shape[2:] != size:
+                image = torch.nn.functional.interpolate(image, size, mode="area" if tile.grid.scale < 1 else "bilinear")
+            slot[:, : size[0], : size[1]] = image[0]
+        return batch
+
+    def _survivors(self, candidates: Candidates) -> tuple[np.ndarray, Detections]:
+        """Suppress within each tile and class, and bring the rest to the host with their tiles' positions."""
+        images, rectangles, scores, labels = candidates
+        corners = rectangle_to_corners(rectangles) if self.card.oriented else None
+        centres, half = rectangles[:, :2], rectangles[:, 2:4] / 2
+        boxes = torch.cat([centres - half, centres + half], 1) if corners is None else enclosing(corners)
+        kept = suppress(boxes, scores, images * len(self.card.classes) + labels, SUPPRESSION_IOU, corners)
+
+        def host(column: Tensor) -> np.ndarray:
+            return column[kept].cpu().numpy()
+
+        outlines = None if corners is None else host(corners)
+        return host(images), Detections(host(boxes), host(scores), host(labels), self.card.classes, outlines)
+
+    def _conclude(self, job: _Job) -> Prediction:
+        assert job.picture
+        size = job.picture.width, job.picture.height
+        found = Detections.concatenate([Detections.empty(self.card.classes, self.card.oriented), *job.parts])
+        found = found[found.scores >= np.array(self.thresholds, np.float32)[found.labels]]
+        if len(job.parts) > 1:
+            iou = self.tile.merge_iou if isinstance(self.tile, FixedTiling) else SUPPRESSION_IOU
+            found = found[suppress(found.boxes, found.scores, found.labels, iou, found.corners)]
+        source = job.source
+        return Prediction(source.name, size, _inside(found, size), source.path, job.picture.georeference, source.frame)
+
+
+def _to_source(found: Detections, tile: Tile) -> Detections:
+    factor, origin = np.divide(tile.window[2:], tile.size), np.array(tile.window[:2])
+
+    def moved(points: np.ndarray) -> np.ndarray:
+        return (points.reshape(-1, 2) * factor + origin).reshape(points.shape).astype(np.float32)
+
+    return replace(found, boxes=moved(found.boxes), corners=None if found.corners is None else moved(found.corners))
+
+
+def _inside(found: Detections, size: tuple[int, int]) -> Detections:
+    """Drop what lies in the padding, and trim horizontal boxes to the image. Oriented ones stay rectangles."""
+    trimmed = found.boxes.clip(0, np.array(size * 2, np.float32))
+    shown = (trimmed[:, 2:] > trimmed[:, :2]).all(1)
+    return (replace(found, boxes=trimmed) if found.corners is None else found)[shown]

@@ -1,0 +1,145 @@
+"""Cutting an image into tiles, and deciding which tile answers for which detection.
+
+Tiles share one shape, start on multiples of the network's stride and overlap by a margin. Each answers for the
+detections centred in its core or in a guard band around it, so that two tiles which disagree by a pixel about an
+object on their seam both report it, and ordinary suppression keeps one. A box that a tile's edge cuts is dropped,
+and comes whole from a coarser pass. Lengths are in the network's pixels unless they say otherwise.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from motes.data.picture import Window
+
+MARGIN = 96
+GUARD = 8
+# Each pass shrinks the image by this much more than the one before.
+COARSENING = 3
+
+
+@dataclass(frozen=True)
+class FixedTiling:
+    """A benchmark's slicing, in source pixels: the last tile moves inward, and every tile keeps all it finds."""
+
+    side: int
+    overlap: int
+    merge_iou: float
+
+
+FIXED_TILINGS = {"soda": FixedTiling(800, 150, 0.5), "dota": FixedTiling(1024, 200, 0.3)}
+
+
+class Axis(NamedTuple):
+    """N tiles along one axis, each (N,) in source pixels: what a tile shows, and where its core begins."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    cores: np.ndarray
+
+
+class Tile(NamedTuple):
+    """`window` of the source is resized to `size` and padded to `shape`, both as width and height."""
+
+    window: Window
+    size: tuple[int, int]
+    shape: tuple[int, int]
+    grid: "Grid"
+    place: tuple[int, int]
+
+    def owns(self, boxes: np.ndarray) -> np.ndarray:
+        """Which of the (N, 4) boxes that this tile found, in source pixels, it answers for."""
+        grid = self.grid
+        if grid.keeps_all:
+            return np.ones(len(boxes), bool)
+        guard = GUARD / grid.scale
+        owned = np.ones(len(boxes), bool)
+        for dimension, (axis, index) in enumerate(zip(grid.axes, self.place, strict=True)):
+            low, high = boxes[:, dimension], boxes[:, dimension + 2]
+            edges = [-math.inf, *axis.cores[1:], math.inf]
+            owned &= ((low + high) / 2 >= edges[index] - guard) & ((low + high) / 2 <= edges[index + 1] + guard)
+            owned &= ~_cut(axis, np.full(len(boxes), index), low, high, guard)
+        return owned & grid.finer.may_miss(boxes) if grid.finer else owned
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One pass over an image at one scale. `finer` is the pass that this one makes up for."""
+
+    axes: tuple[Axis, Axis]
+    scale: float
+    stride: int
+    finer: "Grid | None" = None
+    keeps_all: bool = False
+
+    def tiles(self) -> Iterator[Tile]:
+        across, down = self.axes
+        sizes = [np.maximum(1, np.round((axis.ends - axis.starts) * self.scale)).astype(int) for axis in self.axes]
+        width, height = (_round_up(int(size.max()), self.stride) for size in sizes)
+        for row, column in product(range(len(down.starts)), range(len(across.starts))):
+            left, top = int(across.starts[column]), int(down.starts[row])
+            window = Window(left, top, int(across.ends[column]) - left, int(down.ends[row]) - top)
+            yield Tile(window, (int(sizes[0][column]), int(sizes[1][row])), (width, height), self, (column, row))
+
+    def may_miss(self, boxes: np.ndarray) -> np.ndarray:
+        """Which boxes the tile around their centre would cut, or so nearly that a coarse box cannot tell."""
+        missed = np.zeros(len(boxes), bool)
+        for dimension, axis in enumerate(self.axes):
+            low, high = boxes[:, dimension], boxes[:, dimension + 2]
+            owners = np.searchsorted(axis.cores[1:], (low + high) / 2, "right")
+            missed |= _cut(axis, owners, low, high, 2 * GUARD / self.scale + 0.1 * (high - low))
+        return missed & self.finer.may_miss(boxes) if self.finer else missed
+
+
+def plan_tiles(size: tuple[int, int], scale: float, side: int, stride: int, largest: float | None) -> list[Grid]:
+    """The passes over an image of `size` source pixels: one tile if it has at most `side` squared pixels.
+
+    Coarser passes follow until one has no seams, or its margin holds the `largest` object that the model knows.
+    """
+    margin = min(MARGIN, side // 4 // stride * stride or stride // 2)
+    grids: list[Grid] = []
+    holds = 2.0 * (margin - 2 * GUARD)
+    while True:
+        whole = _round_up(size[0] * scale, stride) * _round_up(size[1] * scale, stride) <= side**2
+        across, down = (_axis(length, scale, math.inf if whole else side, margin, stride) for length in size)
+        grids.append(Grid((across, down), scale, stride, grids[-1] if grids else None))
+        if whole or (largest is not None and holds >= largest):
+            return grids
+        scale, holds = scale / COARSENING, holds * COARSENING
+
+
+def plan_fixed_tiles(size: tuple[int, int], scale: float, tiling: FixedTiling, stride: int) -> list[Grid]:
+    def axis(length: int) -> Axis:
+        last = max(0, length - tiling.side)
+        starts = np.append(np.arange(0, last, tiling.side - tiling.overlap), last)
+        return Axis(starts, np.minimum(starts + tiling.side, length), starts)
+
+    return [Grid((axis(size[0]), axis(size[1])), scale, stride, keeps_all=True)]
+
+
+def _axis(length: int, scale: float, side: float, margin: int, stride: int) -> Axis:
+    """The fewest equal tiles of at most `side` that cover `length` source pixels."""
+    if length * scale <= side:
+        return Axis(np.array([0]), np.array([length]), np.array([0]))
+    inner = length * scale - 2 * margin
+    step = _round_up(inner / math.ceil(inner / ((side - 2 * margin) // stride * stride)), stride)
+    starts = np.arange(math.ceil(inner / step)) * step
+    # Rounding down keeps every window within the shape that the tiles share.
+    first = np.round(starts / scale).astype(int)
+    ends = np.minimum(first + max(1, math.floor((step + 2 * margin) / scale)), length)
+    ends[-1] = length
+    return Axis(first, ends, (starts + margin) / scale)
+
+
+def _cut(axis: Axis, tiles: np.ndarray, low: np.ndarray, high: np.ndarray, near: float | np.ndarray) -> np.ndarray:
+    """Whether each span comes `near` an edge of its tile that is not the image's."""
+    before = (tiles > 0) & (low < axis.starts[tiles] + near)
+    return before | ((tiles < len(axis.starts) - 1) & (high > axis.ends[tiles] - near))
+
+
+def _round_up(length: float, stride: int) -> int:
+    return max(1, math.ceil(length / stride - 1e-9)) * stride

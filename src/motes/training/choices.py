@@ -1,0 +1,124 @@
+"""Turning a request into a run: the starting network, and every setting that the user left open."""
+
+import importlib.util
+import logging
+import math
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from motes.data.dataset import Dataset, Sample
+from motes.errors import MotesError, unknown
+from motes.models.card import UNTUNED_THRESHOLD, ModelCard
+from motes.models.file import build, load_model
+from motes.models.network import Network
+from motes.models.presets import DEFAULT_PRESET, PRESETS, describe, from_description
+from motes.models.transfer import transfer
+from motes.training.memory import affordable_pixels
+from motes.training.patches import cut_patches
+from motes.training.recipe import Recipe, apply_settings
+from motes.training.run import Compilation, Request, Run, fingerprint
+from motes.training.sizing import choose_batch, choose_crop, choose_scale
+from motes.training.survey import Survey, survey
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_MINUTES = 10.0
+# On a GPU, compiling augmentation and loss takes some 20 s and the layers a minute or two. Runs this long repay them.
+_COMPILE_FROM_SECONDS: dict[Compilation, float] = {"whole": 480, "light": 90}
+_TYPICAL_GPU_PIXELS_A_SECOND = 3e8
+
+
+def prepare(dataset: Dataset, samples: Sequence[Sample], request: Request, device: torch.device) -> tuple[Run, Network]:
+    """A new run on the training `samples`, and its starting network."""
+    minutes = DEFAULT_MINUTES if request.minutes is None and request.epochs is None else request.minutes
+    request = Request(
+        request.model or DEFAULT_PRESET, minutes, request.epochs, request.seed or 0, request.settings or {}
+    )
+    assert request.model and request.settings is not None
+    source = _source_model(request.model)
+    architecture = from_description(source[1].architecture) if source else PRESETS[request.model]
+    recipe, architecture = apply_settings(request.settings, Recipe(), architecture)
+    if all(sample.annotations.ignored.all() for sample in samples):
+        raise MotesError(f"{dataset.root} has no labelled objects to train on")
+
+    seen = survey(samples)
+    card = _card(dataset, samples, recipe, seen, describe(architecture), source[1] if source else None)
+    patches = cut_patches(samples, card)
+    card = replace(card, largest=max(patch.longest_object() for patch in patches))
+    torch.manual_seed(request.seed)
+    network = build(card)
+    if source:
+        logger.info("starting from %.0f%% of the weights of %s", 100 * transfer(*source, network, card), request.model)
+
+    crop = recipe.crop or (32 * math.ceil(recipe.fit / 32) if recipe.fit else None)
+    crop = max(64, crop or choose_crop(samples, card.scale, device.type))
+    batch = recipe.batch or choose_batch(crop, device.type, affordable_pixels(network, card.bands, device))
+    recipe = replace(
+        recipe,
+        scale=card.scale,
+        crop=crop,
+        batch=batch,
+        zoom=recipe.zoom or (1.25 if device.type == "cpu" else 1.5),
+        upright=seen.resolution is None if recipe.upright is None else recipe.upright,
+        pool=recipe.pool or _pool_megabytes(device),
+    )
+    crops = len(samples) if recipe.fit else sum(patch.pixels * patch.zoom**2 for patch in patches) / crop**2
+    seconds = 60 * minutes if minutes else (request.epochs or 0) * crops * crop**2 / _TYPICAL_GPU_PIXELS_A_SECOND
+    compilation = choose_compilation(recipe.compile, seconds, device)
+    return Run(request, recipe, card, fingerprint(samples), seen.eight_bit, crops / batch, compilation), network
+
+
+def choose_compilation(wanted: bool | None, seconds: float, device: torch.device) -> Compilation:
+    """Unless told, compile only on a GPU that has the tools for it, and only as much as `seconds` of training repay."""
+    if wanted is not None:
+        return "whole" if wanted else "none"
+    tools = importlib.util.find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
+    if device.type != "cuda" or not tools or torch.cuda.get_device_capability(device)[0] < 8:
+        return "none"
+    return next((level for level, least in _COMPILE_FROM_SECONDS.items() if seconds >= least), "none")
+
+
+def _source_model(model: str) -> tuple[Network, ModelCard] | None:
+    if model in PRESETS:
+        return None
+    if not Path(model).exists() and Path(model).name == model and not Path(model).suffix:
+        raise unknown("preset", model, PRESETS)
+    return load_model(Path(model))
+
+
+def _card(
+    dataset: Dataset,
+    samples: Sequence[Sample],
+    recipe: Recipe,
+    seen: Survey,
+    architecture: dict[str, object],
+    source: ModelCard | None,
+) -> ModelCard:
+    means, spreads = seen.means, seen.spreads
+    # Trained weights go on seeing photos as they did. A colour model takes grey as three equal bands.
+    if source and seen.eight_bit and (source.bands, len(means)) in ((1, 1), (3, 1), (3, 3)):
+        means, spreads = source.band_means, source.band_spreads
+    return ModelCard(
+        architecture,
+        dataset.classes,
+        dataset.class_ids,
+        means,
+        spreads,
+        thresholds=(UNTUNED_THRESHOLD,) * len(dataset.classes),
+        oriented=dataset.oriented,
+        scale=recipe.scale or (1.0 if recipe.fit else choose_scale(samples)),
+        fit=recipe.fit,
+        resolution=seen.resolution,
+        terms=recipe.terms or (source.terms if source else ""),
+    )
+
+
+def _pool_megabytes(device: torch.device) -> float:
+    if device.type != "cuda":
+        return 1024.0
+    return float(np.floor(min(0.3 * torch.cuda.mem_get_info(device)[0] / 2**20, 16384)))

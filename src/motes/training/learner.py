@@ -1,0 +1,104 @@
+"""One training step, from a plan to updated and averaged weights."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from motes.inference.devices import Replayed, upload
+from motes.models.network import Network, Targets
+from motes.training.crops import Plan
+from motes.training.optimiser import OPTIMISERS
+from motes.training.pool import Pool
+from motes.training.recipe import Recipe
+from motes.training.render import render
+from motes.training.run import Compilation
+
+_LARGEST_GRADIENT = 10.0
+_LEAST_WARMUP_STEPS = 10
+
+
+def training_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware has it, float16 on older GPUs, and float32 on a CPU."""
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+
+
+def learning_rate(recipe: Recipe, step: int, progress: float) -> float:
+    rising = min(1.0, (step + 1) / _LEAST_WARMUP_STEPS, progress / recipe.warmup + 0.05 if recipe.warmup else 1)
+    cosine = 0.01 + 0.99 * (1 + math.cos(math.pi * progress)) / 2
+    return recipe.rate * rising * (cosine if recipe.schedule == "cosine" else min(1.0, (1 - progress) / 0.6))
+
+
+class Learner:
+    """Holds the network, its running average and the optimiser. A step never waits for the device."""
+
+    def __init__(self, network: Network, recipe: Recipe, pool: Pool, compilation: Compilation = "none") -> None:
+        self._recipe, self._pool, self._device = recipe, pool, pool.pixels.device
+        self.network = network.to(self._device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.averaged: Network = copy.deepcopy(self.network).eval().requires_grad_(False)
+        trainable = (x for x in self.network.parameters() if x.requires_grad)
+        self._optimiser = OPTIMISERS[recipe.optimizer](trainable, recipe.decay)
+        self._live, self._means = _floats(self.network), _floats(self.averaged)
+        self._dtype = training_dtype(self._device)
+        self._loss_scale = torch.tensor(1024.0 if self._dtype == torch.float16 else 1.0, device=self._device)
+
+        self._render: Callable[..., Tensor] = render
+        if compilation != "none":
+            self._render = torch.compile(render, dynamic=False)
+            self.network.compile_training(whole=compilation == "whole")
+        self._run: Callable[..., dict[str, Tensor]] = self._step
+        if self._device.type == "cuda" and network.capturable:
+            self._run = Replayed(self._step, self._device)
+
+    def step(self, plan: Plan, step: int, progress: float) -> dict[str, Tensor]:
+        """Learn from one batch. The loss terms that come back are valid until the next step."""
+        newest_share = 1 / (1 + self._recipe.average * step)
+        dials = torch.tensor([learning_rate(self._recipe, step, progress), newest_share, progress])
+        return self._run(*(upload(x, self._device) for x in (dials, *map(torch.from_numpy, plan))))
+
+    def state(self) -> dict[str, Tensor]:
+        """All that a later step depends on, by name."""
+        parts = {
+            "network": self.network.state_dict(),
+            "averaged": self.averaged.state_dict(),
+            "optimiser": self._optimiser.state(),
+            "step": {"loss_scale": self._loss_scale, "random": torch.get_rng_state()},
+        }
+        return {f"{part}.{name}": x for part, tensors in parts.items() for name, x in tensors.items()}
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        for name, x in self.state().items():
+            x.copy_(saved[name])
+        torch.set_rng_state(saved["step.random"])
+
+    def _step(self, dials: Tensor, *plan: Tensor) -> dict[str, Tensor]:
+        rate, newest_share, progress = dials.unbind()
+        images = self._render(self._pool.pixels, self._pool.gain, self._pool.offset, *plan[:4], self._recipe.crop)
+        mixed = self._dtype != torch.float32
+        with torch.autocast(self._device.type, self._dtype if mixed else None, enabled=mixed, cache_enabled=False):
+            terms = self.network.loss(images, Targets(*plan[4:]), progress)
+        loss = torch.stack(list(terms.values())).sum() * self._loss_scale
+        gradients = torch.autograd.grad(loss, self._optimiser.parameters, materialize_grads=True)
+        with torch.no_grad():
+            self._optimiser.step(self._tamed(self._optimiser.flatten(gradients)), rate)
+            moves = torch._foreach_sub(self._live, self._means)
+            torch._foreach_mul_(moves, newest_share)
+            torch._foreach_add_(self._means, moves)
+        return {name: term.detach() for name, term in terms.items()}
+
+    def _tamed(self, gradient: Tensor) -> Tensor:
+        """Unscaled and clipped, or zero if it overflowed, in which case float16's loss scale backs off."""
+        norm = gradient.norm() / self._loss_scale
+        finite = norm.isfinite()
+        factor = torch.where(finite, (_LARGEST_GRADIENT / norm).clamp(max=1) / self._loss_scale, 0)
+        if self._dtype == torch.float16:
+            self._loss_scale.mul_(torch.where(finite, 1.001, 0.5))
+        return gradient.nan_to_num_(0, 0, 0).mul_(factor)
+
+
+def _floats(network: Network) -> list[Tensor]:
+    return [x for x in network.state_dict().values() if x.is_floating_point()]

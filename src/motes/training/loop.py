@@ -1,0 +1,160 @@
+"""The training loop: steps, with a report, a validation or a saved state now and then."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from motes.data.dataset import Sample
+from motes.errors import MotesError
+from motes.models.file import save_model
+from motes.models.network import Network
+from motes.training.budget import Budget
+from motes.training.crops import Cropper
+from motes.training.folder import MetricsLog, RunFolder
+from motes.training.learner import Learner, learning_rate
+from motes.training.patches import cut_patches
+from motes.training.pool import Pool
+from motes.training.run import Run
+from motes.training.validation import Validator
+
+logger = logging.getLogger(__name__)
+
+SAVE_EVERY_SECONDS = 20.0
+# Reading the loss waits for the device, so a GPU is asked only now and then.
+_GPU_REPORT_STEPS = 16
+_LOG_ROWS = 200
+# Validations before the last take at most this share of the time, and are at least this far apart.
+_VALIDATION_SHARE = 0.03
+_LEAST_PROGRESS_BETWEEN = 0.1
+_LEAST_STEPS_BETWEEN = 50
+# The last validation may take this share of a budget in minutes. Then the files are written and the process ends.
+_FINAL_SHARE = 0.08
+_CLOSING_SECONDS = 1.5
+
+
+class Status(NamedTuple):
+    """For a progress bar. `best` is the saved model's validation AP."""
+
+    progress: float
+    seconds_left: float
+    loss: float
+    best: float | None
+
+
+class Trainer:
+    """Takes a new or resumed run to its end. `started` is when the command began, on `time.monotonic`."""
+
+    def __init__(
+        self,
+        run: Run,
+        network: Network,
+        samples: Sequence[Sample],
+        validation: Sequence[Sample],
+        folder: RunFolder,
+        device: torch.device,
+        started: float,
+    ) -> None:
+        assert run.recipe.pool
+        self._run, self._folder, self._device = run, folder, device
+        self._seed = run.request.seed or 0
+        patches = cut_patches(samples, run.card)
+        self._pool = Pool(patches, run.card, run.eight_bit, run.recipe.pool, run.pixels_a_step, (self._seed, 0), device)
+        self.learner = Learner(network, run.recipe, self._pool, run.compilation)
+        self._validator = Validator(validation, run.card, device) if validation else None
+        self._budget = Budget(run, started)
+        self._cropper: Cropper | None = None
+        self._losses: list[dict[str, float]] = []
+
+    def fit(self, on_status: Callable[[Status], None]) -> None:
+        run = self._run
+        with closing(self._pool), closing(MetricsLog(self._folder, run)) as log:
+            saved = self._save_state()
+            while run.progress < 1:
+                row = int(run.progress * _LOG_ROWS)
+                terms = self.step()
+                self._budget.advance(self._reserve())
+                if self._device.type == "cpu" or run.step % _GPU_REPORT_STEPS == 0:
+                    on_status(Status(run.progress, self._budget.expected_left(), self._read_loss(terms), run.best))
+                if self._losses and int(run.progress * _LOG_ROWS) > row:
+                    self._log_losses(log)
+                if self._validation_due():
+                    self._validate(log, self._budget.left() - self._reserve())
+                if time.monotonic() - saved >= SAVE_EVERY_SECONDS:
+                    saved = self._save_state()
+            self._finish(log)
+
+    def step(self) -> dict[str, Tensor]:
+        """Learn from the batch of the run's current step."""
+        run = self._run
+        stock = self._pool.at(run.step)
+        if self._cropper is None or self._cropper.stock is not stock:
+            self._cropper = Cropper(stock, run.recipe, run.card.bands, run.card.oriented)
+        return self.learner.step(self._cropper.plan((self._seed, 1, run.step)), run.step, run.progress)
+
+    def _read_loss(self, terms: Mapping[str, Tensor]) -> float:
+        self._losses.append({f"loss/{name}": term.item() for name, term in terms.items()})
+        if len(self._losses) >= 3 and not any(math.isfinite(sum(row.values())) for row in self._losses[-3:]):
+            raise MotesError(
+                f"training diverged at step {self._run.step}: try a lower rate than {self._run.recipe.rate}"
+            )
+        return sum(self._losses[-1].values())
+
+    def _log_losses(self, log: MetricsLog) -> None:
+        run, rows = self._run, self._losses
+        means = {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}
+        log.add({**means, "rate": learning_rate(run.recipe, run.step, run.progress)})
+        self._losses = []
+
+    def _reserve(self) -> float:
+        """Seconds to keep for the last validation and for closing."""
+        if not (validator := self._validator):
+            return _CLOSING_SECONDS
+        expected = validator.seconds or validator.work / self._run.pixels_a_step * self._budget.step_seconds
+        return min(1.2 * expected + 0.5, _FINAL_SHARE * self._budget.seconds) + _CLOSING_SECONDS
+
+    def _validation_due(self) -> bool:
+        """Counted in steps, so that a repeated run validates at the same ones."""
+        run = self._run
+        if not self._validator or run.progress > 1 - _LEAST_PROGRESS_BETWEEN / 2:
+            return False
+        gap = max(self._validator.work / run.pixels_a_step / _VALIDATION_SHARE, _LEAST_STEPS_BETWEEN)
+        earlier = run.progress * run.validated_at / run.step
+        return run.step - run.validated_at >= gap and run.progress - earlier >= _LEAST_PROGRESS_BETWEEN
+
+    def _validate(self, log: MetricsLog, allowance: float) -> bool:
+        """Score the averaged weights, and save them if they are the best so far. Says whether they could be scored."""
+        run, validator = self._run, self._validator
+        run.validated_at = run.step
+        metrics = validator(self.learner.averaged, allowance) if validator else None
+        self._budget.pause()
+        if not (validator and metrics):
+            return False
+        scores = {name: value for name in ("AP", "AP50", "F1") if (value := metrics.summary[name]) is not None}
+        self._budget.tick()
+        log.add({f"validation/{name}": value for name, value in scores.items()})
+        logger.info("step %d: AP %.1f, AP50 %.1f on %d images", run.step, scores["AP"], scores["AP50"], metrics.images)
+        # A score on fewer images says too little against the later, and usually better, weights.
+        if run.best is None or scores["AP"] >= run.best or not validator.complete:
+            run.best = scores["AP"]
+            card = replace(run.card, thresholds=metrics.thresholds, scores=scores)
+            save_model(self._folder.model, self.learner.averaged, card)
+        return True
+
+    def _finish(self, log: MetricsLog) -> None:
+        if not self._validate(log, self._budget.left() - _CLOSING_SECONDS) and self._run.best is None:
+            logger.warning("there were no validation objects, so the model is unscored and its thresholds are untuned")
+            save_model(self._folder.model, self.learner.averaged, self._run.card)
+        self._run.finished = True
+        self._save_state()
+
+    def _save_state(self) -> float:
+        self._budget.tick()
+        self._folder.save_state(self._run, self.learner.state())
+        return time.monotonic()

@@ -1,0 +1,72 @@
+"""A first look at the training images: their bands, the spread of their values, and their ground resolution."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from motes.data.dataset import Sample
+from motes.data.images import open_picture
+from motes.data.picture import Window
+from motes.errors import ImageError, MotesError
+from motes.inference.devices import usable_cores
+from motes.inference.prefetch import prefetch
+
+_LOOKS = 24
+_WINDOW = 512
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Means and spreads are per band, as shares of full scale. `resolution` is in metres a pixel."""
+
+    means: tuple[float, ...]
+    spreads: tuple[float, ...]
+    eight_bit: bool
+    resolution: float | None
+
+
+@dataclass(frozen=True)
+class _Look:
+    values: np.ndarray
+    eight_bit: bool
+    resolution: float | None
+
+
+def survey(samples: Sequence[Sample]) -> Survey:
+    """From windows around objects in evenly spread samples, since much of a large raster may be empty."""
+    positions = np.linspace(0, len(samples), _LOOKS, endpoint=False)
+    results = list(prefetch(lambda at: _look(samples[int(at)], at % 1), positions, usable_cores(), _LOOKS))
+    looks = [look for look in results if isinstance(look, _Look) and len(look.values)]
+    if not looks:
+        cause = next((str(error) for error in results if isinstance(error, ImageError)), "they hold no data")
+        raise MotesError(f"cannot read the training images: {cause}")
+    counts = [look.values.shape[1] for look in looks]
+    bands = max(counts) if set(counts) <= {1, 3} else int(np.bincount(counts).argmax())
+    looks = [look for look in looks if look.values.shape[1] == bands]
+    values = np.concatenate([look.values for look in looks])
+    spreads = values.std(0)
+    resolutions = [look.resolution for look in looks if look.resolution]
+    return Survey(
+        tuple(values.mean(0).tolist()),
+        tuple(np.where(spreads > 1e-9, spreads, 1.0).tolist()),
+        all(look.eight_bit for look in looks),
+        float(np.median(resolutions)) if len(resolutions) == len(looks) else None,
+    )
+
+
+def _look(sample: Sample, share: float) -> _Look | ImageError:
+    """Values (pixels, bands) around the box that lies `share` of the way through the sample's list."""
+    boxes = sample.annotations.boxes
+    try:
+        with open_picture(sample.path) as picture:
+            full = np.array([picture.width, picture.height])
+            size = np.minimum(full, _WINDOW)
+            centre = boxes[int(share * len(boxes)), :2] if len(boxes) else full / 2
+            corner = np.clip(centre - size / 2, 0, full - size).astype(int)
+            values, valid = picture.read(Window(*corner.tolist(), *size.tolist()))
+    except ImageError as error:
+        return error
+    values = values.reshape(-1, picture.bands) if valid is None else values[valid]
+    resolution = picture.georeference.resolution if picture.georeference else None
+    return _Look(values[::7].astype(np.float64) / picture.full_scale, picture.dtype == np.uint8, resolution)
