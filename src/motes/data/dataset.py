@@ -71,6 +71,15 @@ class Dataset:
     oriented: bool = False
     benchmark: str | None = None
 
+    @property
+    def samples(self) -> list[Sample]:
+        """Those of every split."""
+        return [sample for samples in self.splits.values() for sample in samples]
+
+    @property
+    def has_images(self) -> bool:
+        return any(sample.readable for samples in self.splits.values() for sample in samples)
+
     def split(self, name: str) -> list[Sample]:
         if name not in self.splits:
             raise MotesError(f"{self.root} has no {name!r} split, only: {', '.join(self.splits)}")

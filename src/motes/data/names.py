@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import takewhile
 
@@ -51,11 +51,29 @@ def stem_of(name: str) -> str:
     return name.rpartition(".")[0] or name
 
 
-def natural(text: str) -> list[str]:
-    """A sort key that puts `frame9` before `frame10`."""
-    return [part.zfill(24) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", text))]
-
-
 def loose(name: str) -> str:
     """A class name as tools agree on it: `Small vehicle`, `small-vehicle` and `small_vehicle` are one."""
     return re.sub(r"[\s_-]+", "-", name.strip().casefold())
+
+
+class Endings:
+    """Looks paths up by their last steps, since a path from another computer shares no more than those."""
+
+    def __init__(self, paths: Sequence[tuple[str, ...]]) -> None:
+        self._paths = paths
+        self._by_length: dict[int, dict[tuple[str, ...], list[int]]] = {}
+
+    def find(self, path: tuple[str, ...]) -> tuple[list[int], int]:
+        """The positions of the paths that share the longest ending with `path`, and that ending's length."""
+        found: list[int] = []
+        for length in range(1, len(path) + 1):
+            if length not in self._by_length:
+                index = self._by_length[length] = {}
+                for position, known in enumerate(self._paths):
+                    index.setdefault(known[-length:], []).append(position)
+            if not (narrower := self._by_length[length].get(path[-length:])):
+                return found, length - 1
+            found = narrower
+            if len(found) == 1:
+                return found, shared_steps(reversed(path), reversed(self._paths[found[0]]))
+        return found, len(path)

@@ -4,12 +4,16 @@ import logging
 import os
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
-from motes.errors import MotesError
+from motes.errors import ImageError, MotesError
 
 logger = logging.getLogger(__name__)
 
 MALFORMED = "malformed label"
+MISSING = "missing image"
+ORPHAN = "orphan label"
+LEAK = "image in two splits"
 _NAMED_IN_LOG = 20
 
 
@@ -40,6 +44,12 @@ class Problems(list[Problem]):
         self.note(MALFORMED, file, str(message), line)
         if self.strict:
             raise MotesError(str(self[-1])) from None
+
+    def image(self, file: str, error: ImageError) -> None:
+        if os.path.exists(file):  # noqa: PTH110 - Path.exists raises on a name that is too long
+            self.note("unreadable image", file, str(error).removeprefix(f"{Path(file)}: "))
+        else:
+            self.note(MISSING, file, "the image is missing")
 
     def by_kind(self) -> dict[str, list[Problem]]:
         kinds = defaultdict(list)

@@ -13,7 +13,8 @@ from dataclasses import replace
 from itertools import accumulate
 
 from motes.data.dataset import Dataset, Sample
-from motes.data.names import natural, stem_of
+from motes.data.images import natural_key
+from motes.data.names import stem_of
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def with_validation(dataset: Dataset) -> Dataset:
     if "val" in dataset.splits or len(samples) < 2:
         return dataset
     names = [_ROBOFLOW_COPY.sub("", stem_of(sample.name)) for sample in samples]
-    order = sorted(range(len(samples)), key=lambda index: (natural(names[index]), samples[index].name))
+    order = sorted(range(len(samples)), key=lambda index: (natural_key(names[index]), samples[index].name))
     samples, names = [samples[index] for index in order], [names[index] for index in order]
     target = min(max(1, SHARE * len(samples)), MOST_IMAGES)
 

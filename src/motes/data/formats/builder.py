@@ -1,7 +1,6 @@
 """Gathers what a reader finds into a Dataset."""
 
 import math
-import os
 from array import array
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from motes.data.dataset import ANY_CLASS, Annotations, Dataset, Sample
-from motes.data.images import image_size
-from motes.data.names import SPLITS, natural, shared_steps
+from motes.data.images import image_size, natural_key
+from motes.data.names import SPLITS, shared_steps
 from motes.data.problems import Problems
 from motes.errors import ImageError
 
@@ -86,11 +85,8 @@ class Builder:
                 self.problems.note("wrong image size", file, message.format(*size, *stated))
         except ImageError as error:
             readable = False
-            if os.path.exists(file):  # noqa: PTH110 - Path.exists raises on a name that is too long
-                self.problems.note("unreadable image", file, str(error).removeprefix(f"{path}: "))
-            else:
-                self.problems.note("missing image", file, "the image is missing")
-        self._images.append(_Image(split or "train", path, size, readable, label_file, source_id))
+            self.problems.image(file, error)
+        self._images.append(_Image(split if split in SPLITS else "train", path, size, readable, label_file, source_id))
         return len(self._images) - 1
 
     def size(self, image: int) -> tuple[int, int] | None:
@@ -143,7 +139,7 @@ class Builder:
         return Dataset(self.root, format, classes, class_ids, splits, corners is not None, benchmark)
 
     def _ordered_classes(self) -> tuple[tuple[str, ...], tuple[int, ...]]:
-        classes = sorted(self._labels, key=lambda name: (self._ids.get(name, math.inf), natural(name)))
+        classes = sorted(self._labels, key=lambda name: (self._ids.get(name, math.inf), natural_key(name)))
         ids: list[int] = []
         for name in classes:
             # Label files may disagree, and give one id to two classes.

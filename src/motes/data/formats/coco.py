@@ -13,7 +13,7 @@ from motes.data.formats.builder import Builder
 from motes.data.formats.text import read_text
 from motes.data.formats.tree import File, Tree
 from motes.data.names import TRAINVAL, loose, split_of_file
-from motes.data.problems import Problems
+from motes.data.problems import ORPHAN, Problems
 from motes.errors import MotesError
 
 logger = logging.getLogger(__name__)
@@ -30,13 +30,19 @@ _OTHER_TASKS = re.compile(r"^(captions|person_keypoints|stuff|panoptic|image_inf
 FAULTS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
 
 
-def load(file: str | Path) -> Any:
+def load(file: str | Path, problems: Problems) -> Any:
+    """A JSON file's content, or None once its fault has been reported."""
+    known = len(problems)
+    text = read_text(file, problems)
     try:
-        return json.loads(read_text(file, Problems()))
+        return json.loads(text) if len(problems) == known else None
     except json.JSONDecodeError as error:
-        raise MotesError(f"{file}, line {error.lineno}: not valid JSON: {error.msg} (column {error.colno})") from None
+        problems.malformed(
+            file, f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}", error.lineno
+        )
     except (RecursionError, ValueError):
-        raise MotesError(f"{file}: not valid JSON: it nests too deeply or has an endless number") from None
+        problems.malformed(file, "not valid JSON: it nests too deeply or has an endless number")
+    return None
 
 
 def explain(error: Exception) -> str:
@@ -68,8 +74,7 @@ def parse_quadrilateral(record: object) -> list[float] | None:
 def find(tree: Tree) -> list[File]:
     """The JSON files that open as COCO's do. One named after an image belongs to a format with a file an image."""
     files = [file for file in tree.files("json") if not _OTHER_TASKS.search(file.name)]
-    stems = {image.stem for image in tree.images} if files else set()
-    found = {file: head for file in files if file.stem not in stems and (head := _head(tree.path(file)))}
+    found = {file: head for file in files if file.stem not in tree.image_names and (head := _head(tree.path(file)))}
     return [file for file, head in found.items() if b'"score"' not in head] or list(found)
 
 
@@ -91,12 +96,16 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
         return splits[file] in (None, TRAINVAL), "v2" not in file.name, "task" not in file.folder, len(file.folder)
 
     for file in sorted(files, key=precedence):
-        content = load(tree.path(file))
+        known = len(builder.problems)
+        content = load(tree.path(file), builder.problems)
+        if len(builder.problems) > known:
+            continue
         if not isinstance(content, dict) or not all(
             isinstance(content.get(part, None if part == "images" else []), list)
             for part in ("images", "annotations", "categories")
         ):
-            raise MotesError(f"{tree.path(file)}: a COCO dataset holds lists of images, annotations and categories")
+            builder.problems.malformed(tree.path(file), "COCO JSON holds lists of images, annotations and categories")
+            continue
         if "annotations" not in content:
             logger.warning("%s holds no annotations, so it is left out", tree.path(file))
             continue
@@ -142,9 +151,10 @@ def _read_file(
         repeated = path in seen and split in (seen[path], None, TRAINVAL)
         if path not in own and not repeated:
             size = int(float(record.get("width") or 0)), int(float(record.get("height") or 0))
-            into = "train" if split == TRAINVAL else split
             source_id = record["id"] if isinstance(record["id"], int) else key(record["id"])
-            own[path] = builder.image(into, path, source, size if min(size) > 0 else None, source_id)
+            own[path] = builder.image(
+                split or tree.split_of(path), path, source, size if min(size) > 0 else None, source_id
+            )
             seen[path] = split
         images[key(record["id"])] = own.get(path)
 
@@ -158,9 +168,7 @@ def _read_file(
         if class_id not in labels:
             raise ValueError(f"category {class_id} is not among the file's categories")
         if image_id not in images:
-            builder.problems.note(
-                "orphan label", source, f"annotation {number} is of image {image_id}, which is unlisted"
-            )
+            builder.problems.note(ORPHAN, source, f"annotation {number} is of image {image_id}, which is unlisted")
         elif (image := images[image_id]) is not None:
             ignored = any(record.get(flag) not in (None, 0, "0") for flag in ("iscrowd", "ignore", "uncertain"))
             area = math.nan if record.get("area") in (None, "") else float(record["area"])

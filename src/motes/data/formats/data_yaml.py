@@ -2,20 +2,18 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
-from motes.data.formats.classes import ClassFiles
+from motes.data.formats.classes import ClassFiles, class_names, load_yaml
 from motes.data.formats.text import read_text
 from motes.data.formats.tree import Tree
 from motes.data.formats.yolo import read_labels
 from motes.data.names import path_parts, stem_of
-from motes.data.problems import Problems
+from motes.data.problems import MISSING, ORPHAN, Problems
 from motes.errors import MotesError
 
 logger = logging.getLogger(__name__)
@@ -23,33 +21,25 @@ logger = logging.getLogger(__name__)
 _SPLIT_KEYS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 
 
-def load(file: Path) -> dict[str, Any]:
-    """Every value is kept as text, so that classes called `no`, `null` or `010` keep their names."""
-    try:
-        content = yaml.load(read_text(file, Problems()).replace("\t", "  "), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
-        where = f", line {mark.line + 1}" if mark else ""
-        raise MotesError(f"{file}{where}: not valid YAML: {getattr(error, 'problem', None) or 'odd content'}") from None
-    return {str(key).lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
+def find(tree: Tree) -> Path | None:
+    """The file that describes the dataset. Training runs leave other YAML files about."""
+    files = [file for file in tree.files("yaml", "yml") if len(file.folder) <= 2]
+    texts = {file: read_text(tree.path(file), Problems(strict=False)) for file in files}
+    found = [file for file in files if re.search(r"""(^|[{,])[ "']*train["']?\s*:""", texts[file], re.M | re.I)]
+    found = [
+        file for file in found if re.search(r"""\b(names|nc)["']?\s*:""", texts[file], re.I) or file.stem == "data"
+    ]
+    found = [file for file in found if file.stem == "data"] or found
+    if len(found) > 1:
+        raise MotesError(f"{tree.root} holds several datasets: name {tree.path(found[0])} or {tree.path(found[1])}")
+    return Path(tree.path(found[0])) if found else None
 
 
-def class_names(file: Path, content: dict[str, Any]) -> dict[int, str]:
-    names, count = content.get("names") or [], content.get("nc")
-    listed = {str(index): name for index, name in enumerate(names)} if isinstance(names, list) else names
-    if not isinstance(listed, dict) or not all(_is_id(key) and isinstance(name, str) for key, name in listed.items()):
-        raise MotesError(f"{file}: `names` must be a list of class names, or a map from class numbers to names")
-    if listed and count and count != str(len(listed)):
-        raise MotesError(f"{file}: `nc` does not match the {len(listed)} classes under `names`")
-    return {int(key): name.strip() or key for key, name in listed.items()}
-
-
-def _is_id(key: str) -> bool:
-    return key.isdecimal() and len(key) < 10
-
-
-def read(file: Path, content: dict[str, Any], builder: Builder) -> Dataset:
-    names = class_names(file, content) or dict(enumerate(ClassFiles(Tree(file.parent), builder.problems).near(())))
+def read(file: Path, builder: Builder) -> Dataset:
+    content = load_yaml(file)
+    if not any(key in content for keys in _SPLIT_KEYS.values() for key in keys):
+        raise MotesError(f"{file} has no `train` or `val` entry to say where the images are")
+    names = class_names(file) or dict(enumerate(ClassFiles(Tree(file.parent, deep=False), builder.problems).near(())))
     labels = {class_id: builder.label(name, class_id) for class_id, name in names.items()}
     bases = _bases(file, content.get("path"))
     for split, keys in _SPLIT_KEYS.items():
@@ -93,9 +83,9 @@ def _add_split(
     if backgrounds := label_files.count(None):
         logger.info("%d of %d %s images have no label file, and count as background", backgrounds, len(images), split)
     for folder, home in homes.items():
-        stems = {image.stem for image in Tree(Path(folder)).images} if len(listings[home]) else set()
+        stems = {image.stem for image in Tree(Path(folder), deep=False).images} if len(listings[home]) else set()
         for stem in sorted(listings[home].keys() - stems - {"classes"}):
-            builder.problems.note("orphan label", listings[home][stem], "no image has this name, so it is left out")
+            builder.problems.note(ORPHAN, listings[home][stem], "no image has this name, so it is left out")
 
 
 def _label_folder(folder: Path) -> str:
@@ -136,4 +126,4 @@ def _images(source: Path, bases: list[Path], problems: Problems) -> Iterator[str
             if path := _resolve(text, [source.parent, *bases]):
                 yield os.path.normpath(path)
             else:
-                problems.note("missing image", source, f"there is no image {text.strip()}", line)
+                problems.note(MISSING, source, f"there is no image {text.strip()}", line)

@@ -1,13 +1,25 @@
 """DOTA: a text file an image, with rows `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`."""
 
+import re
+from collections.abc import Iterable, Sequence
 from functools import cache, partial
+from pathlib import Path
 
 from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
 from motes.data.formats.classes import ClassFiles
+from motes.data.formats.findings import Findings
 from motes.data.formats.pairing import add_images
 from motes.data.formats.text import is_number, numbers, parse_rows, wrong_width
 from motes.data.formats.tree import File, Tree
+from motes.data.formats.writing import (
+    Page,
+    class_tokens,
+    format_rows,
+    lines,
+    write_by_class,
+    write_each,
+)
 from motes.data.names import loose
 
 CLASSES = (
@@ -15,18 +27,23 @@ CLASSES = (
     *("tennis-court", "basketball-court", "storage-tank", "soccer-ball-field", "roundabout", "harbor"),
     *("swimming-pool", "helicopter"),
 )
-HEADERS = ("imagesource", "gsd", "acquisition")
+SUBMISSION = re.compile(r"(task[12]|comp\d(?=_det_))(?:_det_[a-z0-9]+)?_(.+)", re.I)
+_HEADERS = ("imagesource", "gsd", "acquisition")
+
+
+def is_row(fields: list[str]) -> bool:
+    return fields[0].lower().startswith(_HEADERS) or (len(fields) > 8 and not is_number(fields[8]))
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     listed = ClassFiles(tree, builder.problems).near(())
     for class_id, name in enumerate(listed):
         builder.label(name, class_id)
-    spelling = {loose(name): name for name in listed}
+    spelling = {loose(token): name for token, name in zip(class_tokens(listed), listed, strict=True)}
     label = cache(lambda name: builder.label(name if name in listed else spelling.get(loose(name), name)))
 
     def add(image: int, fields: list[str], line: int) -> None:
-        if fields[0].lower().startswith(HEADERS):
+        if fields[0].lower().startswith(_HEADERS):
             return
         if len(fields) < 9:
             raise wrong_width(fields, "x1 y1 x2 y2 x3 y3 x4 y4 class difficult")
@@ -39,8 +56,45 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
         if file:
             parse_rows(tree.path(file), partial(add, image), builder.problems)
 
-    official = set(builder.classes) <= set(CLASSES) and all(file.stem[:1] == "P" for file in files[:1])
+    official = set(builder.classes) <= set(CLASSES) and any(re.match(r"P\d{4}", file.stem) for file in files)
     if official and not listed:
         for class_id, name in enumerate(CLASSES):
             builder.label(name, class_id)
     return builder.build("dota", "dota" if official else None)
+
+
+def read_results(tree: Tree, files: list[File], findings: Findings) -> None:
+    """Submission files, one a class: DOTA's Task 1 and Task 2, and Pascal VOC's, which count pixels from 1."""
+
+    def add(kind: str, name: str, fields: list[str], line: int) -> None:
+        count = 8 if kind == "task1" else 4
+        if len(fields) < count + 2:
+            raise wrong_width(fields, "image score x1 y1 x2 y2" + " x3 y3 x4 y4" * (count == 8))
+        score, *points = numbers(fields[-count - 1 :])
+        if kind.startswith("comp"):
+            points[:2] = points[0] - 1, points[1] - 1
+        findings.add(findings.image(" ".join(fields[: -count - 1])), name, score, points)
+
+    named = [(found[1].lower(), found[2], file) for file in files if (found := SUBMISSION.fullmatch(file.stem))]
+    first = min(kind for kind, _, _ in named)
+    for kind, name, file in named:
+        if kind == first:
+            parse_rows(tree.path(file), partial(add, kind, name), findings.problems, str.split)
+
+
+def write_labels(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
+    tokens = class_tokens(classes)
+
+    def text(page: Page) -> str:
+        rows = zip(format_rows(page.outlines), page.labels.tolist(), page.ignored.tolist(), strict=True)
+        return lines(f"{points} {tokens[label]} {difficult:d}" for points, label, difficult in rows)
+
+    write_each(pages, folder, ".txt", text)
+
+
+def write_task1(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
+    write_by_class(pages, folder, classes, "Task1_", lambda page: page.outlines)
+
+
+def write_task2(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
+    write_by_class(pages, folder, classes, "Task2_", lambda page: page.boxes)

@@ -10,6 +10,7 @@ from motes.data.formats.builder import Builder
 from motes.data.formats.text import read_text
 from motes.data.formats.tree import File, Folder, Tree
 from motes.data.names import TRAINVAL, path_parts, split_of_file, stem_of
+from motes.data.problems import LEAK, MISSING, ORPHAN
 
 logger = logging.getLogger(__name__)
 
@@ -24,17 +25,20 @@ def scene(folder: Folder) -> Folder:
     return tuple(part.lower() for part in folder if not _KIND.fullmatch(part))
 
 
+def in_label_folder(file: File) -> bool:
+    return len(scene(file.folder)) < len(file.folder)
+
+
 def text_labels(tree: Tree) -> list[File]:
     """The text files that may hold an image's labels."""
-    stems = {image.stem for image in tree.images if _NOT_LABELS.fullmatch(f"{image.stem}.txt")}
     return [
         file
         for file in tree.files("txt")
-        if (file.stem in stems or not _NOT_LABELS.fullmatch(file.name)) and "ImageSets" not in file.folder
+        if (file.stem in tree.image_names or not _NOT_LABELS.fullmatch(file.name)) and "ImageSets" not in file.folder
     ]
 
 
-def pair(tree: Tree, labels: list[File]) -> tuple[dict[File, File | None], list[File]]:
+def _pair(tree: Tree, labels: list[File]) -> tuple[dict[File, File | None], list[File]]:
     """The label file of each image of the labelled folders, and the label files that lack an image.
 
     Files pair by stem and scene. If a split has no such pair, its files pair by stem alone where that is unique.
@@ -65,16 +69,16 @@ def pair(tree: Tree, labels: list[File]) -> tuple[dict[File, File | None], list[
     pairs = {image: label for image, label in pairs.items() if image.folder in labelled}
     spare = [label for label in labels if label not in used]
     if not pairs:
-        return {}, [label for label in spare if scene(label.folder) != tuple(map(str.lower, label.folder))] or spare
+        return {}, [] if tree.images else spare
     return pairs, [label for label in spare if label.folder in label_folders]
 
 
 def add_images(tree: Tree, labels: list[File], builder: Builder) -> Iterator[tuple[str | None, str, File | None]]:
     """Yield the split, path and label file of each image. Labels with no image at all stand alone, for scoring."""
-    pairs, orphans = pair(tree, labels)
+    pairs, orphans = _pair(tree, labels)
     if pairs:
         for orphan in orphans:
-            builder.problems.note("orphan label", tree.path(orphan), "no image has this name, so it is left out")
+            builder.problems.note(ORPHAN, tree.path(orphan), "no image has this name, so it is left out")
         _log_unlabelled(tree, pairs)
     else:
         pairs = {File(label.folder, f"{label.stem}.png"): label for label in orphans}
@@ -92,7 +96,7 @@ def add_images(tree: Tree, labels: list[File], builder: Builder) -> Iterator[tup
         if listed and not split:
             unlisted += 1
         elif split != TRAINVAL or image.stem not in named:
-            yield "train" if split == TRAINVAL else split, tree.path(image), label
+            yield split, tree.path(image), label
     if unlisted:
         logger.warning("%d images are in none of the split lists, and are left out", unlisted)
 
@@ -122,7 +126,7 @@ def _listed_splits(tree: Tree, builder: Builder) -> dict[str, str]:
                 first = splits.setdefault(stem, "train" if split == TRAINVAL else split)
                 if split not in (first, TRAINVAL):
                     message = f"{stem} is listed for {first} as well, and is used only there"
-                    builder.problems.note("image in two splits", tree.path(file), message, line)
+                    builder.problems.note(LEAK, tree.path(file), message, line)
                 elif stems and stem not in stems and split == first:
-                    builder.problems.note("missing image", tree.path(file), f"there is no image {stem}", line)
+                    builder.problems.note(MISSING, tree.path(file), f"there is no image {stem}", line)
     return splits

@@ -1,9 +1,12 @@
 """Label files with one object a line."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 from motes.data.problems import Problems
+
+Splitter = Callable[[str], list[str]]
 
 
 def read_text(file: str | os.PathLike[str], problems: Problems) -> str:
@@ -20,22 +23,31 @@ def read_text(file: str | os.PathLike[str], problems: Problems) -> str:
     return ""
 
 
-def rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Each line's number and fields. Commas separate fields where nothing else does, and otherwise mark decimals."""
-    punctuated = "," in text or ";" in text
-    for number, line in enumerate(text.splitlines(), 1):
-        if punctuated:
-            fields = [field for word in line.replace(";", " ").split() if (field := word.strip(","))]
-            fields = fields[0].split(",") if len(fields) == 1 else [field.replace(",", ".") for field in fields]
-        else:
-            fields = line.split()
+def _punctuated_fields(line: str) -> list[str]:
+    """Commas separate fields where nothing else does, and otherwise mark decimals."""
+    fields = [field for word in line.replace(";", " ").split() if (field := word.strip(","))]
+    return fields[0].split(",") if len(fields) == 1 else [field.replace(",", ".") for field in fields]
+
+
+def rows(text: str, split: Splitter | None = None) -> Iterator[tuple[int, list[str]]]:
+    """The number and fields of each line that is neither blank nor a comment."""
+    split = split or (_punctuated_fields if "," in text or ";" in text else str.split)
+    for number, fields in enumerate(map(split, text.splitlines()), 1):
         if fields and fields[0][:1] != "#":
             yield number, fields
 
 
-def parse_rows(file: str | os.PathLike[str], parse: Callable[[list[str], int], None], problems: Problems) -> None:
+def first_rows(files: Iterable[str]) -> list[list[str]]:
+    """The first row of each of the first few files that have one, by which to tell their format."""
+    firsts = (next(rows(read_text(file, Problems(strict=False))), None) for file in files)
+    return [fields for _, fields in islice(filter(None, firsts), 25)]
+
+
+def parse_rows(
+    file: str, parse: Callable[[list[str], int], None], problems: Problems, split: Splitter | None = None
+) -> None:
     """Call `parse(fields, line)` on each row, and report a ValueError from it with its file and line."""
-    for line, fields in rows(read_text(file, problems)):
+    for line, fields in rows(read_text(file, problems), split):
         try:
             parse(fields, line)
         except ValueError as error:

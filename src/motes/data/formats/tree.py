@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from motes.data.images import is_image
-from motes.data.names import path_parts, shared_steps, split_of_folder, split_of_root, stem_of
+from motes.data.names import Endings, path_parts, shared_steps, split_of_folder, split_of_root, stem_of
 from motes.errors import MotesError
 
 MAX_FILES = 20_000_000
@@ -25,15 +25,24 @@ class File(NamedTuple):
     def stem(self) -> str:
         return stem_of(self.name)
 
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return (*self.folder, self.name)
+
+    @property
+    def key(self) -> str:
+        """The path without its suffix, by which a result file names its image."""
+        return "/".join((*self.folder, self.stem))
+
 
 class Tree:
     """Every file below `root`, hidden ones aside. Links are followed, unless they lead in a circle."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, deep: bool = True) -> None:
         self.root = root
+        self._deep = deep
         self._prefix = f"{root}{os.sep}"
         self._by_suffix: dict[str, list[File]] = defaultdict(list)
-        self._choices: dict[tuple[object, ...], list[Folder]] = {}
         self._count = 0
         self._list((), frozenset())
 
@@ -50,7 +59,7 @@ class Tree:
         for name, is_folder in listed:
             if not is_folder:
                 self._by_suffix[name.rpartition(".")[2].lower()].append(File(folder, name))
-            elif name not in ("__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information"):
+            elif self._deep and name not in ("__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information"):
                 self._list((*folder, name), above | {real})
 
     def files(self, *suffixes: str) -> list[File]:
@@ -61,27 +70,37 @@ class Tree:
     def images(self) -> list[File]:
         return sorted(self.files(*(suffix for suffix in self._by_suffix if is_image(Path(f"image.{suffix}")))))
 
+    @cached_property
+    def image_names(self) -> set[str]:
+        """What a label file's stem may be: an image's stem, or its whole name."""
+        return {name for image in self.images for name in (image.stem, image.name)}
+
     def path(self, file: File) -> str:
-        return self._prefix + os.sep.join((*file.folder, file.name))  # noqa: PTH118 - ten times as fast as a Path
+        return self._prefix + os.sep.join(file.parts)  # noqa: PTH118 - ten times as fast as a Path
 
     def split(self, folder: Folder) -> str | None:
         """The split that a folder's path names, if any."""
         return split_of_folder(folder) or self._own_split
+
+    def split_of(self, path: str) -> str | None:
+        """The same for a path from `locate`."""
+        return self.split(path_parts(path.removeprefix(self._prefix))[:-1]) if path.startswith(self._prefix) else None
 
     @cached_property
     def _own_split(self) -> str | None:
         return split_of_root(self.root.resolve().name)
 
     @cached_property
-    def _images_by_stem(self) -> dict[str, list[File]]:
-        index = defaultdict(list)
-        for image in self.images:
-            index[image.stem.lower()].append(image)
-        return index
+    def _endings(self) -> Endings:
+        return Endings([(*image.folder, image.stem.lower()) for image in self.images])
 
     @cached_property
-    def _image_splits(self) -> set[str | None]:
-        return {split_of_folder(image.folder) for image in self.images}
+    def _by_name(self) -> set[File]:
+        return set(self.images)
+
+    @cached_property
+    def _image_splits(self) -> set[str]:
+        return {split for image in self.images if (split := split_of_folder(image.folder))}
 
     def locate(self, written: str, near: Folder, split: str | None) -> str:
         """The path of the image that a label file in `near` calls `written`. It may not exist.
@@ -92,28 +111,32 @@ class Tree:
         *folders, name = path_parts(written) or ("",)
         if not name or "\0" in written:
             raise ValueError("the image has no name")
-        if ".." in folders or written[0] == "/":
-            literal = self.root.joinpath(*near, written.replace("\\", "/"))
-            if os.path.isfile(literal):  # noqa: PTH113 - Path.is_file raises on a name that is too long
-                return os.path.normpath(literal)
-        index = self._images_by_stem
-        found = index.get(stem_of(name).lower()) or index.get(name.lower(), [])
-        found = [image for image in found if image.name == name] or found
-        if split in self._image_splits and not folders:
-            found = [image for image in found if split_of_folder(image.folder) in (split, None)] or (
-                found if len(found) == 1 and split is None else []
-            )
-        if len(found) > 1 or folders:
-            found = _best(found, tuple(folders), near, split)
+        literal = File((*near, *folders), name)
+        if literal in self._by_name:
+            return self.path(literal)
+        if ".." in folders and os.path.isfile(self.path(literal)):  # noqa: PTH113 - a Path raises on a long name
+            return os.path.normpath(self.path(literal))
+        positions, agreed = max(
+            (
+                self._endings.find((*start, *folders, stem.lower()))
+                for start in ((), near)
+                for stem in {stem_of(name), name}
+            ),
+            key=lambda result: result[1],
+        )
+        found = [self.images[position] for position in positions]
+        # A missing image must not be stood in for by its namesake in another split.
+        if agreed == 1 and split in self._image_splits:
+            found = [image for image in found if split_of_folder(image.folder) in (split, None)]
+        if len(found) > 1:
+            ranks = [
+                (split_of_folder(image.folder) == split, shared_steps(image.folder, near), image.name == name)
+                for image in found
+            ]
+            top = max(ranks)
+            found = [image for image, rank in zip(found, ranks, strict=True) if rank == top]
         if len(found) > 1:
             raise ValueError(f"{written!r} could be {self.path(found[0])} or {self.path(found[1])}")
-        return self.path(found[0] if found else File((*near, *folders), name))
-
-
-def _best(images: list[File], written: Folder, near: Folder, split: str | None) -> list[File]:
-    def rank(image: File) -> tuple[int, bool, int, int]:
-        agreed = shared_steps(reversed(image.folder), reversed(written))
-        return agreed, split_of_folder(image.folder) == split, shared_steps(image.folder, near), -(image.folder != near)
-
-    top = max(map(rank, images), default=None)
-    return [image for image in images if rank(image) == top]
+        if not found and written[0] == "/" and os.path.isfile(written):  # noqa: PTH113
+            return written
+        return self.path(found[0] if found else literal)

@@ -1,14 +1,26 @@
 """YOLO: a text file an image, with rows `class x y w h` or `class x1 y1 x2 y2 ...` in fractions of the image."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
 
 from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
 from motes.data.formats.classes import ClassFiles
+from motes.data.formats.findings import Findings
 from motes.data.formats.pairing import add_images
 from motes.data.formats.text import numbers, parse_rows, whole, wrong_width
 from motes.data.formats.tree import File, Folder, Tree
+from motes.data.formats.writing import (
+    Page,
+    format_rows,
+    lines,
+    rounded,
+    save_classes,
+    write_each,
+)
 
 
 def parse_row(fields: list[str], width: int, height: int) -> tuple[int, list[float], float | None]:
@@ -66,3 +78,34 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
         if file:
             read_labels(builder, image, tree.path(file), labels(file.folder))
     return builder.build("yolo")
+
+
+def read_results(tree: Tree, files: list[File], findings: Findings, dataset: Dataset) -> None:
+    names = ClassFiles(tree, findings.problems).near(()) or (() if dataset.format == "yolo" else dataset.classes)
+    findings.in_fractions = True
+
+    def add(image: int, fields: list[str], line: int) -> None:
+        class_id, values, score = parse_row(fields, 1, 1)
+        if score is None:
+            raise wrong_width(fields, "class x y w h score")
+        findings.add(image, names[class_id] if 0 <= class_id < len(names) else class_id, score, values)
+
+    for file in files:
+        parse_rows(tree.path(file), partial(add, findings.image(file.key)), findings.problems)
+
+
+def write_labels(pages: Iterable[Page], folder: Path) -> None:
+    def text(page: Page) -> str:
+        if page.corners is None:
+            starts, ends = page.boxes[:, :2], page.boxes[:, 2:]
+            fractions = np.hstack([(starts + ends) / 2, ends - starts]) / np.tile(page.size, 2)
+        else:
+            fractions = (page.corners / page.size).reshape(-1, 8)
+        return lines(format_rows(page.labels, rounded(fractions, 8), page.scores))
+
+    write_each(pages, folder, ".txt", text)
+
+
+def write_results(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
+    save_classes(folder, classes)
+    write_labels(pages, folder)

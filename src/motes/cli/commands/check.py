@@ -1,0 +1,65 @@
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from motes.cli.console import print_table, printable
+from motes.cli.options import Json
+from motes.errors import MotesError
+
+if TYPE_CHECKING:
+    from motes.workflows.check import Summary
+
+_SHOWN_OF_A_KIND = 10
+
+
+def run(
+    dataset: Annotated[Path, typer.Argument(help="A dataset's folder or label file.")], as_json: Json = False
+) -> None:
+    """Say what is in a dataset, what is wrong with it, and how it would be trained."""
+    from motes.data.problems import MALFORMED
+    from motes.workflows.check import check
+
+    summary = check(dataset)
+    if as_json:
+        print(json.dumps(vars(summary) | {"problems": [asdict(problem) for problem in summary.problems]}, indent=1))
+    else:
+        _print(summary)
+    if malformed := summary.problems.by_kind().get(MALFORMED):
+        raise MotesError(
+            f"{malformed[0]}" + f" (and {len(malformed) - 1} more malformed labels)" * (len(malformed) > 1)
+        )
+
+
+def _print(summary: "Summary") -> None:
+    boxes = "oriented" if summary.oriented else "horizontal"
+    protocol = f", scored as the {summary.benchmark} benchmark" if summary.benchmark else ""
+    print(f"{summary.format} labels with {boxes} boxes{protocol}")
+    print(f"{summary.images} images, {summary.backgrounds} of them with no object")
+    print(f"{summary.objects} objects, and {summary.ignored} ignored objects or regions\n")
+    print_table(["split", "images", "objects"], ([name, *counts.values()] for name, counts in summary.splits.items()))
+    for title, counts in (("class", summary.classes), ("size in pixels", summary.size_bands)):
+        print()
+        rows = ([name, count, 100 * count / max(1, summary.objects)] for name, count in counts.items())
+        print_table([title, "objects", "%"], rows)
+    if summary.sizes:
+        print(
+            "\nObject sizes run from {least:.1f} to {most:.1f} pixels, with a median of {median:.1f}.".format(
+                **summary.sizes
+            )
+        )
+    if summary.training:
+        plan = "Training uses {train_images} images and validates on {val_images}, at scale {scale:g},"
+        print(
+            f"{plan} with crops of {{crop_cpu}} pixels on a CPU and {{crop_cuda}} on a GPU.".format(**summary.training)
+        )
+    for kind, problems in summary.problems.by_kind().items():
+        print(f"\n{kind}: {len(problems)}")
+        for problem in problems[:_SHOWN_OF_A_KIND]:
+            print(f"  {printable(str(problem))}")
+        if len(problems) > _SHOWN_OF_A_KIND:
+            print(f"  and {len(problems) - _SHOWN_OF_A_KIND} more, which --json lists")
+    if not summary.problems:
+        print("\nNo problems found.")

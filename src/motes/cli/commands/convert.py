@@ -1,0 +1,20 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from motes.cli.console import printable
+from motes.cli.options import Overwrite
+
+
+def run(
+    dataset: Annotated[Path, typer.Argument(help="A dataset's folder or label file.")],
+    out: Annotated[Path, typer.Argument(help="The folder to write.")],
+    format: Annotated[str, typer.Option(help="coco, yolo, voc, dota or visdrone.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Copy a dataset into another format."""
+    from motes.workflows.convert import convert
+
+    source = convert(dataset, out, format, overwrite)
+    print(printable(f"{source.format} to {format.lower()}: wrote {', '.join(source.splits)} to {out}"))

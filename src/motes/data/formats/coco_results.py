@@ -1,0 +1,119 @@
+"""Writing COCO JSON, and reading detections from it: a list of results, or a dataset with scores."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from motes.data.dataset import ANY_CLASS
+from motes.data.formats.coco import FAULTS, explain, key, load, parse_box, parse_quadrilateral
+from motes.data.formats.findings import Findings, ImageId
+from motes.data.formats.writing import Page, rounded
+from motes.data.names import Endings, path_parts
+from motes.data.problems import Problems
+from motes.errors import MotesError
+
+
+def read_results(file: Path, findings: Findings) -> None:
+    content = load(file, findings.problems)
+    try:
+        records, images, classes = content, {}, {}
+        if isinstance(content, dict):
+            records = content["annotations"]
+            images = {key(image["id"]): findings.image(_name(image)) for image in content.get("images", ())}
+            classes = {key(category["id"]): str(category["name"]) for category in content.get("categories", ())}
+        records = list(records)
+    except FAULTS as error:
+        raise MotesError(f"{file} is neither a list of COCO results nor a COCO dataset: {explain(error)}") from None
+
+    for number, record in enumerate(records, 1):
+        try:
+            image_id, class_id = key(record["image_id"]), key(record["category_id"])
+            if "file_name" in record:
+                image = findings.image(_name(record))
+            elif (image := images.get(image_id, -1)) < 0:
+                image = images[image_id] = findings.image(ImageId(image_id))
+            outline = record.get("poly") or parse_quadrilateral(record)
+            points = [float(outline[index]) for index in range(8)] if outline else parse_box(record)
+            findings.add(image, classes.get(class_id) or int(class_id), float(record["score"]), points)
+        except FAULTS as error:
+            raise MotesError(f"{file}: detection {number}: {explain(error)}") from None
+
+
+def _name(image: dict[str, Any]) -> str:
+    return f"{image['file_name']}#{image['frame']}" if image.get("frame") else str(image["file_name"])
+
+
+def read_image_ids(file: Path) -> dict[str, int | str]:
+    """The id of each image in a COCO file, which need hold no annotations."""
+    try:
+        return {str(image["file_name"]): image["id"] for image in load(file, Problems())["images"]}
+    except FAULTS:
+        raise MotesError(f"{file} is no COCO file with the `file_name` and `id` of each image") from None
+
+
+def _records(page: Page, image_id: int | str, class_ids: Sequence[int]) -> Iterator[dict[str, Any]]:
+    optional = {"segmentation": None if page.corners is None else page.corners.reshape(-1, 1, 8)}
+    columns = {"bbox": page.xywh, "score": page.scores, "track_id": page.tracks, **optional}
+    present = {name: column.tolist() for name, column in columns.items() if column is not None}
+    for label, *values in zip(page.labels.tolist(), *present.values(), strict=True):
+        # COCO has no region for all classes, and a crowd for each of them acts as one.
+        for class_id in class_ids if label == ANY_CLASS else (class_ids[label],):
+            yield {"image_id": image_id, "category_id": int(class_id), **dict(zip(present, values, strict=True))}
+
+
+class _List:
+    """Streams the items of a JSON list."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self.length = stream, 0
+
+    def extend(self, items: list[dict[str, Any]]) -> None:
+        if items:
+            self._stream.write(",\n"[not self.length :] + json.dumps(items, separators=(",", ":"))[1:-1])
+            self.length += len(items)
+
+
+def write_dataset(pages: Iterable[Page], stream: TextIO, classes: Sequence[str], class_ids: Sequence[int]) -> None:
+    categories = [{"id": int(class_id), "name": name} for class_id, name in zip(class_ids, classes, strict=True)]
+    stream.write(f'{{"info":{{}},\n"categories":{json.dumps(categories)},\n"annotations":[')
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
+        annotations, images = _List(stream), _List(spool)
+        for image_id, page in enumerate(pages, 1):
+            image = {"id": image_id, "file_name": page.name, "width": int(page.size[0]), "height": int(page.size[1])}
+            images.extend([image if page.frame is None else image | {"frame": page.frame}])
+            records = list(_records(page, image_id, class_ids))
+            copies = np.where(page.labels == ANY_CLASS, len(class_ids), 1)
+            areas = rounded(page.xywh[:, 2:].prod(axis=1), 6) if page.areas is None else page.areas
+            extras = zip(records, areas.repeat(copies).tolist(), page.ignored.repeat(copies).tolist(), strict=True)
+            for number, (record, area, ignored) in enumerate(extras, annotations.length + 1):
+                record.update(id=number, area=area, iscrowd=int(ignored))
+            annotations.extend(records)
+        stream.write('\n],\n"images":[')
+        spool.seek(0)
+        shutil.copyfileobj(spool, stream)
+    stream.write("\n]}\n")
+
+
+def write_list(
+    pages: Iterable[Page], stream: TextIO, class_ids: Sequence[int], image_ids: Mapping[str, int | str] | None
+) -> None:
+    """Without `image_ids`, an image's stem must be its id, as in COCO itself."""
+    ids, names = list((image_ids or {}).values()), Endings([path_parts(name) for name in image_ids or ()])
+    results, taken = _List(stream), set()
+    stream.write("[")
+    for page in pages:
+        if image_ids is None:
+            stem = Path(page.name).stem
+            found: list[int | str] = [int(stem)] if stem.isdecimal() else []
+        else:
+            found = [ids[position] for position in names.find(path_parts(page.name))[0]]
+        if len(found) != 1 or found[0] in taken:
+            raise MotesError(f"{page.name} has no image id of its own: name the COCO file that lists these images")
+        taken.add(found[0])
+        results.extend(list(_records(page, found[0], class_ids)))
+    stream.write("\n]\n")

@@ -1,0 +1,44 @@
+"""SODA-A: a JSON file an image, with a polygon an object."""
+
+from motes.data.dataset import ANY_CLASS, Dataset
+from motes.data.formats.builder import Builder
+from motes.data.formats.coco import FAULTS, explain, load
+from motes.data.formats.pairing import add_images
+from motes.data.formats.text import read_text
+from motes.data.formats.tree import File, Tree
+from motes.data.problems import Problems
+
+CLASSES = (
+    *("airplane", "helicopter", "small-vehicle", "large-vehicle", "ship", "container", "storage-tank"),
+    *("swimming-pool", "windmill"),
+)
+
+
+def find(tree: Tree) -> list[File]:
+    files = tree.files("json")
+    texts = (read_text(tree.path(file), Problems(False)) for file in files[:: max(1, len(files) // 5)])
+    return files if any('"poly"' in text and '"annotations"' in text for text in texts) else []
+
+
+def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
+    labels = dict(enumerate([*(builder.label(name, class_id) for class_id, name in enumerate(CLASSES)), ANY_CLASS]))
+    for split, path, file in add_images(tree, files, builder):
+        image = builder.image(split, path, file and tree.path(file))
+        content = load(tree.path(file), builder.problems) if file else None
+        if file is None or content is None:
+            continue
+        if not isinstance(content, dict) or not isinstance(records := content.get("annotations"), list):
+            builder.problems.malformed(tree.path(file), "it has no list of `annotations`")
+            continue
+        for number, record in enumerate(records, 1):
+            try:
+                points, class_id = list(map(float, record["poly"])), record["category_id"]
+                if class_id not in labels:
+                    raise ValueError(f"category {class_id} is not among the categories 0 to {len(CLASSES)}")
+                if len(points) < 6 or len(points) % 2:
+                    raise ValueError("`poly` must be x, y of three corners or more")
+                # The benchmark neither trains on other polygons nor scores them.
+                builder.outline(image, labels[class_id] if len(points) == 8 else ANY_CLASS, points, number)
+            except FAULTS as error:
+                builder.problems.malformed(tree.path(file), f"entry {number} of `annotations`: {explain(error)}")
+    return builder.build("soda-a", "soda-a")

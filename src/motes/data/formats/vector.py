@@ -1,0 +1,224 @@
+"""Polygons in GeoJSON, GeoPackage or shapefiles, laid over rasters."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from motes.data.dataset import Dataset, Sample
+from motes.data.formats.builder import Builder, bounds
+from motes.data.formats.coco import FAULTS, key, load
+from motes.data.formats.findings import Findings
+from motes.data.formats.table import LABEL_COLUMNS, column_name
+from motes.data.formats.tree import File, Tree
+from motes.data.images import open_picture
+from motes.data.names import Endings, path_parts, split_of_file
+from motes.data.picture import Georeference
+from motes.data.problems import ORPHAN, Problems
+from motes.errors import ImageError, MotesError
+
+logger = logging.getLogger(__name__)
+
+SUFFIXES = ("gpkg", "shp", "geojson")
+_SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\0\0\x27\x0a"}
+_WGS84 = "EPSG:4326"
+
+
+class _Layer(NamedTuple):
+    """Shapely geometries, None among them, and their attributes. With no `crs` they are in the raster's own system."""
+
+    shapes: np.ndarray
+    attributes: list[dict[str, Any]]
+    crs: str | None
+
+    def projected(self, crs: str | None) -> np.ndarray:
+        import shapely
+        from rasterio.warp import transform
+
+        if not crs or not self.crs or not len(shapely.get_coordinates(self.shapes)):
+            return self.shapes
+        return shapely.transform(self.shapes, lambda points: np.column_stack(transform(self.crs, crs, *points.T)))
+
+
+def _layers(file: str, problems: Problems) -> list[_Layer]:
+    import pyogrio
+    import shapely
+    from pyogrio.errors import DataLayerError, DataSourceError
+    from shapely.errors import ShapelyError
+
+    path = Path(file).absolute()
+    try:
+        # GDAL picks a driver by content, and some drivers fetch what a file points at. So it gets only these two.
+        if path.suffix.lower() not in _SIGNATURES:
+            return [_geojson(content)] if (content := load(file, problems)) is not None else []
+        with path.open("rb") as stream:
+            if not stream.read(16).startswith(_SIGNATURES[path.suffix.lower()]):
+                raise ValueError("its content is something else")
+        layers = []
+        for name in (name for name, geometry_type in pyogrio.list_layers(path) if geometry_type):
+            meta, _, shapes, columns = pyogrio.raw.read(path, layer=name, force_2d=True)
+            named = {column_name(field): column.tolist() for field, column in zip(meta["fields"], columns, strict=True)}
+            attributes = [{field: column[row] for field, column in named.items()} for row in range(len(shapes))]
+            layers.append(_Layer(shapely.from_wkb(shapes), attributes, meta["crs"]))
+        return layers
+    except (*FAULTS, DataLayerError, DataSourceError, ShapelyError) as error:
+        problems.malformed(file, f"not a valid {path.suffix} file: {error}")
+        return []
+
+
+def _geojson(content: dict[str, Any]) -> _Layer:
+    import shapely
+    from shapely.geometry import shape
+
+    features = content if isinstance(content, list) else content["features"]
+    shapes = np.array([shape(feature["geometry"]) if feature.get("geometry") else None for feature in features], object)
+    attributes = [{column_name(name): value for name, value in (f.get("properties") or {}).items()} for f in features]
+    # RFC 7946 allows only longitude and latitude, but GIS software still writes other systems, with or without `crs`.
+    code = re.search(r"EPSG:+(\d+)", str(content.get("crs"))) if isinstance(content, dict) else None
+    in_degrees = (np.abs(shapely.get_coordinates(shapes)) <= (180, 90)).all()
+    return _Layer(shapes, attributes, f"EPSG:{code[1]}" if code else _WGS84 if in_degrees else None)
+
+
+def _matrix(georeference: Georeference | None) -> np.ndarray:
+    """From pixels to the map. Labels over a plain image are in its pixels."""
+    return np.array([*georeference.transform, 0, 0, 1]).reshape(3, 3) if georeference else np.eye(3)
+
+
+def _outline(shape: Any, to_map: np.ndarray) -> np.ndarray:
+    """The (N, 2) corners of a polygon in pixels, or of its hull if it has holes or several parts."""
+    import shapely
+
+    parts = shapely.get_parts(shape)
+    plain = len(parts) == 1 and shapely.get_num_interior_rings(parts[0]) == 0
+    points = shapely.get_coordinates(shape if plain else shape.convex_hull)[:-1]
+    return np.linalg.solve(to_map[:2, :2], (points - to_map[:2, 2]).T).T
+
+
+class _Raster(NamedTuple):
+    file: File
+    size: tuple[int, int]
+    georeference: Georeference | None
+
+
+def _rasters(tree: Tree, stems: set[str], problems: Problems) -> list[_Raster]:
+    rasters = []
+    for file in tree.images:
+        if file.stem in stems or file.name.lower().endswith((".tif", ".tiff", ".jp2")):
+            try:
+                with open_picture(tree.path(file)) as picture:
+                    rasters.append(_Raster(file, (picture.width, picture.height), picture.georeference))
+            except ImageError as error:
+                problems.image(tree.path(file), error)
+    return rasters
+
+
+def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
+    kind = files[0].name.rpartition(".")[2]
+    if copies := [file.name for file in files if not file.name.endswith(kind)]:
+        logger.info("reading the .%s labels, and not %s", kind, ", ".join(copies[:5]))
+    rasters = _rasters(tree, {file.stem for file in files}, builder.problems)
+    by_stem = defaultdict(list)
+    for raster in rasters:
+        by_stem[raster.file.stem].append(raster)
+    images: dict[tuple[File, str | None], int] = {}
+    for file in (file for file in files if file.name.endswith(kind)):
+        # A file named after a raster labels that one alone. Any other labels whatever lies under it.
+        split = split_of_file(file.stem) or tree.split(file.folder)
+        under = by_stem.get(file.stem) or [raster for raster in rasters if raster.georeference]
+        under = [raster for raster in under if not split or tree.split(raster.file.folder) in (split, None)]
+        for layer in _layers(tree.path(file), builder.problems):
+            _lay_over(layer, tree, tree.path(file), split, under, images, builder)
+    if bare := len(rasters) - len({file for file, _ in images}):
+        logger.info("left out %d rasters on which no label lies", bare)
+    return builder.build("vector", only_if_turned=True)
+
+
+def _lay_over(
+    layer: _Layer,
+    tree: Tree,
+    source: str,
+    split: str | None,
+    rasters: list[_Raster],
+    images: dict[tuple[File, str | None], int],
+    builder: Builder,
+) -> None:
+    import shapely
+
+    names = _class_names(layer, source, builder.problems)
+    indexes: dict[str | None, shapely.STRtree] = {}
+    placed = set()
+    for file, (width, height), georeference in rasters:
+        crs, to_map = georeference.crs if georeference else None, _matrix(georeference)
+        if crs not in indexes:
+            try:
+                indexes[crs] = shapely.STRtree(layer.projected(crs))
+            except Exception as error:  # rasterio does not export the errors of GDAL
+                raise MotesError(f"{source}: cannot project its features onto {file.name}: {error}") from None
+        footprint = shapely.Polygon(
+            np.array([(0, 0, 1), (width, 0, 1), (width, height, 1), (0, height, 1)]) @ to_map[:2].T
+        )
+        for row in sorted(indexes[crs].query(footprint).tolist()):
+            points = _outline(indexes[crs].geometries[row], to_map) if names[row] else np.zeros((1, 2))
+            visible = points.clip(0, (width, height))
+            if not (area := np.ptp(visible, axis=0).prod()) > 1e-3:
+                continue
+            place = file, split or tree.split(file.folder)
+            if place not in images:
+                images[place] = builder.image(place[1], tree.path(file), source)
+            # An object that lies mostly on the next raster is no fair example on this one.
+            ignored = bool(area < np.ptp(points, axis=0).prod() / 2)
+            builder.outline(images[place], builder.label(names[row]), visible.ravel().tolist(), row + 1, ignored)
+            placed.add(row)
+    if strays := [row + 1 for row, name in enumerate(names) if name and row not in placed]:
+        message = f"{len(strays)} of {len(names)} features lie on no raster, the first being feature {strays[0]}"
+        builder.problems.note(ORPHAN, source, message)
+
+
+def _class_names(layer: _Layer, source: str, problems: Problems) -> list[str]:
+    """The class of each feature, or nothing for one that cannot be used."""
+    fields = {field for attributes in layer.attributes for field in attributes}
+    column = next((name for name in (*LABEL_COLUMNS, "type", "typeid") if name in fields), None)
+    if not column and layer.attributes:
+        logger.info("%s has no attribute `label` or `class`, so all its features are of the class `object`", source)
+    names = []
+    for number, (shape, attributes) in enumerate(zip(layer.shapes, layer.attributes, strict=True), 1):
+        value = attributes.get(column) if column else "object"
+        name = "" if value is None or value != value or shape is None or shape.is_empty else key(value).strip()
+        if name and "Polygon" not in shape.geom_type:
+            name = ""
+            problems.malformed(source, f"feature {number} is a {shape.geom_type}, which has no size: draw polygons")
+        elif not name and shape is not None and not shape.is_empty:
+            problems.malformed(source, f"feature {number} has no `{column}`")
+        names.append(name)
+    return names
+
+
+def read_results(file: Path, samples: Sequence[Sample], findings: Findings) -> None:
+    """Detections on a map, with the attributes `image`, `label` and `score`, go back into their rasters' pixels."""
+    paths = Endings([sample.path.absolute().parts for sample in samples])
+    for layer in _layers(str(file), findings.problems):
+        if not all({"image", "label", "score"} <= attributes.keys() for attributes in layer.attributes):
+            raise MotesError(f"{file}: every feature needs the attributes image, label and score")
+        by_image = defaultdict(list)
+        for row, attributes in enumerate(layer.attributes):
+            by_image[str(attributes["image"])].append(row)
+        for name, rows in by_image.items():
+            image = findings.image(name)
+            for position in paths.find(path_parts(name))[0][:1]:
+                with open_picture(samples[position].path) as picture:
+                    georeference = picture.georeference
+                shapes = layer._replace(shapes=layer.shapes[rows]).projected(georeference.crs if georeference else None)
+                for row, shape in zip(rows, shapes, strict=True):
+                    try:
+                        points, attributes = (
+                            _outline(shape, _matrix(georeference)).ravel().tolist(),
+                            layer.attributes[row],
+                        )
+                        points = points if len(points) == 8 else bounds(points)
+                        findings.add(image, str(attributes["label"]), float(attributes["score"]), points)
+                    except FAULTS:
+                        raise MotesError(f"{file}: feature {row + 1} is no polygon with a score") from None
