@@ -8,7 +8,9 @@ import numpy as np
 from motes.data.dataset import ANY_CLASS
 from motes.evaluation.protocols import Band, Protocol
 from motes.evaluation.tables import Found, Objects
-from motes.geometry.overlap import Neighbours
+from motes.geometry.overlap import Neighbours, Shapes
+
+_ROUNDS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,19 +35,13 @@ class Matcher:
         self._crowds = regions if protocol.ignored == "difficult" else objects.ignored
         # What absorbs the detections inside it pairs with them at any IoU.
         absorbing = ~regions if protocol.ignored == "cover" else self._crowds & ~regions
-        searches = [
-            (~regions & ~absorbing, found.shapes, objects.shapes, lowest),
-            (absorbing, found.shapes, objects.shapes, 0),
-            (regions, replace(found.shapes, groups=found.images), replace(objects.shapes, groups=objects.images), 0),
+        by_image = replace(found.shapes, groups=found.images), replace(objects.shapes, groups=objects.images)
+        pairs = [
+            (np.zeros(0, int), np.zeros(0, int), np.zeros(0), np.zeros(0)),
+            *_overlaps(found.shapes, objects.shapes, ~regions & ~absorbing, lowest, iou=lowest),
+            *_overlaps(found.shapes, objects.shapes, absorbing, lowest),
+            *_overlaps(*by_image, regions, lowest),
         ]
-        pairs = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0), np.zeros(0))]
-        for chosen, detections, shapes, iou in searches:
-            rows = np.flatnonzero(chosen)
-            for i, j, shared in Neighbours(detections, shapes[rows], iou).intersections():
-                inside = shared / detections.areas[i]
-                near = np.flatnonzero(inside >= lowest)
-                i, j, shared = i[near], rows[j[near]], shared[near]
-                pairs.append((i, j, shared / (detections.areas[i] + shapes.areas[j] - shared), inside[near]))
         i, j, ious, inside = map(np.concatenate, zip(*pairs, strict=True))
         overlaps = np.where(self._crowds[j], inside, ious)
         # Of objects that overlap a detection equally, COCO's loop ends on the last and VOC's argmax on the first.
@@ -75,6 +71,19 @@ class Matcher:
             yield Matches(i[taken[~excused]], i[taken[excused]])
 
 
+def _overlaps(
+    detections: Shapes, objects: Shapes, chosen: np.ndarray, lowest: float, iou: float = 0
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """Batches of a detection, a chosen object that holds `lowest` of it or more, their IoU and that share."""
+    columns = np.flatnonzero(chosen)
+    rows = np.flatnonzero(np.isin(detections.groups, objects.groups[columns]))
+    for i, j, shared in Neighbours(detections[rows], objects[columns], iou).intersections():
+        inside = shared / detections.areas[rows[i]]
+        near = np.flatnonzero(inside >= lowest)
+        i, j, shared = rows[i[near]], columns[j[near]], shared[near]
+        yield i, j, shared / (detections.areas[i] + objects.areas[j] - shared), inside[near]
+
+
 def _take_in_turn(takers: np.ndarray, seats: np.ndarray) -> np.ndarray:
     """Go down a list of wishes, sorted by taker, and grant each whose taker and seat are both still free.
 
@@ -85,13 +94,19 @@ def _take_in_turn(takers: np.ndarray, seats: np.ndarray) -> np.ndarray:
     served, occupied = np.zeros(takers.max(initial=0) + 1, bool), np.zeros(seats.max(initial=0) + 1, bool)
     earliest = np.empty(len(occupied), np.int64)
     rows = np.arange(len(takers))
-    while len(rows):
+    for _ in range(_ROUNDS):
+        if not len(rows):
+            break
         earliest[seats] = len(granted)
         np.minimum.at(earliest, seats, rows)
         now = np.flatnonzero(_firsts(takers) & (earliest[seats] == rows))
         granted[rows[now]] = served[takers[now]] = occupied[seats[now]] = True
         waiting = np.flatnonzero(~(served[takers] | occupied[seats]))
         rows, takers, seats = rows[waiting], takers[waiting], seats[waiting]
+    # What is left are long chains of overlapping objects, on which a round would settle only one link.
+    for row, taker, seat in zip(rows.tolist(), takers.tolist(), seats.tolist(), strict=True):
+        if not (served[taker] or occupied[seat]):
+            granted[row] = served[taker] = occupied[seat] = True
     return np.flatnonzero(granted)
 
 

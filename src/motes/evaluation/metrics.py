@@ -35,6 +35,7 @@ class Metrics:
             ones for this very data, which flatters them.
         overlap: the shapes that were compared.
         model: the model or the saved predictions that were scored.
+        unreadable: how many of the images could not be read. Their objects count as missed.
     """
 
     protocol: str
@@ -48,6 +49,7 @@ class Metrics:
     detections: int
     split: str | None = None
     model: str | None = None
+    unreadable: int = 0
 
     def as_json(self) -> dict[str, Any]:
         """One object for `json.dumps`, with the summary's figures at its top level."""

@@ -77,8 +77,9 @@ class _Scorer:
     def summarise(self) -> tuple[Figures, np.ndarray]:
         """Every AP and AR, and the (overlaps, classes) average precisions behind the headline."""
         protocol, named = self.protocol, self.protocol.named_ious.items()
-        groups = np.unique(self.objects.shapes.groups)
-        weights = self._by_class(groups % self.classes) if protocol.weigh_by_images else 1
+        weights = (
+            self._by_class(np.unique(self.objects.shapes.groups) % self.classes) if protocol.weigh_by_images else 1
+        )
         precisions, objects, matches = self._measure(protocol.scope)
         summary = {"AP": _mean(precisions, weights)} | {name: _mean(precisions[row], weights) for name, row in named}
         for band in protocol.bands:

@@ -74,8 +74,9 @@ def _objects(truth: Sequence[Annotations], classes: int, protocol: Protocol, ori
 def _found(results: Sequence[Detections], classes: int, protocol: Protocol, oriented: bool) -> Found:
     shapes, images, labels = _flatten(results, classes, protocol, oriented)
     scores = _column(results, "scores", float)
-    order = np.argsort(_narrow(labels), stable=True)
-    for rows in np.split(order, np.bincount(labels).cumsum()[:-1]):
+    order = np.flatnonzero(labels != ANY_CLASS)  # The rest are not scored, but may use up places under a cap.
+    order = order[np.argsort(_narrow(labels[order]), stable=True)]
+    for rows in np.split(order, np.bincount(labels[order]).cumsum()[:-1]):
         rows[:] = rows[_descending(scores[rows])]
     ranks = np.zeros(len(order), int)
     if protocol.caps:

@@ -1,0 +1,168 @@
+"""Scoring a model, or any tool's saved predictions, on a dataset."""
+
+import logging
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from motes.data.dataset import Dataset, Sample
+from motes.data.formats import visdrone
+from motes.data.formats.text import first_rows
+from motes.data.loading import open_dataset
+from motes.data.names import loose
+from motes.data.results import read_predictions
+from motes.data.splitting import with_validation
+from motes.errors import ImageError, MotesError
+from motes.evaluation.metrics import Metrics
+from motes.evaluation.protocols import PROTOCOLS, Protocol, find_protocol
+from motes.evaluation.scoring import score
+from motes.geometry.detections import Detections
+from motes.workflows.progress import progress_bar
+
+if TYPE_CHECKING:
+    from motes.inference.detector import Detector
+
+logger = logging.getLogger(__name__)
+
+LOWEST_SCORE = 0.001
+_EVERY_IMAGE = "all"
+
+
+def evaluate(
+    model: "Detector | str | os.PathLike[str] | None",
+    dataset: Dataset | str | os.PathLike[str],
+    *,
+    predictions: str | os.PathLike[str] | None = None,
+    split: str | None = None,
+    protocol: Protocol | str | None = None,
+    device: str | None = None,
+    scale: float | None = None,
+) -> Metrics:
+    """Score a model or saved predictions.
+
+    Args:
+        model: a detector or a model file. None stands for the bundled weights, unless `predictions` are given.
+        predictions: COCO results, a benchmark's submission files, or anything that `motes predict` writes.
+        split: train, val, test or all. The default is val, else test. A dataset with neither scores a model on the
+            images that training holds out, and saved predictions on every image.
+        protocol: the rules. The default is the benchmark's own, or `dense` for any other dataset.
+        device: where to load a model file.
+        scale: enlarge images by this factor in place of the model's own.
+    """
+    if predictions is not None and (model is not None or scale is not None):
+        raise MotesError("saved predictions are scored as they are: give them without a model or a scale")
+    rules = find_protocol(protocol) if isinstance(protocol, str) else protocol
+    data = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+    rules = rules or PROTOCOLS[data.benchmark or "dense"]
+    data, split = _choose_split(data, split, hold_out=predictions is None)
+    samples = data.split(split)
+    if not _has_objects(samples):
+        raise MotesError(f"the {split} split of {data.root} has no labelled objects to score against")
+
+    if predictions is not None:
+        found = read_predictions(predictions, data, split)
+        if rules.cap_as_listed:
+            found = _as_submitted(found, Path(predictions))
+        return replace(score(samples, found, data.classes, rules), split=split, model=str(predictions))
+
+    from motes.inference.detector import Detector, load
+
+    detector = model if isinstance(model, Detector) else load(model, device)
+    labels = _shared_classes(detector, data.classes, rules)
+    stored = dict(zip(labels.tolist(), detector.card.thresholds, strict=True))
+    thresholds = [stored.get(label) for label in range(len(data.classes))]
+    results = _predict(detector, samples, scale)
+    found = [_relabel(results.get(sample.path, Detections.empty()), labels, data.classes) for sample in samples]
+    metrics = score(samples, found, data.classes, rules, thresholds)
+    unreadable = sum(sample.path not in results for sample in samples)
+    return replace(metrics, split=split, model=detector.name, unreadable=unreadable)
+
+
+def _has_objects(samples: Sequence[Sample]) -> bool:
+    return any(not sample.annotations.ignored.all() for sample in samples)
+
+
+def _choose_split(dataset: Dataset, split: str | None, hold_out: bool) -> tuple[Dataset, str]:
+    """The name of the split to score, and the dataset with that split in it."""
+    if split is None:
+        labelled = [name for name in ("val", "test") if _has_objects(dataset.splits.get(name, []))]
+        if labelled or "val" in dataset.splits:
+            return dataset, (*labelled, "val")[0]
+        if hold_out and "val" in (parted := with_validation(dataset)).splits:
+            logger.info("scoring those, since training leaves them out; `--split all` scores every image")
+            return parted, "val"
+        split = _EVERY_IMAGE if len(dataset.splits) == 1 else "train"
+    if split == _EVERY_IMAGE:
+        return replace(dataset, splits={split: [sample for part in dataset.splits.values() for sample in part]}), split
+    split = {"valid": "val", "validation": "val"}.get(split, split)
+    return with_validation(dataset) if split == "val" else dataset, split
+
+
+def _as_submitted(found: list[Detections], path: Path) -> list[Detections]:
+    """VisDrone's toolkit takes its own files in their order. Any other format is sorted, as a submission would be."""
+    if all((np.diff(part.scores) <= 0).all() for part in found):
+        return found
+    texts = path.rglob("*.txt") if path.is_dir() else [path] if path.suffix == ".txt" else []
+    if not any(map(visdrone.is_row, first_rows(texts))):
+        return [_best_first(part) for part in found]
+    logger.warning("%s is not sorted by score: like the official toolkit, the caps take each file's first rows", path)
+    return found
+
+
+def _best_first(found: Detections) -> Detections:
+    return found[np.argsort(-found.scores, stable=True)]
+
+
+def _shared_classes(detector: "Detector", classes: Sequence[str], protocol: Protocol) -> np.ndarray:
+    """For each class of the model, its position in `classes` by name, or -1."""
+    own = detector.card.classes
+    if protocol.one_class and len(own) == 1:
+        return np.zeros(1, int)
+    positions = {name: label for names in (map(loose, classes), classes) for label, name in enumerate(names)}
+    labels = [positions.get(name, positions.get(loose(name), -1)) for name in own]
+    if max(labels) < 0:
+        raise MotesError(f"{detector.name} shares no class with the dataset: it knows {_few(own)}, not {_few(classes)}")
+    if extra := [name for name, label in zip(own, labels, strict=True) if label < 0]:
+        logger.warning("the dataset lacks these classes of the model, so they are not scored: %s", _few(extra))
+    if lacking := [classes[label] for label in sorted(set(range(len(classes))) - set(labels))]:
+        logger.warning("the model lacks these classes of the dataset, so it cannot find them: %s", _few(lacking))
+    return np.array(labels)
+
+
+def _few(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+
+
+def _relabel(found: Detections, labels: np.ndarray, classes: tuple[str, ...]) -> Detections:
+    found = replace(found, labels=labels[found.labels], classes=classes)
+    return _best_first(found[found.labels >= 0])
+
+
+def _predict(detector: "Detector", samples: Sequence[Sample], scale: float | None) -> dict[Path, Detections]:
+    """The detections in each image that can be read."""
+    paths = list(dict.fromkeys(sample.path for sample in samples))
+    present = [path for path in paths if path.is_file()]
+    if not present:
+        raise MotesError(f"the split's images are missing, such as {paths[0]}")
+
+    def skip(error: ImageError) -> None:
+        logger.warning("%s; its objects count as missed", error)
+
+    for path in sorted(set(paths) - set(present)):
+        skip(ImageError(f"{path} is missing"))
+    results, began = {}, time.monotonic()
+    lowest = min(LOWEST_SCORE, *detector.card.thresholds)
+    with progress_bar("Evaluating") as update:
+        for prediction in detector.stream(present, threshold=lowest, scale=scale, on_error=skip):
+            assert prediction.path
+            results[prediction.path] = prediction.detections
+            done = len(results) / len(present)
+            update(done, (time.monotonic() - began) * (1 / done - 1), f"{len(results)} of {len(present)} images")
+    if not results:
+        raise MotesError(f"{detector.name} could not be run on any of the {len(paths)} images")
+    return results
