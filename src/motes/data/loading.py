@@ -9,7 +9,7 @@ from typing import NamedTuple
 from motes.data.dataset import Dataset
 from motes.data.formats import coco, data_yaml, dota, soda_a, table, uavdt, vector, visdrone, voc, yolo
 from motes.data.formats.builder import Builder
-from motes.data.formats.pairing import text_labels
+from motes.data.formats.pairing import in_label_folder, text_labels
 from motes.data.formats.text import first_rows
 from motes.data.formats.tree import File, Tree
 from motes.data.problems import MISSING, Problems
@@ -40,6 +40,10 @@ def open_dataset(path: str | os.PathLike[str]) -> Dataset:
         logger.warning("%s has labels but no readable image, so it can only score saved predictions", path)
         problems[:] = [problem for problem in problems if problem.kind != MISSING]
     problems.log()
+    if "val" in dataset.splits:
+        validated = {str(sample.path) for sample in dataset.splits["val"]}
+        if both := sum(str(sample.path) in validated for sample in dataset.splits.get("train", ())):
+            logger.warning("%d images are in both train and val, so scores on val will flatter the model", both)
     return dataset
 
 

@@ -14,6 +14,8 @@ _SPLIT_WORD = r"(trainval|train(?:ing)?|val(?:id|idation)?|test(?:ing)?)"
 _SPLIT_FOLDER = re.compile(rf"(?:.*[-_ .])?{_SPLIT_WORD}(?:[-_ ]?(?:\d+|dev|challenge|set|data|images?|labels?))*")
 _SPLIT_ROOT = re.compile(rf"(?:visdrone.*-)?{_SPLIT_WORD}(?:\d{{4}}|-dev|-challenge)?")
 _SPLIT_FILE = re.compile(rf"(?:.*?[^a-z])??{_SPLIT_WORD}(?:set)?(?:[^a-z].*)?")
+# Folders named for the kind of file in them, which say nothing of which scene a file belongs to.
+_KIND = re.compile(r"(jpeg|png)?_?(images?|imgs?)|labels?|annotations?|anns?|xmls?|labeltxt(-v1\.0)?|part\d", re.I)
 
 
 def _split(pattern: re.Pattern[str], name: str) -> str | None:
@@ -35,6 +37,12 @@ def split_of_root(name: str) -> str | None:
 def split_of_file(stem: str) -> str | None:
     """The split in a label file's name, as in `instances_val2017`."""
     return _split(_SPLIT_FILE, stem)
+
+
+@lru_cache(maxsize=4096)
+def scene(folder: tuple[str, ...]) -> tuple[str, ...]:
+    """What `images/train`, `labels/train` and `train/labelTxt` have in common."""
+    return tuple(part.lower() for part in folder if not _KIND.fullmatch(part))
 
 
 def path_parts(text: str) -> tuple[str, ...]:

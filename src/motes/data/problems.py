@@ -47,7 +47,7 @@ class Problems(list[Problem]):
 
     def image(self, file: str, error: ImageError) -> None:
         if os.path.exists(file):  # noqa: PTH110 - Path.exists raises on a name that is too long
-            self.note("unreadable image", file, str(error).removeprefix(f"{Path(file)}: "))
+            self.note("unreadable image", file, str(error).removeprefix(f"{file}: ").removeprefix(f"{Path(file)}: "))
         else:
             self.note(MISSING, file, "the image is missing")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from motes.data.dataset import Dataset, Sample
+from motes.data.formats.builder import is_upright
 from motes.data.images import open_picture
 from motes.data.loading import read_dataset
 from motes.data.picture import Window
@@ -121,7 +122,7 @@ def _check_boxes(
     if samples[0].annotations.corners is not None:
         # The corner of a turned box may well cross the edge.
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-        outside &= ((centres < 0) | (centres > sizes)).any(axis=1) | _upright(samples)
+        outside &= ((centres < 0) | (centres > sizes)).any(axis=1) | is_upright(_corners(samples))
     report("box outside the image", np.flatnonzero(outside), "reaches outside the image")
     report("box of no area", np.flatnonzero((boxes[:, 2:] <= boxes[:, :2]).any(axis=1)), "has no area")
 
@@ -133,11 +134,6 @@ def _check_boxes(
 
 def _corners(samples: list[Sample]) -> np.ndarray:
     return np.concatenate([corners for sample in samples if (corners := sample.annotations.corners) is not None])
-
-
-def _upright(samples: list[Sample]) -> np.ndarray:
-    corners = _corners(samples)
-    return (corners[:, 0] == corners[:, 1]).any(axis=1)
 
 
 def _check_pixels(samples: list[Sample], problems: Problems) -> None:

@@ -91,7 +91,7 @@ def convert(source: Path, out: Path, format: str, overwrite: bool = False) -> Da
     target = TARGETS[format.lower()]
     refuse_existing(out, overwrite)
     dataset = open_dataset(source)
-    _refuse_harm(dataset, out)
+    _refuse_harm(source, dataset, out)
     for loss in _losses(dataset, format.lower(), target):
         logger.warning("%s", loss)
 
@@ -117,11 +117,13 @@ def convert(source: Path, out: Path, format: str, overwrite: bool = False) -> Da
     return dataset
 
 
-def _refuse_harm(dataset: Dataset, out: Path) -> None:
+def _refuse_harm(source: Path, dataset: Dataset, out: Path) -> None:
     """Replacing a folder must take with it neither the source nor anything that is no dataset."""
     home, root = out.resolve(), dataset.root.resolve()
     folders = {sample.path.parent for sample in dataset.samples}
-    if home.is_relative_to(root) or any(folder.resolve().is_relative_to(home) for folder in (root, *folders)):
+    if home.is_relative_to(source.resolve()) or any(
+        folder.resolve().is_relative_to(home) for folder in (root, *folders)
+    ):
         raise MotesError(f"{out} overlaps the dataset in {dataset.root}: choose a folder outside it")
     if out.is_file():
         raise MotesError(f"{out} is a file, and a dataset is a folder")

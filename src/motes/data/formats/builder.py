@@ -13,8 +13,11 @@ from motes.data.images import image_size, natural_key
 from motes.data.names import SPLITS, shared_steps
 from motes.data.problems import Problems
 from motes.errors import ImageError
+from motes.geometry.oriented import enclosing
 
 MAX_COORDINATE = 1e8
+_NOT_FINITE = f"coordinates must be finite and under {MAX_COORDINATE:,.0f} pixels"
+# Image, label, ignored, line, area, x1, y1, x2, y2.
 _COLUMNS = 9
 
 
@@ -31,13 +34,13 @@ def check_box(x1: float, y1: float, x2: float, y2: float) -> None:
     if not (-MAX_COORDINATE < x1 <= x2 < MAX_COORDINATE and -MAX_COORDINATE < y1 <= y2 < MAX_COORDINATE):
         if all(abs(value) < MAX_COORDINATE for value in (x1, y1, x2, y2)):
             raise ValueError("the box has a negative width or height")
-        raise ValueError(f"coordinates must be finite and under {MAX_COORDINATE:,.0f} pixels")
+        raise ValueError(_NOT_FINITE)
 
 
 def bounds(points: Sequence[float]) -> tuple[float, float, float, float]:
     """The box around x, y, x, y, ..."""
     if not math.isfinite(sum(points)):
-        raise ValueError("coordinates must be finite")
+        raise ValueError(_NOT_FINITE)
     xs, ys = points[::2], points[1::2]
     return min(xs), min(ys), max(xs), max(ys)
 
@@ -78,8 +81,9 @@ class Builder:
     ) -> int:
         """Add an image, whose labels may state its `size`, and return its index."""
         path, readable = Path(file), True
+        size = size if size and 0 < min(size) <= max(size) < MAX_COORDINATE else None
         try:
-            stated, size = size, image_size(path)
+            stated, size = size, image_size(file)
             if stated and stated != size:
                 message = "is {} x {} pixels, but was labelled as {} x {}: its boxes may be misplaced"
                 self.problems.note("wrong image size", file, message.format(*size, *stated))
@@ -99,15 +103,18 @@ class Builder:
         check_box(*box)
         self._table.extend((image, label, ignored or label == ANY_CLASS, line, area, *box))
 
-    def outline(
-        self, image: int, label: int, points: Sequence[float], line: int, ignored: bool = False, area: float = math.nan
-    ) -> None:
+    def outline(self, image: int, label: int, points: Sequence[float], line: int, ignored: bool = False) -> None:
         """Add a polygon x, y, x, y, ... The dataset is oriented if all its objects' polygons have four corners."""
-        self.box(image, label, bounds(points), line, ignored, area)
+        self.box(image, label, bounds(points), line, ignored)
         if len(points) == 8:
             self._corners.extend((len(self._table) // _COLUMNS - 1, *points))
         else:
             self._outlined |= not ignored and label != ANY_CLASS
+
+    def turn_last(self, points: Sequence[float]) -> None:
+        """Give the latest box four corners, which stand in for it if the dataset is oriented."""
+        check_box(*bounds(points))
+        self._corners.extend((len(self._table) // _COLUMNS - 1, *points))
 
     def build(self, format: str, benchmark: str | None = None, only_if_turned: bool = False) -> Dataset:
         """With `only_if_turned`, quadrilaterals that are all upright rectangles make a horizontal dataset."""
@@ -122,7 +129,9 @@ class Builder:
         ignored, lines, areas = table[order, 2] > 0, table[order, 3].astype(np.int32), table[order, 4]
         stated = ~np.isnan(areas)
         areas = np.where(stated, areas, (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)) if stated.any() else None
-        corners = None if corners is None else corners[order]
+        if corners is not None:
+            corners = corners[order]
+            boxes = enclosing(corners)
 
         splits: dict[str, list[Sample]] = {}
         for split in SPLITS:
@@ -151,8 +160,7 @@ class Builder:
         rows, quadrilaterals = given[:, 0].astype(np.int64), given[:, 1:].reshape(-1, 4, 2)
         if self._outlined or not len(given):
             return None
-        sides = np.abs(quadrilaterals - np.roll(quadrilaterals, 1, axis=1))
-        if only_if_turned and (sides.min(axis=2) <= 0.05 * sides.max(axis=2)).all():
+        if only_if_turned and is_upright(quadrilaterals).all():
             return None
         corners = box_corners(boxes)
         corners[rows] = quadrilaterals
@@ -162,6 +170,12 @@ class Builder:
 def box_corners(boxes: np.ndarray) -> np.ndarray:
     """(N, 4) boxes as (N, 4, 2) corners, clockwise from the top left."""
     return boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+
+
+def is_upright(corners: np.ndarray) -> np.ndarray:
+    """Whether each of (N, 4, 2) quadrilaterals keeps within 3 degrees of the axes, as a reprojected box does."""
+    sides = np.abs(corners - np.roll(corners, 1, axis=1))
+    return (sides.min(axis=2) <= 0.05 * sides.max(axis=2)).all(axis=1)
 
 
 def _reach(boxes: np.ndarray) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from motes.data.dataset import ANY_CLASS, Dataset
 from motes.data.formats.builder import Builder
+from motes.data.formats.pairing import Claims
 from motes.data.formats.text import read_text
 from motes.data.formats.tree import File, Tree
 from motes.data.names import TRAINVAL, loose, split_of_file
@@ -24,8 +25,10 @@ _SODA_D = {
     *("traffic-sign", "traffic-light", "traffic-camera", "warning-cone"),
 }
 _TINYPERSON = {"sea-person", "earth-person"}
-# What the benchmarks ship beside their boxes: other tasks, tiles, and the crowded images that TinyPerson leaves out.
-_OTHER_TASKS = re.compile(r"^(captions|person_keypoints|stuff|panoptic|image_info)_|_sw\d+_sh\d+|with_dense")
+# What the benchmarks ship beside their boxes: other tasks, tiles, painted copies, and images that they leave out.
+_OTHER_TASKS = re.compile(
+    r"(^|/)(captions|person_keypoints|stuff|panoptic|image_info|erase_with)_|_sw\d+_sh\d+|with_dense"
+)
 # What a wrong value in a JSON record can raise.
 FAULTS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
 
@@ -73,7 +76,7 @@ def parse_quadrilateral(record: object) -> list[float] | None:
 
 def find(tree: Tree) -> list[File]:
     """The JSON files that open as COCO's do. One named after an image belongs to a format with a file an image."""
-    files = [file for file in tree.files("json") if not _OTHER_TASKS.search(file.name)]
+    files = [file for file in tree.files("json") if not _OTHER_TASKS.search(file.key)]
     found = {file: head for file in files if file.stem not in tree.image_names and (head := _head(tree.path(file)))}
     return [file for file, head in found.items() if b'"score"' not in head] or list(found)
 
@@ -89,7 +92,7 @@ def _head(file: str) -> bytes:
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     splits = {file: split_of_file(file.stem) or tree.split(file.folder) for file in files}
-    seen: dict[str, str | None] = {}
+    claims = Claims()
     flags: set[str] = set()
 
     def precedence(file: File) -> tuple[bool, bool, bool, int]:
@@ -109,7 +112,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
         if "annotations" not in content:
             logger.warning("%s holds no annotations, so it is left out", tree.path(file))
             continue
-        _read_file(tree, file, content, splits[file], seen, builder)
+        _read_file(tree, file, content, splits[file], claims, builder)
         flags.update(*(record for record in content["annotations"][:1] if isinstance(record, dict)))
     return builder.build("coco", _benchmark(builder.classes, flags), only_if_turned=True)
 
@@ -124,7 +127,7 @@ def _benchmark(classes: list[str], flags: set[str]) -> str | None:
 
 
 def _read_file(
-    tree: Tree, file: File, content: dict[str, Any], split: str | None, seen: dict[str, str | None], builder: Builder
+    tree: Tree, file: File, content: dict[str, Any], split: str | None, claims: Claims, builder: Builder
 ) -> None:
     source = tree.path(file)
 
@@ -137,7 +140,6 @@ def _read_file(
 
     categories: dict[str, dict[str, Any]] = {}
     each("categories", lambda record, _: categories.update({key(record["id"]): record | {"name": str(record["name"])}}))
-    labels = _labels(categories, content["annotations"], builder)
     images: dict[str, int | None] = {}
     own: dict[str, int] = {}
 
@@ -148,20 +150,19 @@ def _read_file(
             raise ValueError(f"the id {record['id']} is given to two images")
         images[key(record["id"])] = None
         path = tree.locate(record.get("file_name") or record["coco_url"], file.folder, split)
-        repeated = path in seen and split in (seen[path], None, TRAINVAL)
-        if path not in own and not repeated:
+        if path not in own and claims.take(path, split):
             size = int(float(record.get("width") or 0)), int(float(record.get("height") or 0))
             source_id = record["id"] if isinstance(record["id"], int) else key(record["id"])
-            own[path] = builder.image(
-                split or tree.split_of(path), path, source, size if min(size) > 0 else None, source_id
-            )
-            seen[path] = split
+            own[path] = builder.image(split or tree.split_of(path), path, source, size, source_id)
         images[key(record["id"])] = own.get(path)
 
     each("images", add_image)
-    if len(own) < len(images) and (repeats := sum(image is None for image in images.values())):
-        logger.warning("%s: skipped %d of its %d images, which another file labels", source, repeats, len(images))
-    turned = all(map(parse_quadrilateral, content["annotations"]))
+    claims.log_skipped(source, sum(image is None for image in images.values()), len(images))
+    if images and not own:
+        return
+    labels = _labels(categories, content["annotations"], builder)
+    # The benchmarks in this format have horizontal boxes, whatever outlines they add.
+    turned = not _benchmark(builder.classes, set()) and all(map(parse_quadrilateral, content["annotations"]))
 
     def add_annotation(record: dict[str, Any], number: int) -> None:
         image_id, class_id = key(record["image_id"]), key(record["category_id"])
@@ -172,11 +173,9 @@ def _read_file(
         elif (image := images[image_id]) is not None:
             ignored = any(record.get(flag) not in (None, 0, "0") for flag in ("iscrowd", "ignore", "uncertain"))
             area = math.nan if record.get("area") in (None, "") else float(record["area"])
+            builder.box(image, labels[class_id], parse_box(record), number, ignored, area)
             if turned:
-                points = list(map(float, parse_quadrilateral(record) or ()))
-                builder.outline(image, labels[class_id], points, number, ignored, area)
-            else:
-                builder.box(image, labels[class_id], parse_box(record), number, ignored, area)
+                builder.turn_last(list(map(float, parse_quadrilateral(record) or ())))
 
     each("annotations", add_annotation)
 
@@ -192,6 +191,8 @@ def _labels(categories: dict[str, dict[str, Any]], annotations: list[Any], build
         # Roboflow lists the parent of all classes as a class of its own.
         if class_id == "0" and class_id not in used and name in parents and category.get("supercategory") == "none":
             continue
+        # TinyPerson's test file has merged its two classes already.
+        name = "person" if loose(name) in _TINYPERSON and builder.classes == ["person"] else name
         source_id = int(class_id) if re.fullmatch(r"-?\d{1,15}", class_id) else None
         labels[class_id] = ANY_CLASS if is_soda and name == "ignore" else builder.label(name, source_id)
     return labels

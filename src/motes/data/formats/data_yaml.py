@@ -9,10 +9,11 @@ from pathlib import Path
 from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
 from motes.data.formats.classes import ClassFiles, class_names, load_yaml
+from motes.data.formats.pairing import NO_IMAGE, NOT_LABELS
 from motes.data.formats.text import read_text
 from motes.data.formats.tree import Tree
 from motes.data.formats.yolo import read_labels
-from motes.data.names import path_parts, stem_of
+from motes.data.names import path_parts, split_of_root, stem_of
 from motes.data.problems import MISSING, ORPHAN, Problems
 from motes.errors import MotesError
 
@@ -25,7 +26,9 @@ def find(tree: Tree) -> Path | None:
     """The file that describes the dataset. Training runs leave other YAML files about."""
     files = [file for file in tree.files("yaml", "yml") if len(file.folder) <= 2]
     texts = {file: read_text(tree.path(file), Problems(strict=False)) for file in files}
-    found = [file for file in files if re.search(r"""(^|[{,])[ "']*train["']?\s*:""", texts[file], re.M | re.I)]
+    found = [
+        file for file in files if re.search(r"""(^|[{,])[ "']*(train|val|test)["']?\s*:""", texts[file], re.M | re.I)
+    ]
     found = [
         file for file in found if re.search(r"""\b(names|nc)["']?\s*:""", texts[file], re.I) or file.stem == "data"
     ]
@@ -49,7 +52,7 @@ def read(file: Path, builder: Builder) -> Dataset:
             if not isinstance(entry, str):
                 raise MotesError(f"{file}: `{split}` must be a path or a list of paths")
             if source := _resolve(entry, bases):
-                images |= dict.fromkeys(_images(source, bases, builder.problems))
+                images |= dict.fromkeys(_images(Path(source), bases, builder.problems))
             elif split == "train":
                 raise MotesError(f"{file}: cannot find the {split} images, {entry}")
             else:
@@ -65,10 +68,11 @@ def _add_split(
     homes: dict[str, str] = {}
     label_files = []
     for image in images:
-        folder, name = os.path.split(image)
+        folder, _, name = image.rpartition(os.sep)
         if folder not in homes:
             home = homes[folder] = _label_folder(Path(folder))
-            listings[home] = {stem_of(path.name): str(path) for path in Path(home).glob("[!.]*.[tT][xX][tT]")}
+            tree = Tree(Path(home), deep=False) if Path(home).is_dir() else None
+            listings[home] = {label.stem: tree.path(label) for label in tree.files("txt")} if tree else {}
         label_files.append(listings[homes[folder]].get(stem_of(name)))
     if images and not any(label_files):
         message = f"none of the {len(images)} {split} images has a label file in {next(iter(homes.values()))}"
@@ -82,10 +86,13 @@ def _add_split(
             read_labels(builder, index, label_file, labels, keypoints)
     if backgrounds := label_files.count(None):
         logger.info("%d of %d %s images have no label file, and count as background", backgrounds, len(images), split)
+    used = set(label_files)
     for folder, home in homes.items():
-        stems = {image.stem for image in Tree(Path(folder), deep=False).images} if len(listings[home]) else set()
-        for stem in sorted(listings[home].keys() - stems - {"classes"}):
-            builder.problems.note(ORPHAN, listings[home][stem], "no image has this name, so it is left out")
+        if spare := {stem: label for stem, label in listings[home].items() if label not in used}:
+            stems = Tree(Path(folder), deep=False).image_names
+            for stem, label in spare.items():
+                if stem not in stems and not NOT_LABELS.fullmatch(f"{stem}.txt"):
+                    builder.problems.note(ORPHAN, label, NO_IMAGE)
 
 
 def _label_folder(folder: Path) -> str:
@@ -101,19 +108,24 @@ def _label_folder(folder: Path) -> str:
 def _bases(file: Path, stated: object) -> list[Path]:
     """Where relative paths may start: at `path`, which may be another computer's, and beside the file."""
     base = _resolve(stated, [file.parent]) if isinstance(stated, str) and stated else None
-    return [base, file.parent] if base else [file.parent]
+    return [Path(base), file.parent] if base else [file.parent]
 
 
-def _resolve(written: str, bases: list[Path]) -> Path | None:
+def _resolve(written: str, bases: list[Path]) -> str | None:
     """The path as written, or else its longest tail that exists, as for Roboflow's `../train/images`."""
-    parts = path_parts(written)
-    inside = tuple(part for part in parts if part != "..")
-    literal = [base / written.strip().replace("\\", "/") for base in bases]
-    tails = [base.joinpath(*inside[start:]) for start in range(len(inside)) for base in bases]
-    # The copy at hand wins over one that the path happens to reach elsewhere, and a tail needs more than `images`.
-    tails = [tail for tail in tails if len(inside) == 1 or tail.name.lower() != "images" or tail.parent not in bases]
-    found = (path for path in tails[: len(bases)] + literal + tails if os.path.exists(path))  # noqa: PTH110
-    return next(found, None)
+    return next(filter(os.path.exists, _guesses(written.strip().replace("\\", "/"), bases)), None)
+
+
+def _guesses(written: str, bases: list[Path]) -> Iterator[str]:
+    steps = tuple(step for step in path_parts(written) if step != "..")
+    for start in range(max(1, len(steps))):
+        yield from (os.sep.join((str(base), *steps[start:])) for base in bases if steps)  # noqa: PTH118
+        # The copy at hand wins over one that the path happens to reach elsewhere.
+        if start == 0:
+            yield from (str(base / os.path.expanduser(written)) for base in bases)  # noqa: PTH111 - never raises
+        # What follows `valid/` must not be mistaken for the `images` of another split.
+        if start + 2 == len(steps) and split_of_root(steps[start]):
+            return
 
 
 def _images(source: Path, bases: list[Path], problems: Problems) -> Iterator[str]:

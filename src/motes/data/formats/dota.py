@@ -9,7 +9,7 @@ from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
 from motes.data.formats.classes import ClassFiles
 from motes.data.formats.findings import Findings
-from motes.data.formats.pairing import add_images
+from motes.data.formats.pairing import labelled_images
 from motes.data.formats.text import is_number, numbers, parse_rows, wrong_width
 from motes.data.formats.tree import File, Tree
 from motes.data.formats.writing import (
@@ -48,10 +48,12 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
         if len(fields) < 9:
             raise wrong_width(fields, "x1 y1 x2 y2 x3 y3 x4 y4 class difficult")
         points, words = numbers(fields[:8]), fields[8:]
-        difficult = len(words) > 1 and is_number(words[-1]) and float(words.pop()) != 0
-        builder.outline(image, label(" ".join(words)), points, line, difficult)
+        difficult = float(words.pop()) if len(words) > 1 and is_number(words[-1]) else 0
+        if difficult not in (0, 1, 2):
+            raise ValueError(f"`difficult` is 0, 1 or 2, not {difficult:g}")
+        builder.outline(image, label(" ".join(words)), points, line, difficult > 0)
 
-    for split, path, file in add_images(tree, files, builder):
+    for split, path, file in labelled_images(tree, files, builder.problems):
         image = builder.image(split, path, file and tree.path(file))
         if file:
             parse_rows(tree.path(file), partial(add, image), builder.problems)

@@ -1,28 +1,47 @@
-"""Finds each image's label file, in formats that have one an image."""
+"""Finds the one label file of each image."""
 
 import logging
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
 
-from motes.data.formats.builder import Builder
 from motes.data.formats.text import read_text
-from motes.data.formats.tree import File, Folder, Tree
-from motes.data.names import TRAINVAL, path_parts, split_of_file, stem_of
-from motes.data.problems import LEAK, MISSING, ORPHAN
+from motes.data.formats.tree import File, Tree
+from motes.data.names import SPLITS, TRAINVAL, Endings, path_parts, scene, split_of_root, stem_of
+from motes.data.problems import LEAK, MISSING, ORPHAN, Problems
 
 logger = logging.getLogger(__name__)
 
-# Folders named for the kind of file in them, which say nothing of which scene a file belongs to.
-_KIND = re.compile(r"(jpeg|png)?_?(images?|imgs?)|labels?|annotations?|anns?|xmls?|labeltxt(-v1\.0)?|part\d", re.I)
-_NOT_LABELS = re.compile(r"(classes|labels|readme.*|licen[cs]e.*|notes?|train|val|valid|test|trainval)\.txt", re.I)
+NO_IMAGE = "no image has this name, so it is left out"
+NOT_LABELS = re.compile(r"(classes|labels|readme.*|licen[cs]e.*|notes?|train|val|valid|test|trainval)\.txt", re.I)
 
 
-@lru_cache(maxsize=4096)
-def scene(folder: Folder) -> Folder:
-    """What `images/train`, `labels/train` and `train/labelTxt` have in common."""
-    return tuple(part.lower() for part in folder if not _KIND.fullmatch(part))
+class Claims:
+    """For formats with a file a split: keeps an image that several files label from being counted twice."""
+
+    def __init__(self) -> None:
+        self._splits: dict[str, set[str | None]] = defaultdict(set)
+        self._divided: set[str] = set()
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._splits
+
+    def take(self, path: str, split: str | None) -> bool:
+        """Whether the image is new to its split. Files that name a split must come before those that name none."""
+        name = path.rpartition(os.sep)[2]
+        # A trainval folder holds copies of the other two.
+        if (split == TRAINVAL and name in self._divided) or (path in self and split in {None, *self._splits[path]}):
+            return False
+        self._splits[path].add(split)
+        if split in ("train", "val"):
+            self._divided.add(name)
+        return True
+
+    @staticmethod
+    def log_skipped(file: str, skipped: int, listed: int) -> None:
+        if skipped:
+            logger.warning("%s: skipped %d of its %d images, which another file labels", file, skipped, listed)
 
 
 def in_label_folder(file: File) -> bool:
@@ -34,99 +53,100 @@ def text_labels(tree: Tree) -> list[File]:
     return [
         file
         for file in tree.files("txt")
-        if (file.stem in tree.image_names or not _NOT_LABELS.fullmatch(file.name)) and "ImageSets" not in file.folder
+        if (file.stem in tree.image_names or not NOT_LABELS.fullmatch(file.name)) and "ImageSets" not in file.folder
     ]
 
 
-def _pair(tree: Tree, labels: list[File]) -> tuple[dict[File, File | None], list[File]]:
-    """The label file of each image of the labelled folders, and the label files that lack an image.
+def labelled_images(
+    tree: Tree, labels: list[File], problems: Problems
+) -> Iterator[tuple[str | None, str, File | None]]:
+    """The split, path and label file of each image. Where there is no image at all, labels stand alone for scoring."""
+    if tree.images:
+        pairs = _pair(tree, labels)
+        _report_unpaired(tree, labels, pairs, problems)
+    else:
+        pairs = {File(label.folder, f"{label.stem}.png"): label for label in labels}
+    splits = {image: tree.split(image.folder) or (label and tree.split(label.folder)) for image, label in pairs.items()}
+    if len(set(splits.values())) == 1 and (listed := _listed_splits(tree, list(pairs), problems)):
+        if len(listed) < len(pairs):
+            logger.warning("left out %d images that are in none of the lists of splits", len(pairs) - len(listed))
+        splits = {image: listed[image] for image in pairs if image in listed}
+    divided = {image.stem for image, split in splits.items() if split in ("train", "val")}
+    for image, split in splits.items():
+        if split != TRAINVAL or image.stem not in divided:
+            yield split, tree.path(image), pairs[image]
+
+
+def _pair(tree: Tree, labels: list[File]) -> dict[File, File | None]:
+    """The label file, if any, of each image in a folder that has labels.
 
     Files pair by stem and scene. If a split has no such pair, its files pair by stem alone where that is unique.
     """
-    by_scene: dict[tuple[Folder, str], File] = {}
-    for label in labels:
-        by_scene.setdefault((scene(label.folder), label.stem), label)
+    by_scene = {(scene(label.folder), label.stem): label for label in reversed(labels)}
     pairs = {
-        image: by_scene.get((scene(image.folder), image.stem)) or by_scene.get((scene(image.folder), image.name))
+        image: by_scene.get((scene(image.folder), image.name)) or by_scene.get((scene(image.folder), image.stem))
         for image in tree.images
     }
-    paired_splits = {tree.split(image.folder) for image, label in pairs.items() if label}
-    if loose := [image for image in pairs if tree.split(image.folder) not in paired_splits]:
+    paired_splits = {tree.split(folder) for folder in {image.folder for image, label in pairs.items() if label}}
+    if unpaired := [image for image in pairs if tree.split(image.folder) not in paired_splits]:
         taken, by_stem = set(pairs.values()), defaultdict(list)
         for label in labels:
             if label not in taken:
                 by_stem[label.stem].append(label)
-        namesakes = Counter((tree.split(image.folder), image.stem) for image in loose)
-        for image in loose:
+        namesakes = Counter((tree.split(image.folder), image.stem) for image in unpaired)
+        for image in unpaired:
             split = tree.split(image.folder)
-            found = [label for label in by_stem.get(image.stem, ()) if tree.split(label.folder) in (split, None)]
-            if len(found) == 1 == namesakes[split, image.stem]:
-                pairs[image] = found[0]
-
-    used = set(pairs.values())
+            if namesakes[split, image.stem] == 1:
+                found = [
+                    label for label in by_stem[image.stem] if not split or tree.split(label.folder) in (split, None)
+                ]
+                pairs[image] = found[0] if len(found) == 1 else None
     labelled = {image.folder for image, label in pairs.items() if label}
-    label_folders = {label.folder for label in used if label}
-    pairs = {image: label for image, label in pairs.items() if image.folder in labelled}
-    spare = [label for label in labels if label not in used]
-    if not pairs:
-        return {}, [] if tree.images else spare
-    return pairs, [label for label in spare if label.folder in label_folders]
+    return {image: label for image, label in pairs.items() if image.folder in labelled}
 
 
-def add_images(tree: Tree, labels: list[File], builder: Builder) -> Iterator[tuple[str | None, str, File | None]]:
-    """Yield the split, path and label file of each image. Labels with no image at all stand alone, for scoring."""
-    pairs, orphans = _pair(tree, labels)
-    if pairs:
-        for orphan in orphans:
-            builder.problems.note(ORPHAN, tree.path(orphan), "no image has this name, so it is left out")
-        _log_unlabelled(tree, pairs)
-    else:
-        pairs = {File(label.folder, f"{label.stem}.png"): label for label in orphans}
-    listed = _listed_splits(tree, builder)
-    splits = {
-        image: listed.get(image.stem) if listed else tree.split(image.folder) or (label and tree.split(label.folder))
-        for image, label in pairs.items()
-    }
-    if listed and not any(splits.values()):
-        splits, listed = {image: tree.split(image.folder) for image in pairs}, {}
-    named = {image.stem for image, split in splits.items() if split in ("train", "val")}
-    unlisted = 0
-    for image, label in pairs.items():
-        split = splits[image]
-        if listed and not split:
-            unlisted += 1
-        elif split != TRAINVAL or image.stem not in named:
-            yield split, tree.path(image), label
-    if unlisted:
-        logger.warning("%d images are in none of the split lists, and are left out", unlisted)
-
-
-def _log_unlabelled(tree: Tree, pairs: dict[File, File | None]) -> None:
+def _report_unpaired(tree: Tree, labels: list[File], pairs: dict[File, File | None], problems: Problems) -> None:
+    used = set(pairs.values())
+    folders = {label.folder for label in used if label}
+    copies = []
+    for label in labels:
+        if label in used:
+            continue
+        if label.folder not in folders and label.stem in tree.image_names:
+            copies.append(label)
+        elif label.folder in folders or in_label_folder(label):
+            problems.note(ORPHAN, tree.path(label), NO_IMAGE)
+    if copies:
+        logger.info(
+            "not reading %d other files that are named after images, such as %s", len(copies), tree.path(copies[0])
+        )
     if backgrounds := sum(label is None for label in pairs.values()):
         logger.info("%d of %d images have no label file, and count as background", backgrounds, len(pairs))
     if left := [image for image in tree.images if image not in pairs]:
         logger.warning("left out %d images in folders with no label file, such as %s", len(left), tree.path(left[0]))
 
 
-def _listed_splits(tree: Tree, builder: Builder) -> dict[str, str]:
-    """The split of each stem, from lists such as ImageSets/Main/val.txt."""
-    lists = [
-        file
+def _listed_splits(tree: Tree, images: list[File], problems: Problems) -> dict[File, str]:
+    """Each image's split, from lists such as ImageSets/Main/val.txt."""
+    lists = {
+        file: split
         for file in tree.files("txt")
-        if file.stem.lower() in ("train", "val", "valid", "test", TRAINVAL)
-        and (not file.folder or file.folder[-1] == "ImageSets" or file.folder[-2:] == ("ImageSets", "Main"))
-    ]
-    stems = {image.stem for image in tree.images} if lists else set()
-    splits: dict[str, str] = {}
-    for file in sorted(lists, key=lambda file: (file.stem.lower() == TRAINVAL, file.stem.lower() != "train")):
-        split = str(split_of_file(file.stem))
-        for line, text in enumerate(read_text(tree.path(file), builder.problems).splitlines(), 1):
-            if parts := path_parts(text):
-                stem = parts[-1] if parts[-1] in stems else stem_of(parts[-1])
-                first = splits.setdefault(stem, "train" if split == TRAINVAL else split)
+        if (not file.folder or file.folder[-1] == "ImageSets" or file.folder[-2:] == ("ImageSets", "Main"))
+        and (split := split_of_root(file.stem))
+        and file.stem not in tree.image_names
+    }
+    stems = Endings([(*image.folder, image.stem) for image in images] if lists else [])
+    splits: dict[File, str] = {}
+    for file, split in sorted(lists.items(), key=lambda item: (*SPLITS, TRAINVAL).index(item[1])):
+        for line, text in enumerate(read_text(tree.path(file), problems).splitlines(), 1):
+            if not (steps := path_parts(text)):
+                continue
+            found = stems.find(steps)[0] or stems.find((*steps[:-1], stem_of(steps[-1])))[0]
+            if not found and split != TRAINVAL:
+                problems.note(MISSING, tree.path(file), f"there is no image {text.strip()}", line)
+            for position in found:
+                first = splits.setdefault(images[position], "train" if split == TRAINVAL else split)
                 if split not in (first, TRAINVAL):
-                    message = f"{stem} is listed for {first} as well, and is used only there"
-                    builder.problems.note(LEAK, tree.path(file), message, line)
-                elif stems and stem not in stems and split == first:
-                    builder.problems.note(MISSING, tree.path(file), f"there is no image {stem}", line)
+                    message = f"{text.strip()} is listed for {first} as well, and is used only there"
+                    problems.note(LEAK, tree.path(file), message, line)
     return splits

@@ -3,7 +3,7 @@
 from motes.data.dataset import ANY_CLASS, Dataset
 from motes.data.formats.builder import Builder
 from motes.data.formats.coco import FAULTS, explain, load
-from motes.data.formats.pairing import add_images
+from motes.data.formats.pairing import labelled_images
 from motes.data.formats.text import read_text
 from motes.data.formats.tree import File, Tree
 from motes.data.problems import Problems
@@ -22,7 +22,7 @@ def find(tree: Tree) -> list[File]:
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     labels = dict(enumerate([*(builder.label(name, class_id) for class_id, name in enumerate(CLASSES)), ANY_CLASS]))
-    for split, path, file in add_images(tree, files, builder):
+    for split, path, file in labelled_images(tree, files, builder.problems):
         image = builder.image(split, path, file and tree.path(file))
         content = load(tree.path(file), builder.problems) if file else None
         if file is None or content is None:

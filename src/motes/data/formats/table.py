@@ -13,6 +13,7 @@ from typing import NamedTuple, TextIO
 from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
 from motes.data.formats.findings import Findings
+from motes.data.formats.pairing import Claims
 from motes.data.formats.text import numbers, read_text
 from motes.data.formats.tree import File, Tree
 from motes.data.formats.writing import Page, format_rows, lines
@@ -151,15 +152,15 @@ def _points(cells: list[str], header: _Header) -> list[float]:
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     splits = {file: split_of_file(file.stem) or tree.split(file.folder) for file in files}
-    seen: dict[str, str | None] = {}
+    claims = Claims()
     for file in sorted(files, key=lambda file: splits[file] in (None, TRAINVAL)):
-        _read_file(tree, file, splits[file], seen, builder)
-    if unlisted := sum(tree.path(image) not in seen for image in tree.images):
+        _read_file(tree, file, splits[file], claims, builder)
+    if unlisted := sum(tree.path(image) not in claims for image in tree.images):
         logger.info("left out %d images that have no row: a row with no box marks one as background", unlisted)
     return builder.build("csv", only_if_turned=True)
 
 
-def _read_file(tree: Tree, file: File, own_split: str | None, seen: dict[str, str | None], builder: Builder) -> None:
+def _read_file(tree: Tree, file: File, own_split: str | None, claims: Claims, builder: Builder) -> None:
     source = tree.path(file)
     images: dict[tuple[str, str], int | None] = {}
     own: dict[tuple[str, str | None], int] = {}
@@ -171,8 +172,8 @@ def _read_file(tree: Tree, file: File, own_split: str | None, seen: dict[str, st
         if (row.image, stated) not in images:
             split = split_of_file(stated) or own_split
             path = tree.locate(row.image, file.folder, split)
-            if (path, split) not in own and not (path in seen and split in (seen[path], None, TRAINVAL)):
-                own[path, split], seen[path] = builder.image(split or tree.split_of(path), path, source), split
+            if (path, split) not in own and claims.take(path, split):
+                own[path, split] = builder.image(split or tree.split_of(path), path, source)
             images[row.image, stated] = own.get((path, split))
         if row.points and (image := images[row.image, stated]) is not None:
             add_shape = builder.box if len(row.points) == 4 else builder.outline
@@ -182,8 +183,7 @@ def _read_file(tree: Tree, file: File, own_split: str | None, seen: dict[str, st
     _parse(source, add, builder.problems)
     if 0 < reach <= 1:
         builder.problems.malformed(source, "the coordinates look like fractions of the image: give them in pixels")
-    if repeats := sum(image is None for image in images.values()):
-        logger.warning("%s: skipped %d of its %d images, which another file labels", source, repeats, len(images))
+    claims.log_skipped(source, sum(image is None for image in images.values()), len(images))
 
 
 def read_results(file: Path, findings: Findings) -> None:

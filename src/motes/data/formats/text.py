@@ -71,7 +71,7 @@ def is_number(field: str) -> bool:
 
 
 def whole(value: float, what: str) -> int:
-    if not value.is_integer():
+    if not value.is_integer() or abs(value) > 1e15:
         raise ValueError(f"the {what} must be a whole number, not {value:g}")
     return int(value)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from motes.data.images import is_image
-from motes.data.names import Endings, path_parts, shared_steps, split_of_folder, split_of_root, stem_of
+from motes.data.names import Endings, path_parts, scene, shared_steps, split_of_folder, split_of_root, stem_of
 from motes.errors import MotesError
 
 MAX_FILES = 20_000_000
@@ -49,10 +49,14 @@ class Tree:
     def _list(self, folder: Folder, above: frozenset[Path]) -> None:
         path = self.root.joinpath(*folder)
         real = path.resolve()
-        if real in above:
+        if any(ancestor.is_relative_to(real) for ancestor in above):
             return
         with os.scandir(path) as entries:
-            listed = sorted((entry.name, entry.is_dir()) for entry in entries if entry.name[0] != ".")
+            listed = sorted(
+                (entry.name, Path(entry).is_dir() if entry.is_symlink() else entry.is_dir())
+                for entry in entries
+                if entry.name[0] != "." and (entry.is_symlink() or entry.is_file() or entry.is_dir())
+            )
         self._count += len(listed)
         if self._count > MAX_FILES:
             raise MotesError(f"{self.root} holds more than {MAX_FILES:,} files, which is the most for a dataset")
@@ -130,8 +134,8 @@ class Tree:
             found = [image for image in found if split_of_folder(image.folder) in (split, None)]
         if len(found) > 1:
             ranks = [
-                (split_of_folder(image.folder) == split, shared_steps(image.folder, near), image.name == name)
-                for image in found
+                (split_of_folder(folder) == split, shared_steps(folder, near), -len(scene(folder)), own_name == name)
+                for folder, own_name in found
             ]
             top = max(ranks)
             found = [image for image, rank in zip(found, ranks, strict=True) if rank == top]

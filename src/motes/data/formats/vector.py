@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from motes.data.dataset import Dataset, Sample
-from motes.data.formats.builder import Builder, bounds
+from motes.data.formats.builder import Builder, bounds, is_upright
 from motes.data.formats.coco import FAULTS, key, load
 from motes.data.formats.findings import Findings
 from motes.data.formats.table import LABEL_COLUMNS, column_name
@@ -171,7 +171,9 @@ def _lay_over(
                 images[place] = builder.image(place[1], tree.path(file), source)
             # An object that lies mostly on the next raster is no fair example on this one.
             ignored = bool(area < np.ptp(points, axis=0).prod() / 2)
-            builder.outline(images[place], builder.label(names[row]), visible.ravel().tolist(), row + 1, ignored)
+            # Cutting a turned box at the edge would change its angle.
+            points = points if len(points) == 4 and not is_upright(points[None])[0] else visible
+            builder.outline(images[place], builder.label(names[row]), points.ravel().tolist(), row + 1, ignored)
             placed.add(row)
     if strays := [row + 1 for row, name in enumerate(names) if name and row not in placed]:
         message = f"{len(strays)} of {len(names)} features lie on no raster, the first being feature {strays[0]}"

@@ -10,7 +10,7 @@ from motes.data.dataset import ANY_CLASS, Dataset
 from motes.data.formats.builder import Builder
 from motes.data.formats.classes import ClassFiles
 from motes.data.formats.findings import Findings
-from motes.data.formats.pairing import add_images
+from motes.data.formats.pairing import labelled_images
 from motes.data.formats.text import is_number, numbers, parse_rows, whole, wrong_width
 from motes.data.formats.tree import File, Tree
 from motes.data.formats.writing import (
@@ -55,7 +55,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
         elif (classes, class_id) != (CLASSES, _OTHERS):
             raise ValueError(f"class {class_id} is not among the classes 0 to {len(classes)}")
 
-    for split, path, file in add_images(tree, files, builder):
+    for split, path, file in labelled_images(tree, files, builder.problems):
         image = builder.image(split, path, file and tree.path(file))
         if file:
             parse_rows(tree.path(file), partial(add, image), builder.problems)

@@ -14,7 +14,7 @@ from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
 from motes.data.formats.classes import ClassFiles
 from motes.data.formats.findings import Findings
-from motes.data.formats.pairing import add_images
+from motes.data.formats.pairing import labelled_images
 from motes.data.formats.text import is_number, numbers, read_text
 from motes.data.formats.tree import File, Tree
 from motes.data.formats.writing import Page, lines, write_by_class, write_each
@@ -96,7 +96,7 @@ def _points(element: Element) -> list[float]:
 
 def _size(root: Element) -> tuple[int, int] | None:
     sides = [root.findtext(f"size/{side}") or "" for side in ("width", "height")]
-    if all(is_number(side) and 1 <= float(side) < 2**31 for side in sides):
+    if all(is_number(side) and math.isfinite(float(side)) for side in sides):
         return int(float(sides[0])), int(float(sides[1]))
     return None
 
@@ -109,7 +109,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
         difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
         (builder.box if len(points) == 4 else builder.outline)(image, builder.label(name), points, line, difficult)
 
-    for split, path, file in add_images(tree, files, builder):
+    for split, path, file in labelled_images(tree, files, builder.problems):
         source = file and tree.path(file)
         root, text = _parse(source, builder.problems) if source else (Element("annotation"), "")
         image = builder.image(split, path, source, _size(root))

@@ -1,5 +1,6 @@
 """What the writers share."""
 
+import logging
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +15,8 @@ from motes.data.formats.classes import CLASSES_FILE
 from motes.data.names import loose, path_parts, stem_of
 from motes.data.prediction import Prediction
 from motes.files import atomic
+
+logger = logging.getLogger(__name__)
 
 
 class Page(NamedTuple):
@@ -80,10 +83,16 @@ def filling(folder: Path) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory(prefix=".motes-", dir=folder) as name:
         yield Path(name)
-        for file in [path for path in Path(name).rglob("*") if path.is_file()]:
-            target = folder / file.relative_to(name)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            file.replace(target)
+        written = {path.relative_to(name) for path in Path(name).rglob("*") if path.is_file()}
+        for file in written:
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            (name / file).replace(folder / file)
+    if older := [
+        path for path in folder.iterdir() if path.suffix in (".txt", ".xml") and Path(path.name) not in written
+    ]:
+        logger.warning(
+            "%s still holds %d files that this run did not write, such as %s", folder, len(older), older[0].name
+        )
 
 
 def save(path: Path, text: str, mode: str = "w") -> None:

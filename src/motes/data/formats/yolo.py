@@ -10,7 +10,7 @@ from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
 from motes.data.formats.classes import ClassFiles
 from motes.data.formats.findings import Findings
-from motes.data.formats.pairing import add_images
+from motes.data.formats.pairing import labelled_images
 from motes.data.formats.text import numbers, parse_rows, whole, wrong_width
 from motes.data.formats.tree import File, Folder, Tree
 from motes.data.formats.writing import (
@@ -73,7 +73,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     def labels(folder: Folder) -> dict[int, int]:
         return {class_id: builder.label(name, class_id) for class_id, name in enumerate(class_files.near(folder))}
 
-    for split, path, file in add_images(tree, files, builder):
+    for split, path, file in labelled_images(tree, files, builder.problems):
         image = builder.image(split, path, file and tree.path(file))
         if file:
             read_labels(builder, image, tree.path(file), labels(file.folder))
