@@ -1,7 +1,7 @@
 """Normalisation for heads that several pyramid levels share."""
 
 import copy
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -27,15 +27,37 @@ class GroupNorm(nn.GroupNorm):
 
     def by_moments(self, x: Tensor) -> Tensor:
         """Reduce each channel to two moments, pool those by group, and apply one multiply-add."""
-        precise = torch.promote_types(x.dtype, torch.float32)
         by_group = (self.num_groups, -1)
-        mean = x.mean((2, 3), dtype=precise).unflatten(1, by_group).mean(2, keepdim=True)
-        length = torch.linalg.vector_norm(x, dim=(2, 3), dtype=precise).unflatten(1, by_group)
-        variance = length.square().mean(2, keepdim=True) / (x.shape[2] * x.shape[3]) - mean.square()
+        mean, square = (moment.unflatten(1, by_group).mean(2, keepdim=True) for moment in _Moments.apply(x))
+        variance = square - mean.square()
         scale = self.weight.view(by_group) * (variance.clamp_min(0) + self.eps).rsqrt()
         shift = self.bias.view(by_group) - mean * scale
-        scale, shift = (term.flatten(1)[..., None, None].to(x.dtype) for term in (scale, shift))
-        return torch.addcmul(shift, x, scale)
+        return _multiply_add(x, scale.flatten(1), shift.flatten(1))
+
+
+class _Moments(torch.autograd.Function):
+    """Each channel's mean and mean square, (B, C), in at least float32.
+
+    The gradient is one multiply-add. Left to autograd it takes five float32 maps, one of them channels-first.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(x)
+        precise = torch.promote_types(x.dtype, torch.float32)
+        length = torch.linalg.vector_norm(x, dim=(2, 3), dtype=precise)
+        return x.mean((2, 3), dtype=precise), length.square() / (x.shape[2] * x.shape[3])
+
+    @staticmethod
+    def backward(ctx: Any, mean_gradient: Tensor, square_gradient: Tensor) -> Tensor:
+        (x,) = ctx.saved_tensors
+        cells = x.shape[2] * x.shape[3]
+        return _multiply_add(x, 2 * square_gradient / cells, mean_gradient / cells)
+
+
+def _multiply_add(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """`x * scale + shift` in the precision of `x`, with (B, C) coefficients."""
+    return torch.addcmul(shift[..., None, None].to(x.dtype), x, scale[..., None, None].to(x.dtype))
 
 
 class SharedConvNorm(nn.Module):
