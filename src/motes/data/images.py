@@ -13,13 +13,13 @@ from PIL import Image
 
 from motes.data import tiff
 from motes.data.arrays import MemoryPicture, array_pixels
+from motes.data.names import natural
 from motes.data.photo import PARSERS, Photo, pillow_picture
 from motes.data.picture import Picture
 from motes.errors import ImageError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jp2"})
 _JPEG_2000 = b"\0\0\0\x0cjP  "
-_NUMBER = re.compile(r"([0-9]+)")
 
 
 def open_picture(source: str | os.PathLike[str] | np.ndarray | Image.Image) -> Picture:
@@ -30,13 +30,13 @@ def open_picture(source: str | os.PathLike[str] | np.ndarray | Image.Image) -> P
         return pillow_picture(source)
     if not isinstance(source, str | os.PathLike):
         raise ImageError(f"expected a path, a NumPy array or a Pillow image, got {type(source).__name__}")
-    with _opened(source) as (file, signature):
+    with local_file(source) as (file, signature):
         return _open_file(source, file, signature)
 
 
 def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
     """The upright width and height, from the header alone. Raises ImageError."""
-    with _opened(path) as (file, signature):
+    with local_file(path) as (file, signature):
         if signature.startswith(tiff.SIGNATURES):
             size, turn = tiff.read_layout(file)
             if size and not turn.swap:
@@ -47,18 +47,18 @@ def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
 
 def is_image(path: str | os.PathLike[str]) -> bool:
     """Whether the name is that of an image, and not of a hidden file."""
+    return has_suffix(path, IMAGE_SUFFIXES)
+
+
+def has_suffix(path: str | os.PathLike[str], suffixes: frozenset[str]) -> bool:
+    """Whether a file is not hidden and has one of the lower-case `suffixes`, in any case."""
     stem, suffix = os.path.splitext(os.path.basename(path))  # noqa: PTH119, PTH122 - several times faster than Path
-    return suffix.lower() in IMAGE_SUFFIXES and not stem.startswith(".")
+    return suffix.lower() in suffixes and not stem.startswith(".")
 
 
 def find_images(folder: str | os.PathLike[str]) -> list[Path]:
     """Every image below `folder` that is not hidden, in natural order: 2.jpg before 10.jpg."""
     return list(_walk(Path(folder), frozenset()))
-
-
-def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts names without regard to case, and the numbers in them by value."""
-    return [int(part) if i % 2 else part for i, part in enumerate(_NUMBER.split(name.casefold()))], name
 
 
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
@@ -67,7 +67,7 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
         return
     with os.scandir(folder) as entries:
         visible = [entry for entry in entries if not entry.name.startswith(".")]
-    for entry in sorted(visible, key=lambda entry: natural_key(entry.name)):
+    for entry in sorted(visible, key=lambda entry: (natural(entry.name.casefold()), entry.name)):
         # A link to itself makes the entry's own test raise, and that of a Path say no.
         if (folder / entry.name if entry.is_symlink() else entry).is_dir():
             yield from _walk(folder / entry.name, ancestors | {real})
@@ -76,13 +76,15 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
 
 
 @contextmanager
-def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, bytes]]:
-    """A local file, and its first bytes."""
+def local_file(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, bytes]]:
+    """An open local file, and its first bytes. Raises ImageError."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116 - opening a pipe would wait for ever
             raise ImageError(f"{path}: not a file")
         with open(path, "rb") as file:  # noqa: PTH123
-            yield file, file.peek(16)[:16]
+            if not (signature := file.peek(16)[:16]):
+                raise ImageError(f"{path}: the file is empty")
+            yield file, signature
     except OSError as error:
         hint = "; Motes reads only local files" if re.match(r"\w\w+:/|/vsi", str(path)) else ""
         raise ImageError(f"{path}: {error.strerror}{hint}") from error
@@ -101,5 +103,4 @@ def _open_file(source: str | os.PathLike[str], file: BinaryIO, signature: bytes)
         return Raster(path, "GTiff", tiff.read_layout(file)[1])
     if signature.startswith(b"<VRTDataset"):
         raise ImageError(f"{path}: a VRT can point at the network; convert it with `gdal_translate -of COG`")
-    cause = "not a JPEG, PNG, TIFF, JPEG 2000, BMP or WebP image" if signature else "the file is empty"
-    raise ImageError(f"{path}: {cause}")
+    raise ImageError(f"{path}: not a JPEG, PNG, TIFF, JPEG 2000, BMP or WebP image")

@@ -1,0 +1,117 @@
+"""Boxes on pixels, legible whether there are three or three thousand."""
+
+import colorsys
+
+import cv2
+import numpy as np
+
+from motes.data.formats.builder import box_corners
+from motes.drawing.lettering import Colour, can_write, lettering, write
+from motes.geometry.detections import Detections
+
+# Bright, and far apart in hue from one to the next, to stand out from soil, plants and asphalt.
+_PALETTE = "ff3838 00e5ff ffe600 39ff14 ff4dff ff9500 4d88ff ffffff b388ff 00bf8f ffb3c7 c6e08b".split()  # noqa: SIM905
+_GOLDEN_TURN = 0.618034
+_MOST_CAPTIONS = 40
+_LONGEST_NAME = 32
+_SUBPIXEL_BITS = 4
+
+
+def class_colour(label: int) -> Colour:
+    """The RGB colour of a class, the same in every drawing."""
+    if label < len(_PALETTE):
+        red, green, blue = bytes.fromhex(_PALETTE[label])
+    else:
+        red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(label * _GOLDEN_TURN % 1, 0.7, 1))
+    return red, green, blue
+
+
+def draw(pixels: np.ndarray, detections: Detections) -> np.ndarray:
+    """A copy of (H, W, 3) uint8 RGB `pixels` with the detections outlined.
+
+    A few boxes get captions. Where those would not all fit, a legend with counts takes their place. Tracked boxes
+    always have the legend, and their identities wherever there is room.
+    """
+    if pixels.ndim != 3 or pixels.shape[2] != 3 or pixels.dtype != np.uint8:
+        raise ValueError(f"expected (height, width, 3) uint8 pixels, got {pixels.shape} {pixels.dtype}")
+    canvas = np.array(pixels, order="C")
+    if not len(detections):
+        return canvas
+    found = detections[np.argsort(-detections.scores, kind="stable")]
+    line = max(14, round((canvas.shape[0] * canvas.shape[1]) ** 0.5 / 60))
+    captions = []
+    if found.tracks is not None:
+        captions = _place([str(track) for track in found.tracks.tolist()], found, line * 4 // 5, canvas)
+    elif len(found) <= _MOST_CAPTIONS:
+        texts = [f"{_name(found, label)} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
+        captions = _place(texts, found, line, canvas)
+        captions = captions if len(captions) == len(found) else []
+    if found.tracks is not None or not captions:
+        _legend(canvas, found, line)
+    _outline(canvas, found)
+    for ink, label, left, top in captions:
+        canvas[top : top + ink.shape[0], left : left + ink.shape[1]] = class_colour(label)
+        write(canvas, ink, left, top, (0, 0, 0))
+    return canvas
+
+
+def _name(found: Detections, label: int) -> str:
+    name = found.classes[label] if label < len(found.classes) else str(label)
+    name = "".join(character if character.isprintable() else " " for character in name)
+    name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+    return name if can_write(name) else f"class {label}"
+
+
+def _outline(canvas: np.ndarray, found: Detections) -> None:
+    """Lines run just outside each box, so that they hide none of a small object."""
+    typical = float(np.median((found.boxes[:, 2:] - found.boxes[:, :2]).min(axis=1)))
+    thickness = max(1, round(min(max(canvas.shape) / 1500, typical / 12)))
+    corners = (box_corners(found.boxes) if found.corners is None else found.corners).astype(float)
+    for neighbour in (np.roll(corners, 1, axis=1) - corners, np.roll(corners, -1, axis=1) - corners):
+        corners -= neighbour / np.linalg.norm(neighbour, axis=2, keepdims=True).clip(min=1e-6) * thickness / 2
+    corners -= 0.5  # OpenCV counts from the centre of the first pixel.
+    # Upright lines stay crisp on whole pixels, and slanted ones need smoothing.
+    style, bits = (cv2.LINE_8, 0) if found.corners is None else (cv2.LINE_AA, _SUBPIXEL_BITS)
+    points = (corners * 2**bits).round().astype(np.int32)
+    for label in np.unique(found.labels).tolist():
+        cv2.polylines(canvas, list(points[found.labels == label]), True, class_colour(label), thickness, style, bits)
+
+
+def _place(
+    texts: list[str], found: Detections, line: int, canvas: np.ndarray
+) -> list[tuple[np.ndarray, int, int, int]]:
+    """The lettering, label, left and top of each caption that fits by its box and hides no caption or small box."""
+    height, width = canvas.shape[:2]
+    boxes = found.boxes.round().astype(int).clip(0, (width, height, width, height)).tolist()
+    taken = np.zeros((height, width), bool)
+    for x1, y1, x2, y2 in boxes:
+        if min(x2 - x1, y2 - y1) < 2 * line:
+            taken[y1:y2, x1:x2] = True
+    placed = []
+    for text, label, (x1, y1, x2, y2) in zip(texts, found.labels.tolist(), boxes, strict=True):
+        ink = lettering(text, line)
+        length = ink.shape[1]
+        start, above, below = max(0, min(x1 - 1, width - length)), y1 - line - 1, y2 + 1
+        for left, top in ((start, above), (start, below), (x2 + 1, y1), (x1 - length - 1, y1), (start, y1)):
+            right, bottom = left + length, top + line
+            if min(left, top) >= 0 and right <= width and bottom <= height and not taken[top:bottom, left:right].any():
+                taken[top:bottom, left:right] = True
+                placed.append((ink, label, left, top))
+                break
+    return placed
+
+
+def _legend(canvas: np.ndarray, found: Detections, line: int) -> None:
+    """Counts by class, commonest first, on a dimmed corner. Boxes are drawn over it."""
+    labels, counts = np.unique(found.labels, return_counts=True)
+    ranked = sorted(zip(counts.tolist(), labels.tolist(), strict=True), key=lambda entry: -entry[0])
+    rows = [(f"{_name(found, label)}: {count:,}", class_colour(label)) for count, label in ranked]
+    room = max(2, canvas.shape[0] // (2 * line))
+    if len(rows) > room:
+        rows[room - 1 :] = [(f"{len(rows) - room + 1} more classes", (128, 128, 128))]
+    gap = line // 4
+    canvas[: len(rows) * line + 2 * gap, : line + gap + max(lettering(text, line).shape[1] for text, _ in rows)] //= 3
+    for row, (text, colour) in enumerate(rows):
+        top = gap + row * line
+        canvas[top + gap : top + line - gap, 2 * gap : line] = colour
+        write(canvas, lettering(text, line), line, top, (255, 255, 255))

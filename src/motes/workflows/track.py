@@ -1,0 +1,103 @@
+"""Following objects through a video or a folder of frames."""
+
+import logging
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from motes.data.formats.mot import write_mot
+from motes.data.prediction import Prediction
+from motes.data.results import write_predictions
+from motes.data.video import is_video
+from motes.drawing.recording import record, refuse_drawing_over
+from motes.errors import ImageError, MotesError, import_extra
+from motes.files import refuse_existing
+from motes.inference import tracking
+from motes.inference.detector import load
+from motes.inference.sources import Source, list_sources
+
+logger = logging.getLogger(__name__)
+
+_REPORT_EVERY_FRAMES = 500
+
+
+@dataclass
+class Summary:
+    """What a run did. `tracks` is summed over sequences, and `failures` holds the files that could not be read."""
+
+    frames: int = 0
+    tracks: int = 0
+    failures: list[ImageError] = field(default_factory=list)
+
+
+def track(
+    source: Path,
+    model: str | None = None,
+    *,
+    out: Path | None = None,
+    draw: Path | None = None,
+    threshold: float | None = None,
+    scale: float | None = None,
+    tile: int | str | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+) -> Summary:
+    """Write tracks to `out` as MOT text (.txt) or CSV (.csv), or else as CSV to standard output."""
+    sources = list_sources(source)
+    _check_outputs(source, sources, out, draw, overwrite)
+    import_extra("norfair", "track")
+    detector = load(model, device)
+    logger.info("tracking with %s", detector.name)
+    summary = Summary()
+
+    def skip(error: ImageError) -> None:
+        logger.error("%s", error)
+        summary.failures.append(error)
+
+    results = detector.stream(_numbered(sources), threshold, scale, tile, on_error=skip)
+    results = _counted(tracking.track(results), summary)
+    results = record(results, draw) if draw else results
+    if out and out.suffix.lower() == ".txt":
+        write_mot(results, out)
+    else:
+        write_predictions(results, out or sys.stdout, "csv", detector.card.classes, detector.card.class_ids)
+    logger.info("%d tracks in %d frames", summary.tracks, summary.frames)
+    return summary
+
+
+def _check_outputs(source: Path, sources: list[Source], out: Path | None, draw: Path | None, overwrite: bool) -> None:
+    if out:
+        if out.suffix.lower() not in (".txt", ".csv") or out.is_dir():
+            raise MotesError(f"tracks go to a .txt file (MOT) or a .csv file, which {out} is not")
+        if out.suffix.lower() == ".txt" and len({tracking.sequence_of(item.path) for item in sources}) > 1:
+            raise MotesError(f"{source} holds several sequences, and MOT text holds one: write .csv, or name one")
+        refuse_existing(out, overwrite)
+    if draw:
+        refuse_drawing_over(source, draw)
+        refuse_existing(draw, overwrite)
+
+
+def _numbered(sources: list[Source]) -> list[Source]:
+    """Number each folder's pictures before any is read, so that an unreadable one leaves a gap."""
+    seen: Counter[Path | None] = Counter()
+    numbered = []
+    for item in sorted(sources, key=lambda item: str(tracking.sequence_of(item.path))):
+        seen[sequence := tracking.sequence_of(item.path)] += 1
+        numbered.append(item if item.path and is_video(item.path) else replace(item, frame=seen[sequence]))
+    return numbered
+
+
+def _counted(results: Iterable[Prediction], summary: Summary) -> Iterator[Prediction]:
+    highest: Counter[Path | None] = Counter()
+    for result in results:
+        assert result.detections.tracks is not None
+        sequence = tracking.sequence_of(result.path)
+        highest[sequence] = max(highest[sequence], int(result.detections.tracks.max(initial=0)))
+        summary.frames, summary.tracks = summary.frames + 1, highest.total()
+        if summary.frames % _REPORT_EVERY_FRAMES == 0:
+            logger.info("%s: frame %d", result.name, result.frame)
+        yield result
+    if not summary.frames:  # An empty result must not take the place of an earlier one.
+        raise MotesError("no frame could be read")
