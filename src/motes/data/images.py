@@ -13,13 +13,13 @@ from PIL import Image
 
 from motes.data import tiff
 from motes.data.arrays import MemoryPicture, array_pixels
-from motes.data.names import natural
 from motes.data.photo import PARSERS, Photo, pillow_picture
 from motes.data.picture import Picture
 from motes.errors import ImageError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jp2"})
 _JPEG_2000 = b"\0\0\0\x0cjP  "
+_NUMBER = re.compile(r"([0-9]+)")
 
 
 def open_picture(source: str | os.PathLike[str] | np.ndarray | Image.Image) -> Picture:
@@ -61,13 +61,18 @@ def find_images(folder: str | os.PathLike[str]) -> list[Path]:
     return list(_walk(Path(folder), frozenset()))
 
 
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts names without regard to case, and the numbers in them by value."""
+    return [int(part) if i % 2 else part for i, part in enumerate(_NUMBER.split(name.casefold()))], name
+
+
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     real = folder.resolve()
     if any(ancestor.is_relative_to(real) for ancestor in ancestors):  # A link that leads back up.
         return
     with os.scandir(folder) as entries:
         visible = [entry for entry in entries if not entry.name.startswith(".")]
-    for entry in sorted(visible, key=lambda entry: (natural(entry.name.casefold()), entry.name)):
+    for entry in sorted(visible, key=lambda entry: natural_key(entry.name)):
         # A link to itself makes the entry's own test raise, and that of a Path say no.
         if (folder / entry.name if entry.is_symlink() else entry).is_dir():
             yield from _walk(folder / entry.name, ancestors | {real})

@@ -22,11 +22,12 @@ def record(predictions: Iterable[Prediction], folder: Path) -> Iterator[Predicti
     """
     taken: set[str] = set()
     for source, group in itertools.groupby(predictions, key=lambda prediction: prediction.path):
-        first = next(group)
+        rest = iter(group)
+        first = next(rest)
         if source is None:
             raise MotesError(f"{first.name} is not a file: draw it with motes.drawing.draw")
         refuse_drawing_over(source, folder)
-        results = itertools.chain([first], group)
+        results = itertools.chain([first], rest)
         if first.frame is not None and is_video(source):
             yield from _record_video(results, source, folder / _free_name(first.name, [".mp4"], taken))
             continue
