@@ -6,7 +6,6 @@ accumulating only, not indexing the results. A peer that is not installed is lef
 
 import argparse
 import contextlib
-
 import importlib.util
 import io
 import os
@@ -15,12 +14,12 @@ import time
 from pathlib import Path
 
 import numpy as np
-from tests.evaluation.scenes import as_coco, percent
 
 from motes.data.dataset import Annotations, Sample
 from motes.evaluation.protocols import PROTOCOLS
 from motes.evaluation.scoring import score
 from motes.geometry.detections import Detections
+from tests.evaluation.scenes import as_coco, percent
 
 CLASSES, OBJECTS, DETECTIONS = 10, 70, 500
 PEERS = {
@@ -31,7 +30,7 @@ PEERS = {
 
 
 def drone_scenes(images):
-    """About as many objects as VisDrone has. Half of the detections lie near one, and the closer the higher they score."""
+    """As crowded as VisDrone. Half of the detections lie near an object, and the closer ones score higher."""
     rng = np.random.default_rng(0)
     samples, results = [], []
     for image in range(1, images + 1):

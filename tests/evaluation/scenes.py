@@ -7,7 +7,37 @@ from pathlib import Path
 import numpy as np
 
 from motes.data.dataset import ANY_CLASS, Annotations, Sample
+from motes.evaluation.protocols import PROTOCOLS
+from motes.evaluation.scoring import score
 from motes.geometry.detections import Detections
+from motes.geometry.oriented import enclosing
+
+
+def scene(objects, detections, name="a.jpg"):
+    """One image from rows (shape, label[, ignored]) and (shape, label, score). A shape is a box or four corners."""
+
+    def shapes(rows):
+        values = np.array([row[0] for row in rows], float)
+        return (enclosing(values), values) if values.ndim == 3 else (values.reshape(-1, 4), None)
+
+    def column(rows, position, dtype):
+        return np.array([(*row, False)[position] for row in rows], dtype)
+
+    (boxes, corners), (found, outlines) = shapes(objects), shapes(detections)
+    labels = column(objects, 1, int)
+    truth = Annotations(boxes, labels, column(objects, 2, bool) | (labels == ANY_CLASS), corners)
+    result = Detections(found, column(detections, 2, float), column(detections, 1, int), corners=outlines)
+    return Sample(Path(name), name, (1000, 1000), truth), result
+
+
+def scored(protocol, *scenes, thresholds=None):
+    return score(
+        [sample for sample, _ in scenes], [found for _, found in scenes], "abc", PROTOCOLS[protocol], thresholds
+    )
+
+
+def box(x, y, width=10, height=10):
+    return x, y, x + width, y + height
 
 
 def random_scenes(seed, images=6, classes=3, objects=25, detections=60, extent=120):

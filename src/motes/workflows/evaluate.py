@@ -108,7 +108,7 @@ def _as_submitted(found: list[Detections], path: Path) -> list[Detections]:
     if all((np.diff(part.scores) <= 0).all() for part in found):
         return found
     texts = path.rglob("*.txt") if path.is_dir() else [path] if path.suffix == ".txt" else []
-    if not any(map(visdrone.is_row, first_rows(texts))):
+    if not any(map(visdrone.is_row, first_rows(map(str, texts)))):
         return [_best_first(part) for part in found]
     logger.warning("%s is not sorted by score: like the official toolkit, the caps take each file's first rows", path)
     return found
