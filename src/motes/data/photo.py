@@ -54,6 +54,8 @@ class Photo(Picture):
         stored_mode = str(header.tile[0].args) if header.format == "PNG" and header.tile else header.mode
         self.bands = 1 if stored_mode.startswith("LA") else _bands_of(header)
         self.dtype = np.dtype(np.uint16 if ";16" in stored_mode else np.uint8)
+        # Pillow would drop the low byte of these.
+        self._needs_gdal = self.dtype == np.uint16 and (header.mode != "I;16" or header.has_transparency_data)
         self.full_scale = 65535.0 if self.dtype == np.uint16 else 255.0
 
     def read(self, window: Window | None = None, size: tuple[int, int] | None = None) -> Pixels:
@@ -100,10 +102,10 @@ class Photo(Picture):
         return 1
 
     def _decode(self, reduction: int = 1) -> Pixels:
-        if self.dtype == np.uint16:
+        if self._needs_gdal:
             from motes.data.raster import Raster
 
-            with Raster(self._path, "PNG") as raster:  # Pillow would drop the low byte of 16-bit colour.
+            with Raster(self._path, "PNG") as raster:
                 return self._turn.apply(raster.read())
         size = self._turn.size(self.width // reduction, self.height // reduction)
         with _naming(self.name):
@@ -122,9 +124,7 @@ def pillow_picture(image: Image.Image) -> Picture:
     if not image.width * image.height:
         raise ImageError(f"{name}: it has no pixels")
     with _naming(name):
-        image.load()
-        deep = image.mode.startswith(("I", "F"))
-        pixels = array_pixels(np.asarray(image)) if deep else _pixels_of(image)
+        pixels = _pixels_of(image)
     return MemoryPicture(_turn_of(image).apply(pixels), name)
 
 
@@ -154,6 +154,8 @@ def _bands_of(image: Image.Image) -> int:
 def _pixels_of(image: Image.Image) -> Pixels:
     """Grey or RGB, converted in strips: they stay in the processor's cache, and no whole copy is made on the way."""
     image.load()
+    if image.mode.startswith(("I", "F")):
+        return array_pixels(np.asarray(image))
     bands = _bands_of(image)
     values = np.empty((image.height, image.width, bands), np.uint8)
     valid = np.empty(values.shape[:2], bool) if image.has_transparency_data else None

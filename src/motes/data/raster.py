@@ -29,6 +29,8 @@ MAX_BLOCK_BYTES = 2 << 30
 CACHE_BYTES = 64 << 20
 _PIECE_SIDE = 2048
 _UPRIGHT = Turn()
+# Without these GDAL fills in what a damaged JPEG block or a truncated PNG lacks.
+_STRICT = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
 _opening = threading.Lock()
 
 # GDAL has one cache for the process, which by default grows to a twentieth of the machine's memory.
@@ -45,7 +47,7 @@ class Raster(Picture):
         self._spool: Spool | None = None
         # Files beside a raster may give its position, but never pixels: GDAL opens overviews and masks with any driver.
         with self._gdal(side_files=True), _open(path, driver) as described:
-            self._check(described)
+            self._check(described, path.stat().st_size)
             self._crs, self._transform, no_data = described.crs, described.transform, described.nodatavals
         with self._gdal():
             self._dataset = dataset = _open(path, driver)
@@ -117,7 +119,7 @@ class Raster(Picture):
 
     def _needs_spool(self, window: Window) -> bool:
         dataset = self._dataset
-        if not self._striped or not dataset.compression or window.width == dataset.width:
+        if not self._striped or window.width == dataset.width:
             return False
         rows = min(dataset.height, max(2 * window.height, dataset.block_shapes[0][0]))
         return bool(rows * dataset.width * _pixel_bytes(dataset) > CACHE_BYTES)
@@ -127,7 +129,7 @@ class Raster(Picture):
         shape = dataset.count + self._bands.has_mask, dataset.height, dataset.width
         return Spool(self._planes, shape, np.dtype(dataset.dtypes[0]), dataset.block_shapes[0][0])
 
-    def _check(self, dataset: DatasetReader) -> None:
+    def _check(self, dataset: DatasetReader, file_bytes: int) -> None:
         if not dataset.count or "complex" in dataset.dtypes[0] or len(set(dataset.dtypes)) > 1:
             raise ImageError(f"{self.name}: bands of type {', '.join(dataset.dtypes)} cannot be read as a picture")
         if max(dataset.shape) > MAX_RASTER_SIDE:
@@ -135,12 +137,15 @@ class Raster(Picture):
             raise ImageError(f"{self.name}: {size} pixels is over the limit of {MAX_RASTER_SIDE:,} a side")
         if math.prod(dataset.block_shapes[0]) * _pixel_bytes(dataset) > MAX_BLOCK_BYTES:
             raise ImageError(f"{self.name}: its blocks are over the limit of 2 GiB each; save it as a tiled TIFF")
+        # Reading would come upon the cut too, but perhaps only after hours.
+        if (needed := _end_of_last_block(dataset)) > file_bytes:
+            raise ImageError(f"{self.name}: the file is truncated: it has {file_bytes:,} bytes of {needed:,}")
 
     @contextmanager
     def _gdal(self, side_files: bool = False) -> Iterator[None]:
         """Send GDAL's messages to `logging` in this thread, and name the file in its errors."""
         try:
-            with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE" if side_files else "EMPTY_DIR", **_OPTIONS):
+            with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE" if side_files else "EMPTY_DIR", **_STRICT):
                 yield
         except (*GDAL_ERRORS, OSError, UnicodeError) as error:
             cause: BaseException = error
@@ -152,18 +157,18 @@ class Raster(Picture):
             raise ImageError(f"{self.name}: {detail}") from error
 
 
-_OPTIONS = {
-    "GTIFF_DIRECT_IO": True,  # Of an uncompressed strip, read only the part in the window.
-    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
-    "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
-}
-
-
 def _open(path: Path, driver: str) -> DatasetReader:
     with _opening, warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         # An absolute path cannot be taken for a URL.
         return rasterio.open(path.absolute(), driver=driver)
+
+
+def _end_of_last_block(dataset: DatasetReader) -> int:
+    """In bytes from the start of a TIFF, or 0 if unknown."""
+    row, column = ((side - 1) // block for side, block in zip(dataset.shape, dataset.block_shapes[-1], strict=True))
+    items = (f"BLOCK_{item}_{column}_{row}" for item in ("OFFSET", "SIZE"))
+    return sum(int(dataset.get_tag_item(item, "TIFF", dataset.count) or 0) for item in items)
 
 
 def _pixel_bytes(dataset: DatasetReader) -> int:

@@ -1,4 +1,4 @@
-"""Windows of a wide, striped, compressed raster, in linear time and flat memory."""
+"""Windows of a wide, striped raster, in linear time and flat memory."""
 
 import tempfile
 from collections.abc import Callable

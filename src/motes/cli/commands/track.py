@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from motes.cli.options import Device, Model, Overwrite, Scale, Threshold
+from motes.cli.options import Device, Model, Overwrite, Scale, Threshold, Tile
 
 
 def run(
@@ -13,7 +13,7 @@ def run(
     draw: Annotated[Path | None, typer.Option(help="A folder for the annotated video or frames.")] = None,
     threshold: Threshold = None,
     scale: Scale = None,
-    tile: Annotated[int | None, typer.Option(help="The largest tile's side. Default: what suits the device.")] = None,
+    tile: Tile = None,
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
