@@ -97,17 +97,20 @@ def _read_folder(path: Path, builder: Builder) -> Dataset:
 
 
 def _label_sets(tree: Tree) -> Iterator[_Labels]:
-    """Every kind of label in a folder, those that can hold the most first."""
-    texts = [] if uavdt.find(tree) else _paired(tree, text_labels(tree))
-    polygons = soda_a.find(tree)
+    """Every kind of label in a folder: those that can hold the most first, and a detector's results last."""
+    sequences, polygons, tables = uavdt.find(tree), soda_a.find(tree), table.find(tree)
+    texts = [] if sequences else _paired(tree, text_labels(tree))
+    jsons = {} if polygons else coco.find(tree)
     candidates = (
-        _Labels("UAVDT text", uavdt.read, uavdt.find(tree)),
+        _Labels("UAVDT text", uavdt.read, sequences),
         _Labels("SODA-A JSON", soda_a.read, polygons),
-        _Labels("COCO JSON", coco.read, [] if polygons else coco.find(tree)),
+        _Labels("COCO JSON", coco.read, [file for file, scored in jsons.items() if not scored]),
         _Labels("VOC XML", voc.read, _paired(tree, voc.find(tree))),
         _Labels(*_text_format(tree, texts), texts),
-        _Labels("CSV", table.read, table.find(tree)),
+        _Labels("CSV", table.read, [file for file, scored in tables.items() if not scored]),
         _Labels("GIS features", vector.read, tree.files(*vector.SUFFIXES)),
+        _Labels("COCO JSON with scores", coco.read, [file for file, scored in jsons.items() if scored]),
+        _Labels("CSV with scores", table.read, [file for file, scored in tables.items() if scored]),
     )
     return (labels for labels in candidates if labels.files)
 

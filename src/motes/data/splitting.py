@@ -5,11 +5,14 @@ sequences are held out instead. The seed is fixed, so that training and a later 
 """
 
 import logging
+import math
 import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from itertools import accumulate
 
 from motes.data.dataset import Dataset, Sample
@@ -24,6 +27,8 @@ _SEED = 0
 # With fewer groups than this, a finer division is tried first: two groups may be day and night.
 _ENOUGH_GROUPS = 5
 _ROBOFLOW_COPY = re.compile(r"(_[a-z]+)?\.rf\.\w+$", re.I)
+_TIMESTAMP = re.compile(r"(?<!\d)(20\d\d)[-_]?(\d\d)[-_]?(\d\d)[-_T ]?(\d\d)[-_.]?(\d\d)[-_.]?(\d\d)(?!\d)")
+_PAUSE_SECONDS = 600
 
 Groups = list[list[int]]
 
@@ -38,7 +43,7 @@ def with_validation(dataset: Dataset) -> Dataset:
     samples, names = [samples[index] for index in order], [names[index] for index in order]
     target = min(max(1, SHARE * len(samples)), MOST_IMAGES)
 
-    sequences = sorted(_sequences(names), key=lambda groups: len(groups) < _ENOUGH_GROUPS)
+    sequences = sorted(_sequences(_number_flights(names)), key=lambda groups: len(groups) < _ENOUGH_GROUPS)
     for groups in sequences:
         held = _hold_out(samples, groups, target)
         if target / 3 <= len(held) <= len(samples) / 2:
@@ -55,6 +60,19 @@ def with_validation(dataset: Dataset) -> Dataset:
     val = [samples[index] for index in sorted(held)]
     others = {name: split for name, split in dataset.splits.items() if name != "train"}
     return replace(dataset, splits={"train": train, "val": val, **others})
+
+
+def _number_flights(names: Sequence[str]) -> list[str]:
+    """The names with each date and time replaced by the number of its flight, which ends at a long pause."""
+    seconds = {}
+    for found in filter(None, map(_TIMESTAMP.search, names)):
+        with suppress(ValueError):
+            seconds[found[0]] = datetime.fromisoformat("{}{}{}T{}{}{}Z".format(*found.groups())).timestamp()
+    flights, flight, last = {}, 0, -math.inf
+    for stamp in sorted(seconds, key=seconds.__getitem__):
+        flight += seconds[stamp] - last > _PAUSE_SECONDS
+        flights[stamp], last = f"{flight}_0", seconds[stamp]
+    return [_TIMESTAMP.sub(lambda found: flights.get(found[0], found[0]), name, count=1) for name in names]
 
 
 def _sequences(names: Sequence[str]) -> Iterator[Groups]:

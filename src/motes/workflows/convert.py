@@ -105,7 +105,7 @@ def convert(source: Path, out: Path, format: str, overwrite: bool = False) -> Da
             for sample in samples:
                 # VOC's tools expect all images in one folder.
                 name = sample.name.replace("/", "_") if target.write is _write_voc else sample.name
-                name = stems.setdefault(folder, Stems()).claim(name) + sample.path.suffix
+                name = stems.setdefault(folder, Stems(numbered=True)).claim(name) + sample.path.suffix
                 if sample.readable:
                     (scratch / folder / name).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(sample.path, scratch / folder / name)

@@ -12,13 +12,14 @@ from motes.data.dataset import ANY_CLASS, Annotations, Dataset, Sample
 from motes.data.images import image_size, natural_key
 from motes.data.names import SPLITS, shared_steps
 from motes.data.problems import Problems
-from motes.errors import ImageError
+from motes.errors import ImageError, MotesError
 from motes.geometry.oriented import enclosing
 
 MAX_COORDINATE = 1e8
 _NOT_FINITE = f"coordinates must be finite and under {MAX_COORDINATE:,.0f} pixels"
 # Image, label, ignored, line, area, x1, y1, x2, y2.
 _COLUMNS = 9
+_LONGEST_NAME = 500
 
 
 class _Image(NamedTuple):
@@ -67,6 +68,8 @@ class Builder:
 
     def label(self, name: str, source_id: int | None = None) -> int:
         """The label to give a class's boxes. Classes with an id come in order of id, the rest by name."""
+        if len(name) > _LONGEST_NAME:
+            raise MotesError(f"{self.root}: the class name {name[:30]!r}... is over {_LONGEST_NAME} characters long")
         if source_id is not None and name not in self._ids:
             self._ids[name] = source_id
         return self._labels.setdefault(name, len(self._labels))

@@ -74,14 +74,16 @@ def parse_quadrilateral(record: object) -> list[float] | None:
     return None
 
 
-def find(tree: Tree) -> list[File]:
-    """The JSON files that open as COCO's do. One named after an image belongs to a format with a file an image."""
-    files = [file for file in tree.files("json") if not _OTHER_TASKS.search(file.key)]
-    found = {file: head for file in files if file.stem not in tree.image_names and (head := _head(tree.path(file)))}
-    return [file for file, head in found.items() if b'"score"' not in head] or list(found)
+def find(tree: Tree) -> dict[File, bool]:
+    """The JSON files that open as COCO's do, and whether each holds a detector's scores."""
+    files = [
+        file for file in tree.files("json") if not _OTHER_TASKS.search(file.key) and file.stem not in tree.image_names
+    ]
+    return {file: b'"score"' in ends for file in files if (ends := _ends(tree.path(file)))}
 
 
-def _head(file: str) -> bytes:
+def _ends(file: str) -> bytes:
+    """The start and end of a file, if they look like COCO's."""
     with Path(file).open("rb") as stream:
         head = stream.read(1 << 16)
         stream.seek(max(stream.tell(), stream.seek(0, 2) - (1 << 16)))

@@ -103,7 +103,7 @@ def write_list(
     pages: Iterable[Page], stream: TextIO, class_ids: Sequence[int], image_ids: Mapping[str, int | str] | None
 ) -> None:
     """Without `image_ids`, an image's stem must be its id, as in COCO itself."""
-    ids, names = list((image_ids or {}).values()), Endings([path_parts(name) for name in image_ids or ()])
+    ids, names = list((image_ids or {}).values()), Endings([("", *path_parts(name)) for name in image_ids or ()])
     results, taken = _List(stream), set()
     stream.write("[")
     for page in pages:
@@ -111,7 +111,7 @@ def write_list(
             stem = Path(page.name).stem
             found: list[int | str] = [int(stem)] if stem.isdecimal() else []
         else:
-            found = [ids[position] for position in names.find(path_parts(page.name))[0]]
+            found = [ids[position] for position in names.find(("", *path_parts(page.name)))[0]]
         if len(found) != 1 or found[0] in taken:
             raise MotesError(f"{page.name} has no image id of its own: name the COCO file that lists these images")
         taken.add(found[0])

@@ -153,7 +153,7 @@ def _claims(
             theirs, ours = steps[-closeness[0] - 1 :][:1], paths[found[0]][-closeness[0] - 1 :][:1]
             if len({split_of_folder(theirs), split_of_folder(ours)} - {None}) > 1:
                 return [], closeness
-        return found, closeness
+        return [index for index in found if samples[index].name.count("/") == len(steps) - 1] or found, closeness
 
     return {key: claim(key) for key in keys}
 

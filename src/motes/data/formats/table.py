@@ -92,11 +92,10 @@ def _header(text: str) -> _Header | None:
     return None
 
 
-def find(tree: Tree) -> list[File]:
-    """The tables of boxes. A detector's results count only where there is nothing else."""
-    files = tree.files("csv", "tsv")
-    headers = {file: header for file in files if (header := _header(read_text(tree.path(file), Problems(False))))}
-    return [file for file, header in headers.items() if "score" not in header.columns] or list(headers)
+def find(tree: Tree) -> dict[File, bool]:
+    """The tables of boxes, and whether each holds a detector's scores."""
+    headers = {file: _header(read_text(tree.path(file), Problems(strict=False))) for file in tree.files("csv", "tsv")}
+    return {file: "score" in header.columns for file, header in headers.items() if header}
 
 
 def _parse(file: str, add: Callable[[Row], None], problems: Problems) -> None:

@@ -113,8 +113,8 @@ class Tree:
         folders best agree with `written`, then with the split, then with `near`, is taken. A tie is a ValueError.
         """
         *folders, name = path_parts(written) or ("",)
-        if not name or "\0" in written:
-            raise ValueError("the image has no name")
+        if not name or "\0" in written or len(written) > 4096:
+            raise ValueError("the image has no valid name")
         literal = File((*near, *folders), name)
         if literal in self._by_name:
             return self.path(literal)

@@ -125,13 +125,19 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     for raster in rasters:
         by_stem[raster.file.stem].append(raster)
     images: dict[tuple[File, str | None], int] = {}
+    layers = []
     for file in (file for file in files if file.name.endswith(kind)):
         # A file named after a raster labels that one alone. Any other labels whatever lies under it.
         split = split_of_file(file.stem) or tree.split(file.folder)
         under = by_stem.get(file.stem) or [raster for raster in rasters if raster.georeference]
         under = [raster for raster in under if not split or tree.split(raster.file.folder) in (split, None)]
-        for layer in _layers(tree.path(file), builder.problems):
-            _lay_over(layer, tree, tree.path(file), split, under, images, builder)
+        layers += [(layer, tree.path(file), split, under) for layer in _layers(tree.path(file), builder.problems)]
+    # A detector's results count only where there is nothing else.
+    drawn = [entry for entry in layers if not any("score" in attributes for attributes in entry[0].attributes[:1])]
+    if 0 < len(drawn) < len(layers):
+        logger.info("not reading %d layers that hold a detector's scores", len(layers) - len(drawn))
+    for layer, source, split, under in drawn or layers:
+        _lay_over(layer, tree, source, split, under, images, builder)
     if bare := len(rasters) - len({file for file, _ in images}):
         logger.info("left out %d rasters on which no label lies", bare)
     return builder.build("vector", only_if_turned=True)

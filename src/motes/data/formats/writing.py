@@ -111,18 +111,25 @@ def inside(name: str) -> str:
 
 
 class Stems:
-    """Hands out a path without suffix for each image's results, never twice, even where case is not told apart."""
+    """Hands out a path without suffix for each image's files, never twice, even where case is not told apart.
 
-    def __init__(self) -> None:
-        self._taken = {stem_of(CLASSES_FILE)}
+    The second image of a stem keeps its suffix, by which it can be found again, or with `numbered` gets a number.
+    """
+
+    def __init__(self, numbered: bool = False) -> None:
+        self._numbered = numbered
+        self._repeats = {stem_of(CLASSES_FILE): 1}
 
     def claim(self, name: str, frame: int | None = None) -> str:
         folder, slash, file = inside(name).rpartition("/")
         end = "" if frame is None else f"_{frame:06}"
-        choice, number = f"{folder}{slash}{stem_of(file)}{end}", 1
-        while choice.casefold() in self._taken:
-            choice, number = f"{folder}{slash}{file}{end}{f'-{number}' * (number > 1)}", number + 1
-        self._taken.add(choice.casefold())
+        choice = plain = f"{folder}{slash}{stem_of(file)}{end}"
+        if plain.casefold() in self._repeats and not self._numbered:
+            choice = f"{folder}{slash}{file}{end}"
+        while choice.casefold() in self._repeats:
+            self._repeats[plain.casefold()] += 1
+            choice = f"{plain}-{self._repeats[plain.casefold()]}"
+        self._repeats[choice.casefold()] = 1
         return choice
 
 
