@@ -17,10 +17,17 @@ def test_visdrone_equals_the_toolkit(real_data):
         assert {name: metrics.summary[name] for name in expected} == pytest.approx(expected, abs=1e-6), case
 
 
-def test_dota_equals_dotadevkit(real_data):
+def test_dota_equals_dotadevkit(real_data, tmp_path):
     devkit = pytest.importorskip("dotadevkit.evaluate.task1")
     folder = real_data / "samples/dota-task1"
-    files = [str(folder / name) for name in ("results/Task1_{:s}.txt", "labelTxt/{:s}.txt", "imgnamefile.txt")]
+    # The devkit's order of equal scores changes with the processor, so it gets them a hair apart, in Motes's order.
+    for file in (folder / "results").iterdir():
+        rows = sorted(map(str.split, file.read_text().splitlines()), key=lambda row: row[0])
+        lines = [" ".join([name, str(float(score) - 1e-9 * n), *rest]) for n, (name, score, *rest) in enumerate(rows)]
+        (tmp_path / file.name).write_text("\n".join(lines))
+    files = [
+        str(path) for path in (tmp_path / "Task1_{:s}.txt", folder / "labelTxt/{:s}.txt", folder / "imgnamefile.txt")
+    ]
 
     metrics = evaluate(None, folder, predictions=folder / "results")
 

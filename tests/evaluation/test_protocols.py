@@ -69,6 +69,10 @@ def test_visdrone_caps_take_rows_as_listed_across_classes(label):
     assert figure("visdrone", [(A, 0)], [(FAR, label, 0.1)] * 500 + [(A, 0, 0.9)]) == 0
 
 
+def test_visdrone_lets_a_weak_detection_match_when_the_cap_removes_a_better_one():
+    assert figure("visdrone", [(A, 0)], [(A, 0, 0.1), (A, 0, 0.9)], "AR1") == 100
+
+
 @pytest.mark.parametrize(("height", "expected"), [(7, 100), (6.9, 0)])
 def test_uavdt_ignores_classes_and_needs_an_iou_of_0_7(height, expected):
     assert figure("uavdt", [(A, 0)], [(box(10, 10, 10, height), 2, 0.9)]) == expected

@@ -1,5 +1,6 @@
 """The one matcher: which detection finds which object, for all images and classes at once."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -30,7 +31,7 @@ class Matcher:
     """Lists, once, the pairs of a detection and an object that can match at an overlap of `lowest` or more."""
 
     def __init__(self, objects: Objects, found: Found, protocol: Protocol, lowest: float) -> None:
-        self._objects, self._protocol = objects, protocol
+        self._objects, self._ranks, self._protocol = objects, found.ranks, protocol
         regions = objects.labels == ANY_CLASS
         self._crowds = regions if protocol.ignored == "difficult" else objects.ignored
         # What absorbs the detections inside it pairs with them at any IoU.
@@ -48,8 +49,8 @@ class Matcher:
         order = np.lexsort((-j if protocol.matching == "free" else j, -overlaps, i))
         self._pairs = i[order], j[order], overlaps[order], inside[order]
 
-    def match(self, band: Band, ious: Sequence[float]) -> Iterator[Matches]:
-        """The outcome at each of `ious`, with the objects outside `band` ignored."""
+    def match(self, band: Band, ious: Sequence[float], cap: float = math.inf) -> Iterator[Matches]:
+        """The outcome at each of `ious`, for the detections within `cap`, with the objects outside `band` ignored."""
         protocol = self._protocol
         ignored = self._objects.ignored | ~band.holds(self._objects.areas)
         shared = ignored if protocol.ignored == "cover" else self._objects.ignored
@@ -61,6 +62,7 @@ class Matcher:
         else:
             order = np.argsort(2 * i + self._crowds[j], stable=True)
             order = order[_firsts(i[order]) | self._crowds[j[order]]]
+        order = order[self._ranks[i[order]] < cap]
         i, j, overlaps = i[order], j[order], overlaps[order]
         # Any number of detections can share an ignored object, as if each had its own copy.
         seats = np.where(shared[j], len(ignored) + np.arange(len(j)), j)

@@ -87,11 +87,11 @@ class _Scorer:
             summary[f"AP{band.name}"] = _mean(banded, weights)
             if protocol.bands_by_iou:
                 summary |= {name + band.name: _mean(banded[row], weights) for name, row in named}
-        hits = np.concatenate([outcome.hits for outcome in matches])
-        for cap in protocol.caps or (None,):
-            capped = hits if cap is None else hits[self.found.ranks[hits] < cap]
-            recalls = self._by_class(self.found.labels[capped]) / np.where(objects, objects, np.nan)
-            summary[f"AR{cap or ''}"] = _mean(recalls / len(matches), weights)
+        # A cap on rows as listed can remove a better detection and so free its object, hence a new match for each.
+        by_cap = {f"AR{cap}": self.matcher.match(protocol.scope, protocol.ious, cap) for cap in protocol.caps[:-1]}
+        for name, outcomes in (by_cap | {f"AR{max(protocol.caps, default='')}": iter(matches)}).items():
+            hits = np.array([self._by_class(self.found.labels[outcome.hits]) for outcome in outcomes])
+            summary[name] = _mean(hits / np.where(objects, objects, np.nan), weights)
         return summary, precisions
 
     def operate(
