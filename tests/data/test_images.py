@@ -14,6 +14,7 @@ from tests.data.pictures import noise, save_raster, save_turned, smooth
 WRITERS = {
     "a.jpg": lambda path: save_turned(path, smooth(), 6),
     "progressive.jpg": lambda path: Image.fromarray(smooth()).save(path, progressive=True),
+    "rgb.jpg": lambda path: Image.fromarray(smooth()).save(path, keep_rgb=True),
     "cmyk.jpg": lambda path: Image.fromarray(smooth()).convert("CMYK").save(path),
     "a.png": lambda path: save_turned(path, smooth(), 3),
     "deep.png": lambda path: save_raster(path, noise(dtype=np.uint16), driver="PNG"),
@@ -55,10 +56,11 @@ def test_a_damaged_header_gives_pixels_or_an_image_error(files, name, changes):
         data[position] = value
     (path := files / f"damaged-{name}").write_bytes(data)
     try:
-        image_size(path)
+        size = image_size(path)
         with open_picture(path) as picture:
             window = (0, 0, min(picture.width, 200), min(picture.height, 200))
             assert picture.read(window).values.shape == (window[3], window[2], picture.bands)
+            assert size == (picture.width, picture.height)
     except ImageError as error:
         assert path.name in str(error)
 

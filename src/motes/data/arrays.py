@@ -27,7 +27,7 @@ def array_pixels(array: np.ndarray) -> Pixels:
     """Interpret (H, W), (H, W, bands) or (bands, H, W) numbers, which are never changed. Four uint8 bands are RGBA."""
     if array.dtype.kind not in "buif":
         raise ImageError(f"array: expected numbers, got {array.dtype}")
-    valid = ~_bands_last(np.ma.getmaskarray(array)).all(axis=2) if np.ma.is_masked(array) else None
+    valid = ~np.asarray(_bands_last(np.ma.getmaskarray(array)).all(axis=2)) if np.ma.is_masked(array) else None
     values = _bands_last(np.asarray(np.ma.filled(array, 0)))
     if values.dtype.kind == "f":
         values, numbers = finite(values)

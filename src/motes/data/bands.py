@@ -35,7 +35,7 @@ class Bands:
 
         stored = np.dtype(dataset.dtypes[0])
         self.count = len(self._colours)
-        self.dtype = stored if stored in (np.uint8, np.uint16) else np.dtype(np.float32)
+        self.dtype: np.dtype = stored if stored in (np.uint8, np.uint16) else np.dtype(np.float32)
         self.full_scale = 1.0 if stored.kind == "f" else float(np.iinfo(stored).max)
         self._table: np.ndarray | None = None
         if stored == self.dtype and stored.kind == "u":
@@ -61,7 +61,7 @@ class Bands:
 
     def _read_levels(self, dataset: DatasetReader) -> None:
         """Set white, and a look-up table where stored numbers are not the levels themselves."""
-        stored = np.arange(np.iinfo(self.dtype).max + 1)
+        stored = np.arange(256**self.dtype.itemsize)
         white = 2 ** int(dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8 * self.dtype.itemsize)) - 1
         inverted = dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
         if dataset.colorinterp[0] == ColorInterp.palette and self.count == 1 and not inverted:

@@ -11,9 +11,9 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from motes.data import tiff
+from motes.data import jpeg, tiff
 from motes.data.arrays import MemoryPicture, array_pixels
-from motes.data.photo import PARSERS, Photo, pillow_picture
+from motes.data.photo import MAX_PHOTO_PIXELS, PARSERS, Photo, exif_turn, pillow_picture
 from motes.data.picture import Picture
 from motes.errors import ImageError
 
@@ -37,6 +37,10 @@ def open_picture(source: str | os.PathLike[str] | np.ndarray | Image.Image) -> P
 def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
     """The upright width and height, from the header alone. Raises ImageError."""
     with local_file(path) as (file, signature):
+        if signature.startswith(jpeg.SIGNATURE) and (header := jpeg.read_header(file)):
+            (width, height), exif = header
+            if width * height <= MAX_PHOTO_PIXELS:
+                return exif_turn(exif).size(width, height)
         if signature.startswith(tiff.SIGNATURES):
             size, turn = tiff.read_layout(file)
             if size and not turn.swap:

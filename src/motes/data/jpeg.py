@@ -1,8 +1,9 @@
-"""The fast JPEG decoders. Each gives None for a file that it cannot vouch for, which Pillow then decodes."""
+"""Fast routes for JPEG. Each gives None for a file that it cannot vouch for, which Pillow then reads."""
 
 import functools
 import logging
-from typing import TYPE_CHECKING
+import struct
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -11,9 +12,33 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+SIGNATURE = b"\xff\xd8\xff"
 END_OF_IMAGE = b"\xff\xd9"
+_FRAMES, _SCAN, _APP1 = (0xFFC0, 0xFFC1, 0xFFC2), 0xFFDA, 0xFFE1
 # libjpeg only warns of these, and invents the missing pixels. Its other warnings are about harmless camera quirks.
 _LOST_PIXELS = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
+
+
+def read_header(file: BinaryIO) -> tuple[tuple[int, int], bytes] | None:
+    """The stored width and height, and the EXIF block. It skips the tables, on which Pillow spends most of its time."""
+    size, exif, position = None, b"", 2
+    while len(start := _read_at(file, position, 10)) == 10:
+        marker, length, _, height, width = struct.unpack_from(">HHBHH", start)
+        if marker == _SCAN:
+            return (size, exif) if size and all(size) else None
+        if not 0xFFC0 <= marker < 0xFFFF or length < 2:
+            break
+        if marker in _FRAMES:
+            size = width, height
+        elif marker == _APP1 and start[4:] == b"Exif\0\0":
+            exif = exif or _read_at(file, position + 4, length - 2)
+        position += 2 + length
+    return None
+
+
+def _read_at(file: BinaryIO, position: int, count: int) -> bytes:
+    file.seek(position)
+    return file.read(count)
 
 
 def decode_on_cpu(data: bytes, bands: int, size: tuple[int, int]) -> np.ndarray | None:

@@ -24,7 +24,7 @@ MAX_PHOTO_PIXELS = 600_000_000
 
 # Called directly, because `Image.open` enforces a process-wide pixel limit that belongs to the host program.
 PARSERS: dict[bytes, type[ImageFile.ImageFile]] = {
-    b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
+    jpeg.SIGNATURE: JpegImagePlugin.JpegImageFile,
     b"\x89PNG": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
     b"RIFF": WebPImagePlugin.WebPImageFile,
@@ -41,15 +41,18 @@ class Photo(Picture):
         self._lock = threading.Lock()
         self._pixels: Pixels | None = None
         with _naming(self.name):
+            file.seek(0)
             header = parser(file)
         if header.width * header.height > MAX_PHOTO_PIXELS:
             raise ImageError(
                 f"{path}: {header.width:,} x {header.height:,} pixels is over the limit of "
                 f"{MAX_PHOTO_PIXELS // 10**6} megapixels for a photo; save it as a tiled TIFF"
             )
-        self._turn = _turn_of(header)
+        self._turn = exif_turn(header.info.get("exif"))
         self.width, self.height = self._turn.size(*header.size)
-        self._plain_jpeg = header.format == "JPEG" and header.mode in ("L", "RGB")
+        # Grey or YCbCr, which every decoder reads alike.
+        coded_colour = header.mode == "RGB" and header.info.get("adobe_transform") != 0
+        self._plain_jpeg = header.format == "JPEG" and (header.mode == "L" or coded_colour)
         self._header_length = file.tell()
         stored_mode = str(header.tile[0].args) if header.format == "PNG" and header.tile else header.mode
         self.bands = 1 if stored_mode.startswith("LA") else _bands_of(header)
@@ -125,7 +128,7 @@ def pillow_picture(image: Image.Image) -> Picture:
         raise ImageError(f"{name}: it has no pixels")
     with _naming(name):
         pixels = _pixels_of(image)
-    return MemoryPicture(_turn_of(image).apply(pixels), name)
+    return MemoryPicture(exif_turn(image.info.get("exif")).apply(pixels), name)
 
 
 @contextmanager
@@ -137,12 +140,12 @@ def _naming(name: str) -> Iterator[None]:
         raise ImageError(f"{name}: {cause}") from error
 
 
-def _turn_of(image: Image.Image) -> Turn:
+def exif_turn(block: bytes | None) -> Turn:
     """Not through `getexif`, which decodes a whole PNG. Broken EXIF counts as upright, as in any viewer."""
-    if "exif" in image.info:
+    if block:
         with suppress(*PILLOW_ERRORS):
             exif = Image.Exif()
-            exif.load(image.info["exif"])
+            exif.load(block)
             return Turn.from_orientation(exif.get(ExifTags.Base.Orientation))
     return Turn()
 

@@ -147,7 +147,9 @@ class Raster(Picture):
         try:
             with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE" if side_files else "EMPTY_DIR", **_STRICT):
                 yield
-        except (*GDAL_ERRORS, OSError, UnicodeError) as error:
+        except UnicodeError as error:
+            raise ImageError(f"{self.name}: GDAL needs a raster's path and metadata to be UTF-8") from error
+        except (*GDAL_ERRORS, OSError) as error:
             cause: BaseException = error
             while cause.__cause__:
                 cause = cause.__cause__
