@@ -5,7 +5,10 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 
+import motes
 from motes.cli.app import main
+from motes.data.scenes import write_scenes
+from tests.made import SMALL
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -36,3 +39,18 @@ def real_data():
     if not os.environ.get("MOTES_DATA"):
         pytest.skip("MOTES_DATA is not set")
     return Path(os.environ["MOTES_DATA"])
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A small COCO dataset with the category ids 3, 7 and 90."""
+    folder = tmp_path_factory.mktemp("scenes")
+    write_scenes(folder, {"train": 24, "val": 4}, class_ids=(3, 7, 90))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(scenes, tmp_path_factory):
+    """The file of a small model that has learnt `scenes`."""
+    out = tmp_path_factory.mktemp("trained")
+    return motes.train(scenes, out=out, epochs=3.5, settings=SMALL | {"scale": 1, "rate": 0.01}, device="cpu").path

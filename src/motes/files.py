@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from motes.errors import MotesError
@@ -15,6 +16,11 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
     taken = any(path.iterdir()) if path.is_dir() else path.exists()
     if taken and not overwrite:
         raise MotesError(f"{path} already exists: choose another path, or pass --overwrite to replace it")
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """`path`, then the same with -2, -3 and so on."""
+    return (path.with_name(f"{path.name}-{number}") if number > 1 else path for number in count(1))
 
 
 @contextmanager

@@ -12,3 +12,6 @@ Scale = Annotated[float | None, typer.Option(help="Enlarge images by this factor
 Threshold = Annotated[
     float | None, typer.Option(min=0, max=1, help="The lowest score to keep. Default: the model's tuned thresholds.")
 ]
+Tile = Annotated[
+    str | None, typer.Option(help="The largest tile's side, or soda or dota for their slicing. Default: by device.")
+]

@@ -31,7 +31,7 @@ class Detections:
     tracks: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        shapes = {name: column.shape for name, column in self._columns().items()}
+        shapes = {name: column.shape for name, column in self.columns().items()}
         if self.boxes.shape[1:] != (4,) or len({shape[0] for shape in shapes.values()}) != 1:
             raise ValueError(f"expected (N, 4) boxes and N of everything else, got {shapes}")
 
@@ -43,7 +43,7 @@ class Detections:
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Join one or more results of the same detector."""
-        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0]._columns()}
+        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0].columns()}
         return parts[0]._with(columns)
 
     @property
@@ -56,9 +56,10 @@ class Detections:
 
     def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> Self:
         rows: Any = [index] if isinstance(index, int | np.integer) else index
-        return self._with({name: column[rows] for name, column in self._columns().items()})
+        return self._with({name: column[rows] for name, column in self.columns().items()})
 
-    def _columns(self) -> dict[str, np.ndarray]:
+    def columns(self) -> dict[str, np.ndarray]:
+        """The arrays that are present, by name."""
         return {name: column for name in _COLUMNS if (column := getattr(self, name)) is not None}
 
     def _with(self, columns: dict[str, Any]) -> Self:

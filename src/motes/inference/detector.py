@@ -16,7 +16,7 @@ from motes.inference.runner import Runner, TorchRunner
 from motes.inference.sources import OnError, list_sources, with_frames
 from motes.inference.tiling import FIXED_TILINGS, FixedTiling
 from motes.models.card import ModelCard
-from motes.models.file import BUNDLED, load_model
+from motes.models.file import BUNDLED, load_model, model_file
 from motes.models.presets import PRESETS
 
 _TILE_SIDES = range(128, 16385)
@@ -32,10 +32,11 @@ class Detector:
     Attributes:
         name: what messages call the model.
         card: its classes, scale, thresholds and terms of use.
+        path: its file, if it has one.
     """
 
-    def __init__(self, runner: Runner, card: ModelCard, name: str) -> None:
-        self.runner, self.card, self.name = runner, card, name
+    def __init__(self, runner: Runner, card: ModelCard, name: str, path: Path | None = None) -> None:
+        self.runner, self.card, self.name, self.path = runner, card, name, path
 
     def __repr__(self) -> str:
         return f"Detector({self.name!r}, classes={self.card.classes})"
@@ -95,6 +96,7 @@ def load(model: str | os.PathLike[str] | None = None, device: str | torch.device
     path = BUNDLED if model is None else Path(model)
     if str(model) in PRESETS and not path.exists():
         raise MotesError(f"{model} is a preset, without weights: train it first, or leave the model out")
+    path = model_file(path)
     network, card = load_model(path)
     name = "the bundled mote-s, trained on drone photos" if model is None else str(model)
-    return Detector(TorchRunner(network, choose_device(device)), card, name)
+    return Detector(TorchRunner(network, choose_device(device)), card, name, path)

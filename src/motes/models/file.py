@@ -18,6 +18,11 @@ MODEL_NAME = "model.safetensors"
 BUNDLED = Path(__file__).with_name("mote-s-drone.safetensors")
 
 
+def model_file(path: Path) -> Path:
+    """A run's folder stands for the model in it."""
+    return path / MODEL_NAME if path.is_dir() else path
+
+
 def build(card: ModelCard) -> Network:
     """An untrained network as the card describes it."""
     return from_description(card.architecture).build(card.bands, len(card.classes), card.oriented)
@@ -30,8 +35,7 @@ def save_model(path: Path, network: Network, card: ModelCard, half: bool = False
 
 
 def load_model(path: Path) -> tuple[Network, ModelCard]:
-    """The network, on the CPU in float32 and in evaluation mode, and its card. `path` may be a run's folder."""
-    path = path / MODEL_NAME if path.is_dir() else path
+    """The network, on the CPU in float32 and in evaluation mode, and its card."""
     weights, metadata = read_tensors(path)
     card = ModelCard.from_json(metadata.get(METADATA_KEY), path)
     try:

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import cast
 
 from torch import Tensor, nn
 
+from motes.nn.layout import upsample
 from motes.nn.plain import SPPF, ConvNorm, Residual
 
 # A score of 0.25% at the start, so that the background does not swamp the first steps.
@@ -49,7 +51,7 @@ class TopDown(nn.Module):
         self.blend = ConvNorm(fine, fine, 3)
 
     def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
-        return self.blend(self.lateral(fine) + nn.functional.interpolate(self.narrow(coarse), scale_factor=2.0))
+        return self.blend(self.lateral(fine) + upsample(self.narrow(coarse)))
 
 
 class MoteHead(nn.Module):
@@ -66,7 +68,8 @@ class MoteHead(nn.Module):
         return [(classifier(x), x) for classifier, x in zip(self.classifiers, codes, strict=True)]
 
     def regress(self, level: int, codes: Tensor) -> Tensor:
-        return self.regressors[level](codes)
+        layer = cast(nn.Linear, self.regressors[level])
+        return nn.functional.linear(codes, layer.weight.to(codes.dtype), layer.bias.to(codes.dtype))
 
 
 def _starting_at(value: float, layer: nn.Conv2d | nn.Linear) -> nn.Module:

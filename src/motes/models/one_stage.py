@@ -40,13 +40,15 @@ class Architecture:
     layers: Layers
     bins: int = 0
     overlap: Literal["giou", "ciou"] = "giou"
-    class_weight: float = 0.5
+    class_weight: float = 1.0
     box_weight: float = 4.0
     coder_weight: float = 0.8
 
     def __post_init__(self) -> None:
         if self.bins < 0 or self.bins == 1:
             raise ValueError("bins must be 0, or 2 or more")
+        if not all(0 <= weight < math.inf for weight in (self.class_weight, self.box_weight, self.coder_weight)):
+            raise ValueError("the loss weights must be 0 or more")
 
     def build(self, bands: int, classes: int, oriented: bool = False) -> Network:
         return OneStage(self, bands, classes, oriented)
@@ -96,8 +98,7 @@ class OneStage(Network):
         levels = [Level(stride, *logits.shape[:3]) for stride, logits in zip(self.strides, scanned[::2], strict=True)]
         logits = torch.cat([logits.flatten(0, 2) for logits in scanned[::2]])
         parameters = torch.cat([self.head.regress(i, codes).flatten(0, 2) for i, codes in enumerate(scanned[1::2])])
-        with torch.autocast(images.device.type, enabled=False):
-            return self._terms(logits, parameters, levels, targets)
+        return self._terms(logits, parameters, levels, targets)
 
     def compile_training(self, whole: bool) -> None:
         self._terms = torch.compile(self._terms)  # type: ignore[method-assign]
@@ -120,7 +121,7 @@ class OneStage(Network):
 
     def _decode(self, level: int, codes: Tensor, x: Tensor, y: Tensor) -> Tensor:
         """Rectangles in pixels, from (..., D) codes of the cells at columns `x` and rows `y`."""
-        local = self.coder.decode(self.head.regress(level, codes).float())
+        local = self.coder.decode(self.head.regress(level, codes.float()))
         centres = torch.stack([local[..., 0] + (x + 0.5), local[..., 1] + (y + 0.5)], -1)
         stride = self.strides[level]
         return torch.cat([centres * stride, local[..., 2:4] * stride, local[..., 4:]], -1)

@@ -14,7 +14,7 @@ import torch
 from motes.data.dataset import Dataset, Sample
 from motes.errors import MotesError, unknown
 from motes.models.card import UNTUNED_THRESHOLD, ModelCard
-from motes.models.file import build, load_model
+from motes.models.file import build, load_model, model_file
 from motes.models.network import Network
 from motes.models.presets import DEFAULT_PRESET, PRESETS, describe, from_description
 from motes.models.transfer import transfer
@@ -88,7 +88,7 @@ def _source_model(model: str) -> tuple[Network, ModelCard] | None:
         return None
     if not Path(model).exists() and Path(model).name == model and not Path(model).suffix:
         raise unknown("preset", model, PRESETS)
-    return load_model(Path(model))
+    return load_model(model_file(Path(model)))
 
 
 def _card(

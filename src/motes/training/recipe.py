@@ -41,7 +41,7 @@ class Recipe:
     crop: int | None = None
     batch: int | None = None
     optimizer: Literal["muon", "sgd"] = "muon"
-    rate: float = 3e-3
+    rate: float = 6e-3
     decay: float = 0.05
     warmup: float = 0.02
     schedule: Literal["linear", "cosine"] = "linear"
@@ -94,6 +94,7 @@ RECIPES: dict[str, dict[str, object]] = {
         "focus": 0.0,
         "overlap": "ciou",
         "bins": 16,
+        "class_weight": 0.5,
         "box_weight": 7.5,
         "coder_weight": 1.5,
     },

@@ -40,9 +40,9 @@ def choose_crop(samples: Sequence[Sample], scale: float, device_type: str) -> in
     busy. Neither gains from a crop that four whole images cannot fill.
     """
     sizes = object_sizes(samples)
-    large = np.percentile(sizes, 95) * scale if len(sizes) else 0
+    large = np.percentile(sizes, 90) * scale if len(sizes) else 0
     image = np.median([max(sample.size) for sample in samples[:: len(samples) // 100 + 1]] or [512]) * scale
-    least, most = (128, 512) if device_type == "cpu" else (512, 1024)
+    least, most = (160, 512) if device_type == "cpu" else (512, 1024)
     return max(64, 32 * math.ceil(min(np.clip(2 * large, least, most), 2 * image) / 32))
 
 

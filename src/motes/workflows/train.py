@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import asdict
-from itertools import count
+from itertools import takewhile
 from pathlib import Path
 
 import torch
@@ -14,7 +14,7 @@ from motes.data.dataset import Dataset
 from motes.data.loading import open_dataset
 from motes.data.splitting import with_validation
 from motes.errors import MotesError
-from motes.files import refuse_existing
+from motes.files import numbered, refuse_existing
 from motes.inference.detector import Detector, load
 from motes.inference.devices import choose_device
 from motes.models.file import build
@@ -85,14 +85,10 @@ def train(
 
 def _default_folder(dataset: Dataset, resume: bool) -> Path:
     """The first free one of runs/NAME, runs/NAME-2 and so on or, to resume, the last one taken."""
-    name = dataset.root.resolve().name or "dataset"
-    taken = Path("runs", name)
-    for number in count(1):
-        folder = Path("runs", name if number == 1 else f"{name}-{number}")
-        if not folder.exists():
-            break
-        taken = folder
-    return taken if resume else folder
+    first = Path("runs", dataset.root.resolve().name or "dataset")
+    if resume:
+        return [first, *takewhile(Path.exists, numbered(first))][-1]
+    return next(path for path in numbered(first) if not path.exists())
 
 
 def _check_same(run: Run, request: Request, data: str, folder: RunFolder) -> None:

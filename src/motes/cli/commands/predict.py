@@ -1,0 +1,42 @@
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from motes.cli.options import Device, Model, Overwrite, Scale, Threshold, Tile
+
+logger = logging.getLogger(__name__)
+
+
+def run(
+    sources: Annotated[list[Path], typer.Argument(help="Photos, rasters, videos, or folders of images.")],
+    model: Model = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A .csv, .json, .geojson or .gpkg file, or a folder. Default: print CSV.")
+    ] = None,
+    format: Annotated[str | None, typer.Option(help="For a folder: yolo, voc, visdrone, dota or uavdt.")] = None,
+    threshold: Threshold = None,
+    draw: Annotated[Path | None, typer.Option(help="A folder for images with the boxes drawn on.")] = None,
+    counts: Annotated[Path | None, typer.Option(help="A .csv file for the count of each class in each image.")] = None,
+    image_ids: Annotated[Path | None, typer.Option(help="A COCO file whose ids --format coco-results uses.")] = None,
+    scale: Scale = None,
+    tile: Tile = None,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find objects in images of any size."""
+    from motes.inference.detector import load
+    from motes.workflows.predict import NothingRead, Outputs, predict
+
+    detector = load(model, device)
+    logger.info("model: %s", detector.name)
+    outputs = Outputs(out, format, counts, draw, image_ids, overwrite)
+    try:
+        summary = predict(detector, sources, outputs, threshold, scale, tile)
+    except NothingRead:
+        raise typer.Exit(1) from None
+    skipped = f"; {len(summary.failures)} could not be read" if summary.failures else ""
+    logger.info("%d objects in %d images%s", summary.objects, summary.images, skipped)
+    if summary.failures:
+        raise typer.Exit(1)

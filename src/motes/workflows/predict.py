@@ -1,0 +1,157 @@
+"""From files and folders to result files, counts and drawings."""
+
+import heapq
+import json
+import logging
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from motes.data.formats.coco_results import read_image_ids
+from motes.data.prediction import Prediction
+from motes.data.results import plan_output, write_predictions
+from motes.data.video import is_video
+from motes.drawing.recording import record, refuse_drawing_over
+from motes.errors import ImageError, MotesError
+from motes.files import refuse_existing
+from motes.inference.detector import Detector
+from motes.inference.sources import Source, list_sources
+from motes.workflows.counts import counted
+from motes.workflows.journal import Journal, stamp
+from motes.workflows.progress import progress_bar
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """Where results go. With no `out`, and neither counts nor drawings, CSV goes to standard output.
+
+    Attributes:
+        image_ids: a COCO file whose image ids a COCO results list should use.
+    """
+
+    out: Path | None = None
+    format: str | None = None
+    counts: Path | None = None
+    draw: Path | None = None
+    image_ids: Path | None = None
+    overwrite: bool = False
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for path in (self.out, self.counts, self.draw) if path]
+
+
+@dataclass
+class Summary:
+    images: int = 0
+    objects: int = 0
+    failures: list[ImageError] = field(default_factory=list)
+
+    def fail(self, error: ImageError) -> None:
+        logger.error("%s", error)
+        self.failures.append(error)
+
+
+def predict(
+    detector: Detector,
+    paths: Sequence[Path],
+    outputs: Outputs,
+    threshold: float | None = None,
+    scale: float | None = None,
+    tile: int | str | None = None,
+) -> Summary:
+    """Predict on everything in `paths`. An unreadable file is named and skipped. A killed run resumes when repeated."""
+    sources, summary = list_sources(paths), Summary()
+    format = _check(outputs, sources)
+    image_ids = read_image_ids(outputs.image_ids) if outputs.image_ids else None
+    classes = detector.card.classes
+
+    def stream(chosen: Sequence[Source]) -> Iterator[Prediction]:
+        return detector.stream(chosen, threshold, scale, tile, summary.fail)
+
+    with ExitStack() as stack:
+        journal = None
+        if outputs.paths and len(sources) > 1 and detector.path:
+            settings = json.dumps([stamp(detector.path), threshold, scale, tile, str(outputs.draw)])
+            journal = stack.enter_context(closing(Journal(outputs.paths[0], settings)))
+        for path in outputs.paths:
+            # Only drawings appear before a run ends, so only they can be a killed attempt's own.
+            refuse_existing(path, outputs.overwrite or (path is outputs.draw and bool(journal and journal.resumed)))
+
+        results = _resuming(journal, sources, stream, classes) if journal else stream(sources)
+        results = _watched(results, sources, summary, stack.enter_context(progress_bar("predicting")))
+        if outputs.draw:
+            results = record(results, outputs.draw)
+        if outputs.counts:
+            results = counted(results, outputs.counts, classes, any(is_video(source.content) for source in sources))
+        if outputs.out or not outputs.paths:
+            write_predictions(results, outputs.out or sys.stdout, format, classes, detector.card.class_ids, image_ids)
+        else:
+            deque(results, maxlen=0)
+        if journal:
+            journal.discard()
+    return summary
+
+
+def _check(outputs: Outputs, sources: Sequence[Source]) -> str:
+    """The format of the results, once it is clear that no output can harm an input or another output."""
+    if len({path.resolve() for path in outputs.paths}) < len(outputs.paths):
+        raise MotesError("--out, --counts and --draw each need a path of their own")
+    if outputs.counts and (outputs.counts.suffix.lower() != ".csv" or outputs.counts.is_dir()):
+        raise MotesError(f"counts are written to a .csv file, which {outputs.counts} is not")
+    if outputs.draw:
+        if outputs.draw.is_file():
+            raise MotesError(f"drawings go into a folder, but {outputs.draw} is a file")
+        for source in sources:
+            refuse_drawing_over(source.content, outputs.draw)
+    if outputs.out:
+        return plan_output(outputs.out, outputs.format)
+    if outputs.format not in (None, "csv"):
+        raise MotesError(f"the {outputs.format} format needs --out")
+    return "csv"
+
+
+def _resuming(
+    journal: Journal,
+    sources: Sequence[Source],
+    stream: Callable[[Sequence[Source]], Iterator[Prediction]],
+    classes: tuple[str, ...],
+) -> Iterator[Prediction]:
+    """What the journal holds and what is still to do, in the order of `sources`."""
+    done = {source: None for source in sources if journal.holds(source)}
+    fresh = stream([source for source in sources if source not in done])
+    journal.begin()
+    if done:
+        logger.info("resuming: %d of %d files are done", len(done), len(sources))
+    order = {source.path: position for position, source in enumerate(sources)}
+    recalled = (journal.recall(source, classes) for source in done)
+    return heapq.merge(recalled, journal.note(fresh), key=lambda prediction: order[prediction.path])
+
+
+def _watched(
+    predictions: Iterable[Prediction],
+    sources: Sequence[Source],
+    summary: Summary,
+    update: Callable[[float, float, str], None],
+) -> Iterator[Prediction]:
+    began, order = time.monotonic(), {source.path: position for position, source in enumerate(sources)}
+    for prediction in predictions:
+        summary.images += 1
+        summary.objects += len(prediction.detections)
+        done = (order[prediction.path] + (1 if prediction.frame is None else 0.5)) / len(sources)
+        update(
+            done, (time.monotonic() - began) * (1 / done - 1), f"{summary.objects} objects in {summary.images} images"
+        )
+        yield prediction
+    if summary.failures and not summary.images:
+        raise NothingRead
+
+
+class NothingRead(MotesError):
+    """Every input failed, and each has been named. Raised before an empty result can replace an earlier one."""

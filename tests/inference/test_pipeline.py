@@ -1,0 +1,144 @@
+import json
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import rasterio
+import torch
+from PIL import Image
+
+import motes
+from motes.data.scenes import make_scene
+from motes.inference.devices import choose_device
+from motes.inference.sources import list_sources
+from tests.made import assert_same_boxes, painted, stand_in
+
+SCENE, OBJECTS, _ = make_scene(1000, (1100, 900))
+BOX = (40, 30, 60, 44)
+
+
+@pytest.fixture
+def detector(trained):
+    return motes.load(trained, "cpu")
+
+
+def write_raster(path, pixels, resolution, **options):
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(resolution, 0, 500000, 0, -resolution, 5000000)}
+    with rasterio.open(path, "w", "GTiff", *pixels.shape[::-1], 1, dtype=pixels.dtype, **place, **options) as file:
+        file.write(pixels, 1)
+    return path
+
+
+def test_a_path_an_array_a_pil_image_and_16_bits_give_the_same_boxes(detector, tmp_path):
+    Image.fromarray(SCENE).save(tmp_path / "a.png")
+    expected = detector.predict(SCENE)
+    assert len(expected) > 0.7 * len(OBJECTS)
+    assert expected.boxes.dtype == np.float32
+    for image in (tmp_path / "a.png", str(tmp_path / "a.png"), Image.fromarray(SCENE), SCENE.astype(np.uint16) * 257):
+        assert_same_boxes(detector.predict(image).boxes, expected.boxes, within=1e-2)
+
+
+def test_tiles_give_the_boxes_of_the_whole_image(detector):
+    whole, tiled = (detector.predict(SCENE, threshold=0.3, tile=tile) for tile in (None, 512))
+    nearest = np.abs(whole.boxes[None] - tiled.boxes[:, None]).max(2)
+    assert (nearest.min(0) < 1).mean() > 0.97
+    assert (nearest.min(1) < 1).mean() > 0.97
+
+
+@pytest.mark.parametrize("tile", [None, 512])
+def test_filtering_a_low_threshold_equals_a_high_one(detector, tile):
+    low, high = (detector.predict(SCENE, threshold, tile=tile) for threshold in (0.001, 0.3))
+    assert len(low) > len(high) > 100
+    np.testing.assert_array_equal(low[low.scores >= 0.3].scores, high.scores)
+    np.testing.assert_allclose(low[low.scores >= 0.3].boxes, high.boxes, atol=1e-3)
+
+
+def test_the_batch_does_not_change_boxes(detector):
+    images = [make_scene(seed, size)[0] for seed, size in enumerate([(200, 150)] * 3 + [(210, 140), (100, 300)])]
+    detector.runner.batch_pixels = 10**7
+    together = [prediction.detections for prediction in detector.stream(images)]
+    for image, found in zip(images, together, strict=True):
+        assert len(found)
+        assert_same_boxes(found.boxes, detector.predict(image).boxes, within=1e-2)
+
+
+def test_each_class_has_its_own_default_threshold(detector):
+    detector.card = replace(detector.card, thresholds=(0.2, 1.0, 0.4))
+    found = detector.predict(SCENE)
+    assert set(found.names) == {"sheep", "bush"}
+    assert found.scores[found.labels == 0].min() < 0.4 <= found.scores[found.labels == 2].min()
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 700), (33, 2)])
+def test_a_tiny_image_gives_a_valid_empty_result(shape):
+    found = stand_in().predict(np.zeros(shape, np.uint8))
+    assert (found.boxes.shape, found.scores.shape, found.names) == ((0, 4), (0,), [])
+
+
+@pytest.mark.parametrize("card", [{"scale": 0.5}, {"scale": 1.25}, {"scale": 3}, {"fit": 640}])
+def test_boxes_come_back_in_source_pixels(card):
+    assert_same_boxes(stand_in(**card).predict(painted((202, 100), [BOX])).boxes, [BOX], within=0.5)
+
+
+def test_a_raster_is_rescaled_to_the_models_ground_resolution(tmp_path):
+    detector = stand_in(resolution=0.1)
+    found = detector.predict(write_raster(tmp_path / "a.tif", painted((160, 96), [BOX]), 0.2))
+    assert detector.runner.shapes == [(192, 320)]
+    assert_same_boxes(found.boxes, [BOX], within=0.5)
+    with pytest.raises(motes.ImageError, match="too coarse"):
+        detector.predict(write_raster(tmp_path / "b.tif", painted((160, 96), [BOX]), 10))
+
+
+def test_tiles_without_data_are_skipped_and_no_data_is_not_an_object(tmp_path):
+    pixels = np.full((1500, 1500), 255, np.uint8)
+    pixels[:100, :100] = painted((100, 100), [BOX], 200)
+    detector = stand_in(tile=512, largest=30)
+    assert_same_boxes(detector.predict(write_raster(tmp_path / "a.tif", pixels, 0.1, nodata=255)).boxes, [BOX], 0)
+    assert len(detector.runner.shapes) == 1
+
+
+def test_a_wrong_band_count_is_refused(detector):
+    with pytest.raises(motes.ImageError, match="has 5 bands, but the model takes 3"):
+        detector.predict(np.zeros((40, 40, 5), np.uint8))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"threshold": 25}, "from 0 to 1"), ({"scale": 0}, "above 0"), ({"tile": 5}, "from 128"), ({"tile": "x"}, "soda")],
+)
+def test_a_bad_option_is_named(options, message):
+    with pytest.raises(motes.MotesError, match=message):
+        stand_in().predict(painted((64, 64), []), **options)
+
+
+@pytest.mark.parametrize(("name", "message"), [("tpu", "unknown device"), ("cuda:99", "has no device")])
+def test_a_bad_device_is_named(name, message):
+    with pytest.raises(motes.MotesError, match=message):
+        choose_device(name)
+
+
+def test_files_of_one_name_stay_apart_and_one_file_counts_once(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        cv2.imwrite(str(tmp_path / folder / "x.png"), painted((8, 8), []))
+    assert [source.name for source in list_sources(tmp_path / "a")] == ["x.png"]
+    given = [tmp_path / "a", tmp_path / "b/x.png", tmp_path / "b/../a/x.png"]
+    assert [source.name for source in list_sources(given)] == ["a/x.png", "b/x.png"]
+
+
+def test_awkward_images_give_the_boxes_of_their_plain_twins(detector, real_data):
+    cases = [case for case in json.loads((real_data / "cases/cases.json").read_text()) if case["kind"] == "image"]
+    for case in cases:
+        found, expected = (detector.predict(real_data / "cases" / case[key], 0.02) for key in ("path", "same_as"))
+        assert len(expected), case["name"]
+        assert_same_boxes(found.boxes, expected.boxes, within=0.01)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_a_gpu_gives_the_cpus_boxes_before_and_after_capture(detector, trained, tmp_path):
+    Image.fromarray(SCENE).save(tmp_path / "a.jpg", quality=95, subsampling=0)
+    expected, on_gpu = detector.predict(tmp_path / "a.jpg", 0.4), motes.load(trained, "cuda")
+    for _ in range(6):
+        found = on_gpu.predict(tmp_path / "a.jpg", 0.3)
+        assert (np.abs(found.boxes[None] - expected.boxes[:, None]).max(2).min(1) < 1.5).mean() > 0.98

@@ -1,0 +1,108 @@
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from motes import MotesError
+from motes.data.dataset import Annotations, Sample
+from motes.models.presets import PRESETS
+from motes.training.budget import Budget
+from motes.training.choices import choose_compilation
+from motes.training.learner import learning_rate
+from motes.training.memory import activation_bytes
+from motes.training.recipe import Recipe, apply_settings
+from motes.training.run import Request
+from motes.training.sizing import choose_batch, choose_crop, choose_scale
+
+
+def test_settings_reach_the_recipe_the_loss_and_the_layers():
+    settings = {"recipe": "paper", "batch": "4", "flip": "False", "fit": "none", "orientations": "2", "p4": "true"}
+    recipe, architecture = apply_settings(settings, Recipe(), PRESETS["dernet-s"])
+    assert (recipe.optimizer, recipe.schedule, recipe.batch, recipe.flip, recipe.fit) == (
+        "sgd",
+        "cosine",
+        4,
+        False,
+        None,
+    )
+    assert (architecture.overlap, architecture.layers.orientations, architecture.layers.p4) == ("ciou", 2, True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"ratee": "1"}, "unknown setting 'ratee' .did you mean 'rate'"),
+        ({"recipe": "yolo"}, "unknown recipe 'yolo'.*paper"),
+        ({"batch": "1.5"}, "batch=1.5: expected a whole number"),
+        ({"optimizer": "adam"}, "expected one of muon, sgd"),
+        ({"rate": "nan"}, "rate must be from"),
+        ({"crop": "100"}, "multiple of 32"),
+        ({"widths": "8,8"}, "four numbers"),
+        ({"box_weight": "-1"}, "weights must"),
+    ],
+)
+def test_a_bad_setting_is_named(settings, message):
+    with pytest.raises(MotesError, match=message):
+        apply_settings(settings, Recipe(), PRESETS["mote-s"])
+
+
+def with_objects_of(side, image=2000):
+    boxes = np.array([[0.0, 0, side, side]] * 5)
+    return [Sample(None, "a", (image, image), Annotations(boxes, np.zeros(5, int), np.zeros(5, bool)))]
+
+
+@pytest.mark.parametrize(("side", "scale"), [(1, 4), (6, 2), (10, 1.25), (14, 1), (26, 1), (100, 0.25)])
+def test_small_objects_are_enlarged_and_only_large_ones_shrunk(side, scale):
+    assert choose_scale(with_objects_of(side)) == scale
+
+
+def test_crop_and_batch_follow_the_objects_the_images_and_the_device():
+    assert [choose_crop(with_objects_of(side), 1, "cpu") for side in (10, 100, 900)] == [160, 224, 512]
+    assert choose_crop(with_objects_of(10), 1, "cuda") == 512
+    assert choose_crop(with_objects_of(10, image=64), 1, "cuda") == 128
+    assert [choose_batch(512, "cuda"), choose_batch(512, "cuda", 2e6), choose_batch(512, "cpu")] == [32, 8, 2]
+
+
+def test_activation_memory_is_at_least_what_the_stem_alone_keeps():
+    stem = 2 * (3 + 2 * 16 / 4)
+    assert (
+        stem
+        < activation_bytes(PRESETS["mote-s"].build(3, 10), 3)
+        < activation_bytes(PRESETS["dernet-s"].build(3, 10), 3)
+    )
+
+
+def test_a_cpu_compiles_only_when_told():
+    cpu = torch.device("cpu")
+    assert (choose_compilation(None, 1e6, cpu), choose_compilation(True, 1, cpu)) == ("none", "whole")
+
+
+def test_the_rate_rises_holds_and_ends_at_zero():
+    rates = [learning_rate(Recipe(rate=1), round(1000 * progress), progress) for progress in (0, 0.3, 0.7, 1)]
+    assert rates == pytest.approx([0.05, 1, 0.5, 0])
+    assert learning_rate(Recipe(rate=1, schedule="cosine"), 500, 0.5) == pytest.approx(0.505)
+
+
+@pytest.mark.parametrize("earlier", [0, 25])
+def test_a_budget_in_minutes_counts_set_up_and_earlier_attempts_and_keeps_its_reserve(earlier):
+    run = SimpleNamespace(request=Request(minutes=1), seconds=earlier, step=0, progress=earlier / 60)
+    now = [107.0]
+    budget, seen = Budget(run, started=100.0, clock=lambda: now[0]), []
+    while run.progress < 1:
+        now[0] += 0.4
+        budget.advance(reserve=5)
+        seen.append(run.progress)
+    assert 54.5 <= now[0] - 100 + earlier <= 55
+    assert seen == sorted(seen)
+    assert np.diff(seen).max() < 0.04
+
+
+def test_a_budget_in_epochs_ignores_the_clock():
+    run = SimpleNamespace(request=Request(epochs=2), epoch_steps=2.5, seconds=0, step=0, progress=0)
+    budget = Budget(run, started=0, clock=lambda: 1e9)
+    for _ in range(5):
+        assert run.progress < 1
+        budget.advance(reserve=math.inf)
+    assert run.progress == 1
