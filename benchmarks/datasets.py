@@ -28,7 +28,9 @@ count = {call}
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 print(count, time.perf_counter() - began, time.process_time() - cpu, peak)
 """
-MOTES = MEASURE.format(setup="from motes.data.loading import open_dataset", call="len(open_dataset(sys.argv[1]).samples)")
+MOTES = MEASURE.format(
+    setup="from motes.data.loading import open_dataset", call="len(open_dataset(sys.argv[1]).samples)"
+)
 PEER = MEASURE.format(
     setup="from ultralytics.data import YOLODataset",
     call=f"len(YOLODataset(sys.argv[1] + '/images', data={{'names': dict(enumerate({NAMES})), 'channels': 3}}))",
@@ -48,7 +50,9 @@ def make(root: Path, count: int, format: str) -> None:
             (root / f"images/{name}.jpg").hardlink_to(original)
         rows = rng.integers((0, 0, 0, 4, 4), (len(NAMES), WIDTH - 40, HEIGHT - 40, 40, 40), (BOXES, 5)).tolist()
         if format == "yolo":
-            fractions = ((c, (x + w / 2) / WIDTH, (y + h / 2) / HEIGHT, w / WIDTH, h / HEIGHT) for c, x, y, w, h in rows)
+            fractions = (
+                (c, (x + w / 2) / WIDTH, (y + h / 2) / HEIGHT, w / WIDTH, h / HEIGHT) for c, x, y, w, h in rows
+            )
             text = "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(*row) for row in fractions)
             (root / f"labels/{name}.txt").write_text(text)
         elif format == "voc":
@@ -89,7 +93,11 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 make(Path(folder), count, format)
                 seconds, cpu, peak = measure(sys.executable, MOTES, Path(folder), count)
-                peer = measure(arguments.peer, PEER, Path(folder), count)[0] if arguments.peer and format == "yolo" else None
+                peer = (
+                    measure(arguments.peer, PEER, Path(folder), count)[0]
+                    if arguments.peer and format == "yolo"
+                    else None
+                )
             beside = f"{peer:.1f} | {peer / seconds:.1f}x" if peer else "- | -"
             print(f"| {format} | {count:,} | {seconds:.1f} | {cpu:.1f} | {peak:.0f} | {beside} |", flush=True)
 

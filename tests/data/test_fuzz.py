@@ -55,7 +55,7 @@ LABELS = {
     "soda-a": ("a.json", '{"annotations": [{"poly": [2, 2, 12, 2, 12, 8, 2, 8], "category_id": 4}]}'),
     "uavdt": ("M1_gt_whole.txt", "1,7,20,10,40,30,1,1,3\n"),
     "csv": ("x.csv", "image,label,x1,y1,x2,y2\na.png,person,20,10,60,40\n"),
-    "yaml": ("data.yaml", "path: .\ntrain: [.]\nnc: 2\nnames: {0: car, 1: person}\n"),
+    "yaml": ("data.yaml", "path: here\ntrain: [photos]\nnc: 2\nnames: {0: car, 1: person}\n"),
     "list": ("train.txt", "x/a.png\n"),
     "geojson": ("a.geojson", json.dumps({"features": [FEATURE]})),
 }
@@ -70,12 +70,12 @@ RESULTS = {
 }
 
 
-def damaged(text):
+def damaged(text, tokens=TOKENS):
     rng = random.Random(text)
     for _ in range(ROUNDS):
         pieces = re.findall(r'"[^"]*"|\[[^][]*\]|[\w.]+|.|\n' if rng.random() < 0.5 else r"[\w.]+|.|\n", text)
         for _ in range(rng.choice((1, 1, 2, 4))):
-            pieces[rng.randrange(len(pieces))] = rng.choice(TOKENS if rng.random() < 0.8 else pieces)
+            pieces[rng.randrange(len(pieces))] = rng.choice(tokens if rng.random() < 0.8 else pieces)
         content = "".join(pieces).encode()
         yield (
             content[: rng.randrange(len(content) + 1)] + b"\xff"[: rng.randrange(2)] if rng.random() < 0.1 else content
@@ -84,9 +84,12 @@ def damaged(text):
 
 @pytest.mark.parametrize(("name", "text"), LABELS.values(), ids=LABELS)
 def test_labels(tmp_path, name, text):
-    write(tmp_path, {"a.png": IMAGE} | ({"a.txt": YOLO_ROW} if name in ("data.yaml", "train.txt") else {}))
+    labelled = {"photos/a.png": IMAGE, "photos/a.txt": YOLO_ROW}
+    write(tmp_path, labelled if name in ("data.yaml", "train.txt") else {"a.png": IMAGE})
+    # A data.yaml may name any folder, and this test must stay in its own.
+    tokens = [token for token in TOKENS if name != "data.yaml" or token not in ("..", "/", "\\", "~x")]
     assert sum(len(sample.annotations.boxes) for sample in open_dataset(write(tmp_path, {name: text})).samples)
-    for content in damaged(text):
+    for content in damaged(text, tokens):
         with suppress(MotesError):
             dataset = read_dataset(write(tmp_path, {name: content}), Problems(strict=False))
             for labels in (sample.annotations for sample in dataset.samples):

@@ -37,7 +37,7 @@ def divide(source):
     ],
 )
 def test_sequences_stay_whole(pattern, sequences):
-    owner = {pattern.format(s=s, f=f, letter=chr(97 + s)): s for s in range(sequences) for f in range(20)}
+    owner = {pattern.format(s=s, f=f, letter=chr(97 + s)): s for s in range(1, sequences + 1) for f in range(20)}
     train, val = divide(dataset(owner))
     assert not {owner[name] for name in train} & {owner[name] for name in val}
     assert len(val) == (40 if sequences == 12 else 20)

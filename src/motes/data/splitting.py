@@ -13,7 +13,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from itertools import accumulate
 
 from motes.data.dataset import Dataset, Sample
 from motes.data.images import natural_key
@@ -99,9 +98,9 @@ def _sequences(names: Sequence[str]) -> Iterator[Groups]:
 def _runs(names: Sequence[str], target: float) -> Groups:
     """The images in runs, of which a few make the target. Copies of one image stay in one run."""
     length = max(1, round(target / min(4, 1 + target // 50)))
-    firsts = accumulate(range(len(names)), lambda first, index: first if names[first] == names[index] else index)
-    runs = defaultdict(list)
-    for index, first in enumerate(firsts):
+    runs, first = defaultdict(list), 0
+    for index, name in enumerate(names):
+        first = first if name == names[first] else index
         runs[first // length].append(index)
     return list(runs.values())
 
@@ -124,5 +123,6 @@ def _hold_out(samples: Sequence[Sample], groups: Groups, target: float) -> set[i
             left.subtract(present)
     if len(held) < target / 3:
         spare = [group for group, present in candidates if present and all(left[label] > 1 for label in present)]
-        held.update(min((group for group in spare if group[0] not in held), key=len, default=()))
+        unused = [group for group in spare if group[0] not in held]
+        held.update(*sorted(unused, key=len)[:1])
     return held

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from motes.data.loading import open_dataset
 from motes.errors import MotesError
@@ -88,6 +90,15 @@ def test_any_spelling_gives_the_same_box(read, name, content):
 def test_a_malformed_label_is_named_with_its_line(read, name, content, message):
     with pytest.raises(MotesError, match=message):
         read(name, content)
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), *[st.floats(0, 1)] * 4), min_size=1, max_size=5))
+def test_plain_yolo_rows_read_the_same_in_bulk_as_one_by_one(tmp_path_factory, table):
+    text = "".join("{} {} {} {} {}\n".format(*row) for row in table)
+    root = write(tmp_path_factory.mktemp("set"), {"a.png": IMAGE, "a.txt": YOLO_ROW, "b.png": IMAGE})
+    bulk, single = (open_dataset(write(root, {"b.txt": text + end})).samples[1].annotations for end in ("", "# end"))
+    for column in ("boxes", "labels", "ignored", "lines"):
+        np.testing.assert_array_equal(getattr(bulk, column), getattr(single, column))
 
 
 def test_visdrone_keeps_what_its_rules_need(tmp_path):

@@ -59,9 +59,10 @@ def test_turned_quadrilaterals_are_oriented_and_crowns_are_not(root):
     assert contents(dataset)["train"]["west.tif"][1] == ("object", [40, 40, 60, 60], False)
 
 
-def test_the_same_layer_in_two_formats_counts_once(root):
+def test_the_same_layer_in_two_formats_counts_once_and_results_do_not(root):
     for suffix in ("shp", "geojson"):
         save(root / f"trees.{suffix}", [shapely.box(*BOX)])
+    save(root / "found.gpkg", [shapely.box(0, 0, 9, 9)], column="score")
     assert contents(open_dataset(root))["train"] == {"west.tif": [("oak", BOX, False)]}
 
 

@@ -106,6 +106,11 @@ class Builder:
         check_box(*box)
         self._table.extend((image, label, ignored or label == ANY_CLASS, line, area, *box))
 
+    def sound_boxes(self, images: np.ndarray, labels: np.ndarray, boxes: np.ndarray, lines: np.ndarray) -> None:
+        """Add (N, 4) boxes of objects, which the caller has checked."""
+        ignored, areas = np.zeros(len(boxes)), np.full(len(boxes), np.nan)
+        self._table.frombytes(np.column_stack([images, labels, ignored, lines, areas, boxes]).tobytes())
+
     def outline(self, image: int, label: int, points: Sequence[float], line: int, ignored: bool = False) -> None:
         """Add a polygon x, y, x, y, ... The dataset is oriented if all its objects' polygons have four corners."""
         self.box(image, label, bounds(points), line, ignored)

@@ -29,6 +29,7 @@ _TINYPERSON = {"sea-person", "earth-person"}
 _OTHER_TASKS = re.compile(
     r"(^|/)(captions|person_keypoints|stuff|panoptic|image_info|erase_with)_|_sw\d+_sh\d+|with_dense"
 )
+_UNSET = frozenset((None, 0, "0", "", "false", "False"))
 # What a wrong value in a JSON record can raise.
 FAULTS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
 
@@ -56,7 +57,7 @@ def explain(error: Exception) -> str:
 
 def key(value: object) -> str:
     """An id, which one list may hold as a number and another as text."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return str(int(value) if type(value) is float and value.is_integer() else value)
 
 
 def parse_box(record: dict[str, Any]) -> tuple[float, float, float, float]:
@@ -173,7 +174,7 @@ def _read_file(
         if image_id not in images:
             builder.problems.note(ORPHAN, source, f"annotation {number} is of image {image_id}, which is unlisted")
         elif (image := images[image_id]) is not None:
-            ignored = any(record.get(flag) not in (None, 0, "0") for flag in ("iscrowd", "ignore", "uncertain"))
+            ignored = not _UNSET.issuperset(map(record.get, ("iscrowd", "ignore", "uncertain")))
             area = math.nan if record.get("area") in (None, "") else float(record["area"])
             builder.box(image, labels[class_id], parse_box(record), number, ignored, area)
             if turned:
@@ -184,14 +185,14 @@ def _read_file(
 
 def _labels(categories: dict[str, dict[str, Any]], annotations: list[Any], builder: Builder) -> dict[str, int]:
     """The builder's label for each category id."""
-    used = {key(record.get("category_id")) for record in annotations if isinstance(record, dict)}
+    used = (key(record.get("category_id")) for record in annotations if isinstance(record, dict))
     parents = {key(category.get("supercategory")) for category in categories.values()}
     is_soda = {loose(category["name"]) for category in categories.values()} == _SODA_D | {"ignore"}
     labels = {}
     for class_id, category in categories.items():
         name = category["name"].strip() or class_id
         # Roboflow lists the parent of all classes as a class of its own.
-        if class_id == "0" and class_id not in used and name in parents and category.get("supercategory") == "none":
+        if class_id == "0" and name in parents and category.get("supercategory") == "none" and "0" not in used:
             continue
         # TinyPerson's test file has merged its two classes already.
         name = "person" if loose(name) in _TINYPERSON and builder.classes == ["person"] else name

@@ -12,7 +12,7 @@ from motes.data.formats.classes import ClassFiles, class_names, load_yaml
 from motes.data.formats.pairing import NO_IMAGE, NOT_LABELS
 from motes.data.formats.text import read_text
 from motes.data.formats.tree import Tree
-from motes.data.formats.yolo import read_labels
+from motes.data.formats.yolo import LabelReader
 from motes.data.names import path_parts, split_of_root, stem_of
 from motes.data.problems import MISSING, ORPHAN, Problems
 from motes.errors import MotesError
@@ -43,10 +43,10 @@ def read(file: Path, builder: Builder) -> Dataset:
     if not any(key in content for keys in _SPLIT_KEYS.values() for key in keys):
         raise MotesError(f"{file} has no `train` or `val` entry to say where the images are")
     names = class_names(file) or dict(enumerate(ClassFiles(Tree(file.parent, deep=False), builder.problems).near(())))
-    labels = {class_id: builder.label(name, class_id) for class_id, name in names.items()}
+    reader = LabelReader(builder, names, keypoints="kpt_shape" in content)
     bases = _bases(file, content.get("path"))
     for split, keys in _SPLIT_KEYS.items():
-        value = next((content[key] for key in keys if content.get(key) not in (None, "", "null", "~", "None")), [])
+        value: Any = next((content[key] for key in keys if content.get(key) not in (None, "", "null", "~", "None")), [])
         images: dict[str, None] = {}
         for entry in value if isinstance(value, list) else [value]:
             if not isinstance(entry, str):
@@ -57,13 +57,11 @@ def read(file: Path, builder: Builder) -> Dataset:
                 raise MotesError(f"{file}: cannot find the {split} images, {entry}")
             else:
                 builder.problems.note("missing split", file, f"cannot find the {split} images, {entry}")
-        _add_split(file, split, list(images), labels, "kpt_shape" in content, builder)
+        _add_split(file, split, list(images), reader, builder)
     return builder.build("yolo")
 
 
-def _add_split(
-    file: Path, split: str, images: list[str], labels: dict[int, int], keypoints: bool, builder: Builder
-) -> None:
+def _add_split(file: Path, split: str, images: list[str], reader: LabelReader, builder: Builder) -> None:
     listings: dict[str, dict[str, str]] = {}
     homes: dict[str, str] = {}
     label_files = []
@@ -80,10 +78,8 @@ def _add_split(
             raise MotesError(f"{file}: {message}")
         logger.warning("%s, so they are left out", message)
         return
-    for image, label_file in zip(images, label_files, strict=True):
-        index = builder.image(split, image, label_file)
-        if label_file:
-            read_labels(builder, index, label_file, labels, keypoints)
+    added = [(builder.image(split, image, label), label) for image, label in zip(images, label_files, strict=True)]
+    reader.read([(index, label) for index, label in added if label])
     if backgrounds := label_files.count(None):
         logger.info("%d of %d %s images have no label file, and count as background", backgrounds, len(images), split)
     used = set(label_files)
@@ -118,6 +114,9 @@ def _resolve(written: str, bases: list[Path]) -> str | None:
 
 def _guesses(written: str, bases: list[Path]) -> Iterator[str]:
     steps = tuple(step for step in path_parts(written) if step != "..")
+    # Another computer's `/` is never this one's whole file system.
+    if not steps and written.startswith("/"):
+        return
     for start in range(max(1, len(steps))):
         yield from (os.sep.join((str(base), *steps[start:])) for base in bases if steps)  # noqa: PTH118
         # The copy at hand wins over one that the path happens to reach elsewhere.

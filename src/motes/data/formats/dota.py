@@ -40,7 +40,10 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     for class_id, name in enumerate(listed):
         builder.label(name, class_id)
     spelling = {loose(token): name for token, name in zip(class_tokens(listed), listed, strict=True)}
-    label = cache(lambda name: builder.label(name if name in listed else spelling.get(loose(name), name)))
+
+    @cache
+    def label(name: str) -> int:
+        return builder.label(name if name in listed else spelling.get(loose(name), name))
 
     def add(image: int, fields: list[str], line: int) -> None:
         if fields[0].lower().startswith(_HEADERS):

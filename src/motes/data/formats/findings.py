@@ -102,26 +102,20 @@ class Findings:
 
     def _labels(self, dataset: Dataset) -> np.ndarray:
         """The position in the dataset's classes of each class that the results name, or less than ANY_CLASS."""
-        known: dict[str | int | None, int] = {None: ANY_CLASS}
-        for keys in (
-            map(loose, class_tokens(dataset.classes)),
-            map(loose, dataset.classes),
-            dataset.classes,
-            dataset.class_ids,
-        ):
-            known |= {key: position for position, key in enumerate(keys)}
-        # These benchmarks' rules, and so their result files, make one class of all.
+        known: dict[object, int] = {None: ANY_CLASS}
+        # This benchmark's rules, and so its result files, make one class of two.
         if dataset.benchmark == "tinyperson":
-            known = dict.fromkeys((1, 2, "person", "sea-person", "earth-person"), 0) | known
+            known |= dict.fromkeys((1, 2, "person", "sea-person", "earth-person"), 0)
+        classes = dataset.classes
+        for keys in (map(loose, class_tokens(classes)), map(loose, classes), classes, dataset.class_ids):
+            known |= {key: position for position, key in enumerate(keys)}
         labels = {key: known.get(key, known.get(loose(str(key)), ANY_CLASS - 1)) for key in self._classes}
         strays = [key for key, label in labels.items() if label < ANY_CLASS]
         listed = ", ".join(map(str, strays[:10]))
         # An unknown number means that the classes are counted differently, and then the known ones are wrong too.
         if strays and (len(strays) == len(labels) or isinstance(strays[0], int)):
-            classes = ", ".join(
-                f"{number} {name}" for number, name in zip(dataset.class_ids[:20], dataset.classes, strict=False)
-            )
-            raise MotesError(f"{self.source} has classes that the dataset lacks ({listed}); the dataset has {classes}")
+            own = ", ".join(map("{} {}".format, dataset.class_ids[:20], classes))
+            raise MotesError(f"{self.source} has classes that the dataset lacks ({listed}); the dataset has {own}")
         if strays:
             logger.warning("left out the detections of %d classes that the dataset lacks: %s", len(strays), listed)
         return np.array(list(labels.values()), np.int64)

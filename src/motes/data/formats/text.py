@@ -44,10 +44,14 @@ def first_rows(files: Iterable[str]) -> list[list[str]]:
 
 
 def parse_rows(
-    file: str, parse: Callable[[list[str], int], None], problems: Problems, split: Splitter | None = None
+    file: str,
+    parse: Callable[[list[str], int], None],
+    problems: Problems,
+    split: Splitter | None = None,
+    text: str | None = None,
 ) -> None:
     """Call `parse(fields, line)` on each row, and report a ValueError from it with its file and line."""
-    for line, fields in rows(read_text(file, problems), split):
+    for line, fields in rows(read_text(file, problems) if text is None else text, split):
         try:
             parse(fields, line)
         except ValueError as error:

@@ -72,7 +72,7 @@ class Tree:
 
     @cached_property
     def images(self) -> list[File]:
-        return sorted(self.files(*(suffix for suffix in self._by_suffix if is_image(Path(f"image.{suffix}")))))
+        return sorted(self.files(*(suffix for suffix in self._by_suffix if is_image(f"image.{suffix}"))))
 
     @cached_property
     def image_names(self) -> set[str]:
@@ -120,14 +120,10 @@ class Tree:
             return self.path(literal)
         if ".." in folders and os.path.isfile(self.path(literal)):  # noqa: PTH113 - a Path raises on a long name
             return os.path.normpath(self.path(literal))
-        positions, agreed = max(
-            (
-                self._endings.find((*start, *folders, stem.lower()))
-                for start in ((), near)
-                for stem in {stem_of(name), name}
-            ),
-            key=lambda result: result[1],
-        )
+        stem = (stem_of(name) if is_image(name) else name).lower()
+        positions, agreed = self._endings.find((*near, *folders, stem))
+        if not positions:  # The image may have been saved in another format.
+            positions, agreed = self._endings.find((*near, *folders, stem_of(stem)))
         found = [self.images[position] for position in positions]
         # A missing image must not be stood in for by its namesake in another split.
         if agreed == 1 and split in self._image_splits:

@@ -117,27 +117,25 @@ def _rasters(tree: Tree, stems: set[str], problems: Problems) -> list[_Raster]:
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    kind = files[0].name.rpartition(".")[2]
-    if copies := [file.name for file in files if not file.name.endswith(kind)]:
-        logger.info("reading the .%s labels, and not %s", kind, ", ".join(copies[:5]))
+    layers = [(file, layer) for file in files for layer in _layers(tree.path(file), builder.problems)]
+    # A detector's results count only where there is nothing else, and a layer is often exported in several formats.
+    chosen = [
+        (file, layer) for file, layer in layers if not any("score" in row for row in layer.attributes[:1])
+    ] or layers
+    chosen = [(file, layer) for file, layer in chosen if Path(file.name).suffix == Path(chosen[0][0].name).suffix]
+    if unread := sorted(file.name for file in set(files) - {file for file, _ in chosen}):
+        logger.info("reading %s, and not %s", ", ".join(file.name for file, _ in chosen[:5]), ", ".join(unread[:5]))
     rasters = _rasters(tree, {file.stem for file in files}, builder.problems)
     by_stem = defaultdict(list)
     for raster in rasters:
         by_stem[raster.file.stem].append(raster)
     images: dict[tuple[File, str | None], int] = {}
-    layers = []
-    for file in (file for file in files if file.name.endswith(kind)):
+    for file, layer in chosen:
         # A file named after a raster labels that one alone. Any other labels whatever lies under it.
         split = split_of_file(file.stem) or tree.split(file.folder)
         under = by_stem.get(file.stem) or [raster for raster in rasters if raster.georeference]
         under = [raster for raster in under if not split or tree.split(raster.file.folder) in (split, None)]
-        layers += [(layer, tree.path(file), split, under) for layer in _layers(tree.path(file), builder.problems)]
-    # A detector's results count only where there is nothing else.
-    drawn = [entry for entry in layers if not any("score" in attributes for attributes in entry[0].attributes[:1])]
-    if 0 < len(drawn) < len(layers):
-        logger.info("not reading %d layers that hold a detector's scores", len(layers) - len(drawn))
-    for layer, source, split, under in drawn or layers:
-        _lay_over(layer, tree, source, split, under, images, builder)
+        _lay_over(layer, tree, tree.path(file), split, under, images, builder)
     if bare := len(rasters) - len({file for file, _ in images}):
         logger.info("left out %d rasters on which no label lies", bare)
     return builder.build("vector", only_if_turned=True)
@@ -179,7 +177,10 @@ def _lay_over(
             ignored = bool(area < np.ptp(points, axis=0).prod() / 2)
             # Cutting a turned box at the edge would change its angle.
             points = points if len(points) == 4 and not is_upright(points[None])[0] else visible
-            builder.outline(images[place], builder.label(names[row]), points.ravel().tolist(), row + 1, ignored)
+            try:
+                builder.outline(images[place], builder.label(names[row]), points.ravel().tolist(), row + 1, ignored)
+            except ValueError as error:
+                builder.problems.malformed(source, f"feature {row + 1}: {error}")
             placed.add(row)
     if strays := [row + 1 for row, name in enumerate(names) if name and row not in placed]:
         message = f"{len(strays)} of {len(names)} features lie on no raster, the first being feature {strays[0]}"

@@ -1,7 +1,9 @@
 """YOLO: a text file an image, with rows `class x y w h` or `class x1 y1 x2 y2 ...` in fractions of the image."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +13,8 @@ from motes.data.formats.builder import Builder
 from motes.data.formats.classes import ClassFiles
 from motes.data.formats.findings import Findings
 from motes.data.formats.pairing import labelled_images
-from motes.data.formats.text import numbers, parse_rows, whole, wrong_width
-from motes.data.formats.tree import File, Folder, Tree
+from motes.data.formats.text import numbers, parse_rows, read_text, whole, wrong_width
+from motes.data.formats.tree import File, Tree
 from motes.data.formats.writing import (
     Page,
     format_rows,
@@ -21,6 +23,8 @@ from motes.data.formats.writing import (
     save_classes,
     write_each,
 )
+
+_FILES_A_BATCH = 500
 
 
 def parse_row(fields: list[str], width: int, height: int) -> tuple[int, list[float], float | None]:
@@ -41,42 +45,69 @@ def parse_row(fields: list[str], width: int, height: int) -> tuple[int, list[flo
     return whole(class_id, "class"), values, score
 
 
-def read_labels(builder: Builder, image: int, file: str, labels: Mapping[int, int], keypoints: bool = False) -> None:
-    """`labels` maps the file's class ids to the builder's. If it is empty, ids name themselves."""
-    parse_rows(file, partial(_add, builder, image, builder.size(image), labels, keypoints), builder.problems)
+class LabelReader:
+    """Reads label files whose class ids follow `names`. With no names, ids name themselves."""
 
+    def __init__(self, builder: Builder, names: Mapping[int, str], keypoints: bool = False) -> None:
+        self._builder, self._keypoints = builder, keypoints
+        self._labels = {class_id: builder.label(name, class_id) for class_id, name in names.items()}
 
-def _add(
-    builder: Builder,
-    image: int,
-    size: tuple[int, int] | None,
-    labels: Mapping[int, int],
-    keypoints: bool,
-    fields: list[str],
-    line: int,
-) -> None:
-    class_id, values, _ = parse_row(fields[:5] if keypoints else fields, *(size or (1, 1)))
-    label = labels.get(class_id)
-    if label is None:
-        if labels or class_id < 0:
-            raise ValueError(f"class {class_id} is not among the classes 0 to {max(labels, default=0)}")
-        label = builder.label(str(class_id), class_id)
-    # Without the image's size, fractions cannot be turned into pixels.
-    if size:
-        (builder.box if len(values) == 4 else builder.outline)(image, label, values, line)
+    def read(self, files: Sequence[tuple[int, str]]) -> None:
+        """`files` pairs each image's index in the builder with its label file."""
+        problems = self._builder.problems
+        for start in range(0, len(files), _FILES_A_BATCH):
+            batch = files[start : start + _FILES_A_BATCH]
+            texts = [read_text(file, problems) for _, file in batch]
+            if not self._add_plain([image for image, _ in batch], texts):
+                for (image, file), text in zip(batch, texts, strict=True):
+                    parse_rows(file, partial(self._add_row, image), problems, text=text)
+
+    def _label(self, class_id: int) -> int:
+        if class_id in self._labels:
+            return self._labels[class_id]
+        if self._labels or class_id < 0:
+            raise ValueError(f"class {class_id} is not among the classes 0 to {max(self._labels, default=0)}")
+        return self._builder.label(str(class_id), class_id)
+
+    def _add_row(self, image: int, fields: list[str], line: int) -> None:
+        size = self._builder.size(image)
+        class_id, values, _ = parse_row(fields[:5] if self._keypoints else fields, *(size or (1, 1)))
+        label = self._label(class_id)
+        # Without the image's size, fractions cannot be turned into pixels.
+        if size:
+            (self._builder.box if len(values) == 4 else self._builder.outline)(image, label, values, line)
+
+    def _add_plain(self, images: list[int], texts: list[str]) -> bool:
+        """Add many files at once, several times faster, if they hold nothing but sound rows of five numbers."""
+        by_file = [text.rstrip().splitlines() for text in texts]
+        rows, counts = list(chain.from_iterable(by_file)), list(map(len, by_file))
+        sizes = list(map(self._builder.size, images))
+        if not rows or None in sizes:
+            return False
+        try:
+            table = np.loadtxt(rows, comments=None, ndmin=2)
+            if table.shape != (len(rows), 5) or not ((table[:, 1:] >= 0) & (table[:, 1:] <= 1)).all():
+                return False
+            ids, which = np.unique(table[:, 0], return_inverse=True)
+            labels = np.array([self._label(whole(class_id, "class")) for class_id in ids.tolist()])[which]
+        except ValueError:
+            return False
+        centres, halves, scale = table[:, 1:3], table[:, 3:] / 2, np.array(sizes).repeat(counts, axis=0)
+        boxes = np.hstack([(centres - halves) * scale, (centres + halves) * scale])
+        numbering = np.arange(1, len(rows) + 1) - (np.cumsum(counts) - counts).repeat(counts)
+        self._builder.sound_boxes(np.repeat(images, counts), labels, boxes, numbering)
+        return True
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    class_files = ClassFiles(tree, builder.problems)
-
-    @cache
-    def labels(folder: Folder) -> dict[int, int]:
-        return {class_id: builder.label(name, class_id) for class_id, name in enumerate(class_files.near(folder))}
-
+    by_folder = defaultdict(list)
     for split, path, file in labelled_images(tree, files, builder.problems):
         image = builder.image(split, path, file and tree.path(file))
         if file:
-            read_labels(builder, image, tree.path(file), labels(file.folder))
+            by_folder[file.folder].append((image, tree.path(file)))
+    class_files = ClassFiles(tree, builder.problems)
+    for folder, own in by_folder.items():
+        LabelReader(builder, dict(enumerate(class_files.near(folder)))).read(own)
     return builder.build("yolo")
 
 
