@@ -6,9 +6,9 @@ import numpy as np
 
 from motes.evaluation.matching import Matches
 from motes.evaluation.tables import Found
+from motes.models.card import UNTUNED_THRESHOLD
 
 _FEW_OBJECTS = 20  # With fewer, the best threshold of a class says more about the sample than about the model.
-_UNTUNED = 0.25
 
 
 def average_precisions(
@@ -61,7 +61,7 @@ def best_thresholds(scores: np.ndarray, labels: np.ndarray, hits: np.ndarray, ob
     if None in own:
         order = np.argsort(-scores)
         pooled = _best(scores[order], hits[order], objects.sum())
-    return [next(value for value in (threshold, pooled, _UNTUNED) if value is not None) for threshold in own]
+    return [next(value for value in (threshold, pooled, UNTUNED_THRESHOLD) if value is not None) for threshold in own]
 
 
 def _best(scores: np.ndarray, hits: np.ndarray, objects: int) -> float | None:
