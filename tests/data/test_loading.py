@@ -161,6 +161,10 @@ def test_a_link_in_a_circle_is_not_followed(tmp_path):
     [
         ({"a.png": IMAGE}, "1 images, but no labels"),
         ({"a.png": IMAGE, "x.csv": "a.png,1,2,3,4,car"}, "x.csv, line 1: expected a header"),
+        (LAYOUTS["coco"] | {"annotations/instances_val2017.json": ""}, "val2017.json, line 1: not valid JSON"),
+        (LAYOUTS["csv"] | {"val.csv": "b.png,1,2,3,4"}, "val.csv, line 1: expected a header"),
+        (YOLO | {"data.yaml": ""}, "data.yaml has no `train`"),
+        ({"a.png": IMAGE, "a.xml": voc(), "b.png": IMAGE, "b.xml": ""}, "b.xml, line 1: not valid XML"),
         ({"data.yaml": YAML}, "cannot find the train images"),
         ({"data.yaml": YAML, "images/train/a.png": IMAGE}, "none of the 1 train images has a label file"),
         (YOLO | {"data.yaml": YAML + "nc: 3"}, "`nc` does not match"),

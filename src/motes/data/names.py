@@ -2,6 +2,7 @@
 
 import operator
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import takewhile
@@ -61,7 +62,7 @@ def stem_of(name: str) -> str:
 
 def loose(name: str) -> str:
     """A class name as tools agree on it: `Small vehicle`, `small-vehicle` and `small_vehicle` are one."""
-    return re.sub(r"[\s_-]+", "-", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "-", unicodedata.normalize("NFKC", name).casefold().strip().rstrip("."))
 
 
 class Endings:

@@ -101,6 +101,14 @@ def test_plain_yolo_rows_read_the_same_in_bulk_as_one_by_one(tmp_path_factory, t
         np.testing.assert_array_equal(getattr(bulk, column), getattr(single, column))
 
 
+def test_names_typed_box_by_box_join_their_usual_spelling(read, caplog):
+    names = ["CAR", "Sea\u00a0lion", "sea lion", "sea lion", "Sea lion.", "Q", "q"]
+    dataset = read("x.csv", HEADER + "".join(f"a.png,{name},1,2,3,4\n" for name in names))
+    assert [row[0] for row in rows(dataset)] == ["car", *["sea lion"] * 4, "Q", "q"]
+    assert dataset.classes == ("car", "person", "Q", "q", "sea lion")
+    assert "'CAR' as 'car'" in caplog.text
+
+
 def test_visdrone_keeps_what_its_rules_need(tmp_path):
     text = "".join(f"20,10,40,30,{score},{class_id},0,0\n" for score, class_id in ((0, 0), (0, 4), (1, 11), (1, 10)))
     dataset = open_dataset(write(tmp_path, {"a.png": IMAGE, "a.txt": text}))

@@ -1,5 +1,6 @@
 """Gathers what a reader finds into a Dataset."""
 
+import logging
 import math
 from array import array
 from collections.abc import Sequence
@@ -10,10 +11,12 @@ import numpy as np
 
 from motes.data.dataset import ANY_CLASS, Annotations, Dataset, Sample
 from motes.data.images import image_size, natural_key
-from motes.data.names import SPLITS, shared_steps
+from motes.data.names import SPLITS, loose, shared_steps
 from motes.data.problems import Problems
 from motes.errors import ImageError, MotesError
 from motes.geometry.oriented import enclosing
+
+logger = logging.getLogger(__name__)
 
 MAX_COORDINATE = 1e8
 _NOT_FINITE = f"coordinates must be finite and under {MAX_COORDINATE:,.0f} pixels"
@@ -58,9 +61,6 @@ class Builder:
         self._outlined = False
         self._labels: dict[str, int] = {}
         self._ids: dict[str, int] = {}
-
-    def __len__(self) -> int:
-        return len(self._images)
 
     @property
     def classes(self) -> list[str]:
@@ -126,13 +126,14 @@ class Builder:
 
     def build(self, format: str, benchmark: str | None = None, only_if_turned: bool = False) -> Dataset:
         """With `only_if_turned`, quadrilaterals that are all upright rectangles make a horizontal dataset."""
-        classes, class_ids = self._ordered_classes()
         table = np.frombuffer(self._table).reshape(-1, _COLUMNS)
+        spellings = self._spellings(table[:, 1].astype(np.int64))
+        classes, class_ids = self._ordered_classes(set(spellings))
         corners = self._all_corners(table[:, 5:], only_if_turned)
         order = np.argsort(table[:, 0], kind="stable")
         starts = np.searchsorted(table[order, 0], np.arange(len(self._images) + 1)).tolist()
-        positions = np.full(len(classes) + 1, ANY_CLASS)
-        positions[[self._labels[name] for name in classes]] = np.arange(len(classes))
+        position = {name: index for index, name in enumerate(classes)}
+        positions = np.array([*map(position.__getitem__, spellings), ANY_CLASS])
         boxes, labels = table[order, 5:], positions[table[order, 1].astype(np.int64)]
         ignored, lines, areas = table[order, 2] > 0, table[order, 3].astype(np.int32), table[order, 4]
         stated = ~np.isnan(areas)
@@ -155,8 +156,19 @@ class Builder:
                 splits.setdefault(split, []).append(sample)
         return Dataset(self.root, format, classes, class_ids, splits, corners is not None, benchmark)
 
-    def _ordered_classes(self) -> tuple[tuple[str, ...], tuple[int, ...]]:
-        classes = sorted(self._labels, key=lambda name: (self._ids.get(name, math.inf), natural_key(name)))
+    def _spellings(self, labels: np.ndarray) -> list[str]:
+        """The class of each label. Names typed box by box, as `Car` and `car`, join their listed or commonest form."""
+        uses = dict(zip(self._labels, np.bincount(labels + 1, minlength=len(self._labels) + 1)[1:], strict=True))
+        usual = {loose(name): name for name in sorted(uses, key=lambda name: (name in self._ids, uses[name]))}
+        # Single letters may be glyphs, whose case matters.
+        spellings = [name if name in self._ids or len(name) == 1 else usual[loose(name)] for name in uses]
+        for name, spelling in zip(uses, spellings, strict=True):
+            if name != spelling:
+                logger.warning("reading the class %r as %r: list both in classes.txt if they differ", name, spelling)
+        return spellings
+
+    def _ordered_classes(self, names: set[str]) -> tuple[tuple[str, ...], tuple[int, ...]]:
+        classes = sorted(names, key=lambda name: (self._ids.get(name, math.inf), natural_key(name)))
         ids: list[int] = []
         for name in classes:
             # Label files may disagree, and give one id to two classes.

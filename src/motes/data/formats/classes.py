@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from motes.data.formats.builder import Builder
 from motes.data.formats.text import read_text
 from motes.data.formats.tree import File, Folder, Tree
 from motes.data.problems import Problems
@@ -53,6 +54,14 @@ def _listed_classes(tree: Tree, problems: Problems) -> dict[File, list[str]]:
                 names.get(class_id, str(class_id)) for class_id in range(min(max(names, default=-1) + 1, 10_000))
             ]
     return {file: names for file, names in lists.items() if names}
+
+
+def declare_classes(tree: Tree, builder: Builder) -> list[str]:
+    """For formats that name each box's class: a list, if there is one, sets their order and spelling."""
+    names = ClassFiles(tree, builder.problems).near(())
+    for class_id, name in enumerate(names):
+        builder.label(name, class_id)
+    return names
 
 
 class ClassFiles:

@@ -29,6 +29,7 @@ _TINYPERSON = {"sea-person", "earth-person"}
 _OTHER_TASKS = re.compile(
     r"(^|/)(captions|person_keypoints|stuff|panoptic|image_info|erase_with)_|_sw\d+_sh\d+|with_dense"
 )
+_GLANCE = 1 << 16
 _UNSET = frozenset((None, 0, "0", "", "false", "False"))
 # What a wrong value in a JSON record can raise.
 FAULTS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
@@ -80,17 +81,17 @@ def find(tree: Tree) -> dict[File, bool]:
     files = [
         file for file in tree.files("json") if not _OTHER_TASKS.search(file.key) and file.stem not in tree.image_names
     ]
-    return {file: b'"score"' in ends for file in files if (ends := _ends(tree.path(file)))}
-
-
-def _ends(file: str) -> bytes:
-    """The start and end of a file, if they look like COCO's."""
-    with Path(file).open("rb") as stream:
-        head = stream.read(1 << 16)
-        stream.seek(max(stream.tell(), stream.seek(0, 2) - (1 << 16)))
-        ends = head + stream.read()
-    is_object = head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{"
-    return ends if is_object and re.search(rb'"(images|categories)"\s*:\s*\[', ends) else b""
+    found = {}
+    for file in files:
+        with Path(tree.path(file)).open("rb") as stream:
+            head = stream.read(_GLANCE)
+            stream.seek(max(stream.tell(), stream.seek(0, 2) - _GLANCE))
+            ends = (head + stream.read()).lstrip(b"\xef\xbb\xbf \t\r\n")
+        # A split's file that is damaged must be reported, not passed over.
+        damaged = ends[:1] != b"{" and split_of_file(file.stem)
+        if ends[:1] != b"[" and (damaged or re.search(rb'"(images|annotations|categories)"\s*:\s*\[', ends)):
+            found[file] = b'"score"' in ends
+    return found
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
@@ -142,7 +143,7 @@ def _read_file(
                 builder.problems.malformed(source, f"entry {number} of `{part}`: {explain(error)}")
 
     categories: dict[str, dict[str, Any]] = {}
-    each("categories", lambda record, _: categories.update({key(record["id"]): record | {"name": str(record["name"])}}))
+    each("categories", lambda record, _: categories.update({key(record["id"]): record | {"name": _name(record)}}))
     images: dict[str, int | None] = {}
     own: dict[str, int] = {}
 
@@ -183,6 +184,11 @@ def _read_file(
     each("annotations", add_annotation)
 
 
+def _name(category: dict[str, Any]) -> str:
+    """A category with a blank name is called by its id."""
+    return key(category["id"] if category["name"] in (None, "") else category["name"]).strip()
+
+
 def _labels(categories: dict[str, dict[str, Any]], annotations: list[Any], builder: Builder) -> dict[str, int]:
     """The builder's label for each category id."""
     used = (key(record.get("category_id")) for record in annotations if isinstance(record, dict))
@@ -190,7 +196,7 @@ def _labels(categories: dict[str, dict[str, Any]], annotations: list[Any], build
     is_soda = {loose(category["name"]) for category in categories.values()} == _SODA_D | {"ignore"}
     labels = {}
     for class_id, category in categories.items():
-        name = category["name"].strip() or class_id
+        name = category["name"]
         # Roboflow lists the parent of all classes as a class of its own.
         if class_id == "0" and name in parents and category.get("supercategory") == "none" and "0" not in used:
             continue

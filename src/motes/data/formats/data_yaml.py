@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
@@ -32,6 +33,7 @@ def find(tree: Tree) -> Path | None:
     found = [
         file for file in found if re.search(r"""\b(names|nc)["']?\s*:""", texts[file], re.I) or file.stem == "data"
     ]
+    found = found or [file for file in files if file.stem == "data" and not texts[file].strip()]
     found = [file for file in found if file.stem == "data"] or found
     if len(found) > 1:
         raise MotesError(f"{tree.root} holds several datasets: name {tree.path(found[0])} or {tree.path(found[1])}")

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
-from motes.data.formats.classes import ClassFiles
+from motes.data.formats.classes import declare_classes
 from motes.data.formats.findings import Findings
 from motes.data.formats.pairing import labelled_images
 from motes.data.formats.text import is_number, numbers, parse_rows, wrong_width
@@ -20,7 +20,6 @@ from motes.data.formats.writing import (
     write_by_class,
     write_each,
 )
-from motes.data.names import loose
 
 CLASSES = (
     *("plane", "baseball-diamond", "bridge", "ground-track-field", "small-vehicle", "large-vehicle", "ship"),
@@ -36,14 +35,8 @@ def is_row(fields: list[str]) -> bool:
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    listed = ClassFiles(tree, builder.problems).near(())
-    for class_id, name in enumerate(listed):
-        builder.label(name, class_id)
-    spelling = {loose(token): name for token, name in zip(class_tokens(listed), listed, strict=True)}
-
-    @cache
-    def label(name: str) -> int:
-        return builder.label(name if name in listed else spelling.get(loose(name), name))
+    listed = declare_classes(tree, builder)
+    names = dict(zip(class_tokens(listed), listed, strict=True))
 
     def add(image: int, fields: list[str], line: int) -> None:
         if fields[0].lower().startswith(_HEADERS):
@@ -54,7 +47,8 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
         difficult = float(words.pop()) if len(words) > 1 and is_number(words[-1]) else 0
         if difficult not in (0, 1, 2):
             raise ValueError(f"`difficult` is 0, 1 or 2, not {difficult:g}")
-        builder.outline(image, label(" ".join(words)), points, line, difficult > 0)
+        name = " ".join(words)
+        builder.outline(image, builder.label(names.get(name, name)), points, line, difficult > 0)
 
     for split, path, file in labelled_images(tree, files, builder.problems):
         image = builder.image(split, path, file and tree.path(file))

@@ -12,12 +12,13 @@ from typing import NamedTuple, TextIO
 
 from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
+from motes.data.formats.classes import declare_classes
 from motes.data.formats.findings import Findings
 from motes.data.formats.pairing import Claims
 from motes.data.formats.text import numbers, read_text
 from motes.data.formats.tree import File, Tree
 from motes.data.formats.writing import Page, format_rows, lines
-from motes.data.names import TRAINVAL, split_of_file
+from motes.data.names import TRAINVAL, split_of_file, split_of_root
 from motes.data.problems import Problems
 
 logger = logging.getLogger(__name__)
@@ -95,7 +96,9 @@ def _header(text: str) -> _Header | None:
 def find(tree: Tree) -> dict[File, bool]:
     """The tables of boxes, and whether each holds a detector's scores."""
     headers = {file: _header(read_text(tree.path(file), Problems(strict=False))) for file in tree.files("csv", "tsv")}
-    return {file: "score" in header.columns for file, header in headers.items() if header}
+    found = {file: "score" in header.columns for file, header in headers.items() if header}
+    # A damaged val.csv must be reported, not passed over.
+    return found and {file: False for file in headers if split_of_root(file.stem)} | found
 
 
 def _parse(file: str, add: Callable[[Row], None], problems: Problems) -> None:
@@ -152,6 +155,7 @@ def _points(cells: list[str], header: _Header) -> list[float]:
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     splits = {file: split_of_file(file.stem) or tree.split(file.folder) for file in files}
     claims = Claims()
+    declare_classes(tree, builder)
     for file in sorted(files, key=lambda file: splits[file] in (None, TRAINVAL)):
         _read_file(tree, file, splits[file], claims, builder)
     if unlisted := sum(tree.path(image) not in claims for image in tree.images):

@@ -11,6 +11,7 @@ import numpy as np
 
 from motes.data.dataset import Dataset, Sample
 from motes.data.formats.builder import Builder, bounds, is_upright
+from motes.data.formats.classes import declare_classes
 from motes.data.formats.coco import FAULTS, key, load
 from motes.data.formats.findings import Findings
 from motes.data.formats.table import LABEL_COLUMNS, column_name
@@ -125,6 +126,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     chosen = [(file, layer) for file, layer in chosen if Path(file.name).suffix == Path(chosen[0][0].name).suffix]
     if unread := sorted(file.name for file in set(files) - {file for file, _ in chosen}):
         logger.info("reading %s, and not %s", ", ".join(file.name for file, _ in chosen[:5]), ", ".join(unread[:5]))
+    declare_classes(tree, builder)
     rasters = _rasters(tree, {file.stem for file in files}, builder.problems)
     by_stem = defaultdict(list)
     for raster in rasters:

@@ -12,7 +12,7 @@ import numpy as np
 
 from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
-from motes.data.formats.classes import ClassFiles
+from motes.data.formats.classes import declare_classes
 from motes.data.formats.findings import Findings
 from motes.data.formats.pairing import labelled_images
 from motes.data.formats.text import is_number, numbers, read_text
@@ -46,11 +46,11 @@ def find(tree: Tree) -> list[File]:
 
 
 def _parse(file: str, problems: Problems) -> tuple[Element, str]:
-    text = read_text(file, problems)
+    known, text = len(problems), read_text(file, problems)
     try:
         if (entity := text.find("<!ENTITY")) >= 0:
             problems.malformed(file, "XML entities are not allowed in a label file", text.count("\n", 0, entity) + 1)
-        elif text.strip():
+        elif len(problems) == known:
             # Blank lines move behind the declaration, which must come first, so that line numbers hold.
             return ElementTree.fromstring(re.sub(r"\A(\s+)(<\?xml[^>]*>)", r"\2\1", text)), text
     except ElementTree.ParseError as error:
@@ -102,8 +102,7 @@ def _size(root: Element) -> tuple[int, int] | None:
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    for class_id, name in enumerate(ClassFiles(tree, builder.problems).near(())):
-        builder.label(name, class_id)
+    declare_classes(tree, builder)
 
     def add(image: int, name: str, points: list[float], element: Element, line: int) -> None:
         difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
