@@ -14,6 +14,10 @@ class ImageError(MotesError):
     """One image cannot be used. A job over many images names it and goes on."""
 
 
+class NothingRead(MotesError):
+    """Every input failed, and each has been named already."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> MotesError:
     """The error for a name that is not among `known`."""
     choices = list(known)

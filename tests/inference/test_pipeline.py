@@ -98,6 +98,14 @@ def test_tiles_without_data_are_skipped_and_no_data_is_not_an_object(tmp_path):
     assert len(detector.runner.shapes) == 1
 
 
+@pytest.mark.parametrize(("dtype", "factor", "highest"), [("float32", 1, "255"), ("uint16", 16, "4080")])
+def test_values_in_other_units_are_refused_and_not_seen_as_blank(detector, tmp_path, dtype, factor, highest):
+    pixels = np.maximum(SCENE[:200, :200, 0], painted((200, 200), [BOX])).astype(dtype) * factor
+    with pytest.raises(motes.ImageError, match=f"a.tif has values up to {highest}"):
+        detector.predict(write_raster(tmp_path / "a.tif", pixels, 0.1))
+    assert not len(detector.predict(write_raster(tmp_path / "black.tif", pixels * 0, 0.1), threshold=0.9))
+
+
 def test_a_wrong_band_count_is_refused(detector):
     with pytest.raises(motes.ImageError, match="has 5 bands, but the model takes 3"):
         detector.predict(np.zeros((40, 40, 5), np.uint8))

@@ -88,7 +88,7 @@ def test_earlier_results_are_replaced_only_when_asked_and_never_by_nothing(predi
         (["photos", "--draw", "photos", "--overwrite"], "draw into another folder"),
         (["photos", "--out", "a.csv", "--counts", "a.csv"], "a path of their own"),
         (["photos", "--out", "a.csv", "--tile", "3"], "from 128"),
-        (["photos", "--out", "a.geojson"], "georeference"),
+        (["photos/scene-025.png", "--out", "a.geojson"], "scene-025.png has no georeference"),
     ],
 )
 def test_a_mistake_gets_one_error_and_leaves_nothing(predict, photos, tmp_path, monkeypatch, arguments, message):

@@ -61,7 +61,7 @@ def test_several_sequences_go_to_csv_but_not_to_mot_text(cli, tmp_path):
 def test_earlier_results_are_safe(cli, tmp_path):
     (tmp_path / "a.mp4").write_text("not a video")
     (tmp_path / "a.txt").write_text("old")
-    for options, message in {(): "already exists", ("--overwrite",): "no frame could be read"}.items():
+    for options, message in {(): "already exists", ("--overwrite",): "a.mp4: "}.items():
         outcome = cli("track", tmp_path / "a.mp4", "--out", tmp_path / "a.txt", *options)
         assert outcome.code == 1 and message in outcome.err
     assert (tmp_path / "a.txt").read_text() == "old"

@@ -57,7 +57,8 @@ KILLABLE = """
 import sys, motes, motes.training.loop
 from tests.made import SMALL
 motes.training.loop.SAVE_EVERY_SECONDS = 0
-motes.train(sys.argv[1], out=sys.argv[2], epochs=0.6, settings=SMALL | {"pool": 2.5, "scale": 1}, resume=True, device="cpu")
+rolling = SMALL | {"pool": 2.5, "scale": 1}
+motes.train(sys.argv[1], out=sys.argv[2], epochs=0.6, settings=rolling, resume=True, device="cpu")
 """
 
 

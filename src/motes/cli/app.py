@@ -10,7 +10,7 @@ import typer
 
 from motes.cli import commands
 from motes.cli.console import StderrHandler
-from motes.errors import MotesError
+from motes.errors import MotesError, NothingRead
 
 logger = logging.getLogger("motes")
 
@@ -32,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logger.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="motes")
+    except NothingRead:
+        sys.exit(1)
     except (MotesError, OSError) as error:
         logger.error("%s", error)
         sys.exit(1)

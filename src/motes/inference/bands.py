@@ -1,5 +1,8 @@
 """From a picture's values to the numbers that a network sees. Training and prediction share these steps."""
 
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
 import cv2
 import numpy as np
 
@@ -7,14 +10,41 @@ from motes.data.picture import Picture, Pixels
 from motes.errors import ImageError
 from motes.models.card import ModelCard
 
-# ITU-R BT.601, as JPEG uses it.
-LUMA = (0.299, 0.587, 0.114)
+# A picture is in other units than the model's if all of it lies this many spreads from the training mean,
+_FAR = 50
+# or if it has more than 8 bits and its brightest value is this many times below that mean.
+_DARK = 5
 
 
 def check_bands(picture: Picture, bands: int) -> None:
     """Grey and colour convert into each other. Any other difference would need a guess at what the bands mean."""
     if picture.bands != bands and {picture.bands, bands} != {1, 3}:
         raise ImageError(f"{picture.name} has {picture.bands} bands, but the model takes {bands}")
+
+
+class Levels(NamedTuple):
+    """The mean and the highest value of a tile's data, as shares of full scale."""
+
+    mean: float
+    highest: float
+
+    @classmethod
+    def of(cls, pixels: Pixels, full_scale: float) -> Self:
+        sparse = pixels.values[::8, ::8] if pixels.valid is None else pixels.values[pixels.valid][::64]
+        return cls(float(sparse.mean()) / full_scale, float(pixels.values.max()) / full_scale)
+
+
+def check_levels(picture: Picture, tiles: Sequence[Levels], card: ModelCard) -> None:
+    """Refuse what the model could only see as blank: floats from 0 to 255, say, or 12 bits stored as 16."""
+    mean, spread = float(np.mean(card.band_means)), max(card.band_spreads)
+    highest = max((tile.highest for tile in tiles), default=0)
+    far = all(abs(tile.mean - mean) > _FAR * spread for tile in tiles)
+    dark = picture.dtype != np.uint8 and mean > spread and highest < mean / _DARK
+    if highest and (far or dark):
+        raise ImageError(
+            f"{picture.name} has values up to {highest * picture.full_scale:.4g}, where the model expects "
+            f"{mean * picture.full_scale:.4g} give or take {spread * picture.full_scale:.4g}: rescale it"
+        )
 
 
 def conform(pixels: Pixels, full_scale: float, card: ModelCard) -> np.ndarray:

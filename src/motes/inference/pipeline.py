@@ -20,7 +20,7 @@ from motes.errors import ImageError
 from motes.geometry.detections import Detections
 from motes.geometry.oriented import enclosing, rectangle_to_corners
 from motes.geometry.suppression import suppress
-from motes.inference.bands import check_bands, conform, scaling
+from motes.inference.bands import Levels, check_bands, check_levels, conform, scaling
 from motes.inference.devices import upload, usable_cores
 from motes.inference.prefetch import prefetch
 from motes.inference.runner import Runner
@@ -43,6 +43,7 @@ class _Job:
     error: ImageError | None = None
     tiles_left: int = 1
     parts: list[Detections] = field(default_factory=list)
+    levels: list[Levels] = field(default_factory=list)
     decode_on_device: bool = False
     on_device: Tensor | None = None
     lock: Lock = field(default_factory=Lock)
@@ -64,6 +65,7 @@ class Pipeline:
         thresholds: the lowest score to keep, for each class.
         scale: replaces the card's.
         tile: replaces the runner's tile side, or names a benchmark's fixed tiling.
+        gsd: metres a pixel in images that have no georeference.
     """
 
     runner: Runner
@@ -71,6 +73,7 @@ class Pipeline:
     thresholds: Sequence[float]
     scale: float | None = None
     tile: int | FixedTiling | None = None
+    gsd: float | None = None
 
     def run(self, sources: Iterable[Source], on_error: OnError) -> Iterator[Prediction]:
         """A prediction for each source, in order. Those that fail go to `on_error`."""
@@ -83,12 +86,12 @@ class Pipeline:
                 job.tiles_left -= 1
                 if job.tiles_left:
                     continue
-                if job.picture:
-                    job.picture.close()
-                if job.error:
-                    on_error(job.error)
+                try:
+                    prediction = self._conclude(job)
+                except ImageError as error:
+                    on_error(error)
                 else:
-                    yield self._conclude(job)
+                    yield prediction
 
     def _cut(self, source: Source) -> Iterator[_Piece]:
         job = _Job(source)
@@ -96,7 +99,7 @@ class Pipeline:
             job.picture = picture = open_picture(source.content)
             check_bands(picture, self.card.bands)
             size, place = (picture.width, picture.height), picture.georeference
-            scale = self.scale or self.card.scale_for(size, place.resolution if place else None)
+            scale = self.scale or self.card.scale_for(size, place.resolution if place else self.gsd)
             if scale > LARGEST_SCALE and not self.card.fit:
                 raise ImageError(f"{picture.name} is too coarse for this model: it would be enlarged {scale:.0f} times")
         except ImageError as error:
@@ -116,19 +119,19 @@ class Pipeline:
         job, tile, _ = piece
         if job.error or job.picture is None or tile is None:
             return piece
-        left, top, width, height = tile.window
         try:
             with job.lock:
                 if job.decode_on_device:
                     job.decode_on_device, job.on_device = False, job.picture.read_on(self.runner.device)
             if job.on_device is not None:
-                return _Piece(job, tile, job.on_device[:, top : top + height, left : left + width])
+                return _Piece(job, tile, job.on_device[:, *tile.window.slices])
             pixels = job.picture.read(tile.window, tile.size if tile.grid.scale < 1 else None)
         except ImageError as error:
             job.error = error
             return piece
         if pixels.valid is not None and not pixels.valid.any():
             return piece
+        job.levels.append(Levels.of(pixels, job.picture.full_scale))
         values = conform(pixels, job.picture.full_scale, self.card)
         values = np.require(values, np.uint8 if values.dtype == np.uint8 else np.float32, "CW")
         return _Piece(job, tile, upload(torch.from_numpy(values), self.runner.device).permute(2, 0, 1))
@@ -187,7 +190,12 @@ class Pipeline:
         return host(images), Detections(host(boxes), host(scores), host(labels), self.card.classes, outlines)
 
     def _conclude(self, job: _Job) -> Prediction:
+        if job.picture:
+            job.picture.close()
+        if job.error:
+            raise job.error
         assert job.picture
+        check_levels(job.picture, job.levels, self.card)
         size = job.picture.width, job.picture.height
         found = Detections.concatenate([Detections.empty(self.card.classes, self.card.oriented), *job.parts])
         found = found[found.scores >= np.array(self.thresholds, np.float32)[found.labels]]

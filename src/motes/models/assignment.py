@@ -99,11 +99,13 @@ def _windows(levels: Sequence[Level], targets: Targets, reach: float) -> tuple[T
 def _settle_contests(cells: Tensor, iou: Tensor, claimed: Tensor, count: int) -> Tensor:
     """(T, K) which claims win their cell: an object's first choice beats others' later ones, then the higher IoU."""
     first_choice = torch.arange(cells.shape[1], device=cells.device) == 0
-    rows = torch.arange(len(cells), device=cells.device)[:, None]
-    # The row in the low bits makes every bid unique, so that a cell has one winner even between twin labels.
-    bids = torch.where(claimed, ((iou + first_choice) * 2**20).long() * 2**32 + rows, -1)
-    highest = bids.new_full((count,), -1).scatter_reduce_(0, cells.flatten(), bids.flatten(), "amax")
-    return claimed & (bids == highest[cells])
+    rows = torch.arange(len(cells), dtype=iou.dtype, device=cells.device)[:, None]
+    # The second round leaves one winner even between twin labels.
+    for bid in (iou + first_choice, rows):
+        bids = torch.where(claimed, bid, -1)
+        highest = bids.new_full((count,), -1).scatter_reduce_(0, cells.flatten(), bids.flatten(), "amax")
+        claimed = claimed & (bids == highest[cells])
+    return claimed
 
 
 def _cover(level: Level, targets: Targets, selected: Tensor) -> Tensor:

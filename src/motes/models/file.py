@@ -19,7 +19,9 @@ BUNDLED = Path(__file__).with_name("mote-s-drone.safetensors")
 
 
 def model_file(path: Path) -> Path:
-    """A run's folder stands for the model in it."""
+    """A run's folder stands for the model in it, and the word `bundled` for the weights in the package."""
+    if str(path) == "bundled" and not path.exists():
+        return BUNDLED
     return path / MODEL_NAME if path.is_dir() else path
 
 

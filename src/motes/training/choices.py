@@ -86,9 +86,10 @@ def choose_compilation(wanted: bool | None, seconds: float, device: torch.device
 def _source_model(model: str) -> tuple[Network, ModelCard] | None:
     if model in PRESETS:
         return None
-    if not Path(model).exists() and Path(model).name == model and not Path(model).suffix:
-        raise unknown("preset", model, PRESETS)
-    return load_model(model_file(Path(model)))
+    path = model_file(Path(model))
+    if not path.exists() and path.stem == model:
+        raise unknown("preset", model, [*PRESETS, "bundled"])
+    return load_model(path)
 
 
 def _card(

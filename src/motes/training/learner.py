@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor
@@ -47,7 +48,8 @@ class Learner:
         self._loss_scale = torch.tensor(1024.0 if self._dtype == torch.float16 else 1.0, device=self._device)
 
         self._render: Callable[..., Tensor] = render
-        if compilation != "none":
+        self._compiled = compilation != "none"
+        if self._compiled:
             self._render = torch.compile(render, dynamic=False)
             self.network.compile_training(whole=compilation == "whole")
         self._run: Callable[..., dict[str, Tensor]] = self._step
@@ -58,7 +60,12 @@ class Learner:
         """Learn from one batch. The loss terms that come back are valid until the next step."""
         newest_share = 1 / (1 + self._recipe.average * step)
         dials = torch.tensor([learning_rate(self._recipe, step, progress), newest_share, progress])
-        return self._run(*(upload(x, self._device) for x in (dials, *map(torch.from_numpy, plan))))
+        with ExitStack() as settings:
+            if self._device.type == "cuda":  # Crops have one shape, so timing cuDNN's kernels once pays.
+                settings.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True))
+            if self._compiled:  # A machine whose compiler does not work still trains, more slowly.
+                settings.enter_context(torch._dynamo.config.patch(suppress_errors=True))
+            return self._run(*(upload(x, self._device) for x in (dials, *map(torch.from_numpy, plan))))
 
     def state(self) -> dict[str, Tensor]:
         """All that a later step depends on, by name."""

@@ -31,6 +31,8 @@ def activation_bytes(network: Network, bands: int) -> float:
 
 def affordable_pixels(network: Network, bands: int, device: torch.device) -> float:
     """The most pixels that a batch may have."""
-    if device.type != "cuda":
+    if device.type == "cpu":
         return math.inf
-    return _SHARE_FOR_A_STEP * torch.cuda.mem_get_info(device)[0] / activation_bytes(network, bands)
+    # Apple's GPUs train in 32 bits.
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else torch.mps.recommended_max_memory() / 2
+    return _SHARE_FOR_A_STEP * free / activation_bytes(network, bands)

@@ -119,8 +119,8 @@ class Muon(Optimiser):
         self.steps += 1
         momentum.lerp_(gradient, 1 - first)
         self.variance.lerp_(gradient.square(), 1 - second)
-        spread = (self.variance / (1 - second**self.steps)).sqrt() + 1e-8
-        gradient.copy_(momentum / (1 - first**self.steps) / spread)
+        filled_first, filled_second = (-torch.expm1(self.steps * math.log(beta)) for beta in self.ADAM)
+        gradient.copy_(momentum / filled_first / ((self.variance / filled_second).sqrt() + 1e-8))
 
 
 OPTIMISERS: dict[str, type[Optimiser]] = {"muon": Muon, "sgd": SGD}

@@ -4,14 +4,14 @@ import heapq
 import json
 import logging
 import sys
-import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from motes.data.formats.coco_results import read_image_ids
+from motes.data.images import open_picture
 from motes.data.prediction import Prediction
 from motes.data.results import plan_output, write_predictions
 from motes.data.video import is_video
@@ -22,7 +22,7 @@ from motes.inference.detector import Detector
 from motes.inference.sources import Source, list_sources
 from motes.workflows.counts import counted
 from motes.workflows.journal import Journal, stamp
-from motes.workflows.progress import progress_bar
+from motes.workflows.tally import Tally
 
 logger = logging.getLogger(__name__)
 
@@ -47,17 +47,6 @@ class Outputs:
         return [path for path in (self.out, self.counts, self.draw) if path]
 
 
-@dataclass
-class Summary:
-    images: int = 0
-    objects: int = 0
-    failures: list[ImageError] = field(default_factory=list)
-
-    def fail(self, error: ImageError) -> None:
-        logger.error("%s", error)
-        self.failures.append(error)
-
-
 def predict(
     detector: Detector,
     paths: Sequence[Path],
@@ -65,15 +54,17 @@ def predict(
     threshold: float | None = None,
     scale: float | None = None,
     tile: int | str | None = None,
-) -> Summary:
+) -> Tally:
     """Predict on everything in `paths`. An unreadable file is named and skipped. A killed run resumes when repeated."""
-    sources, summary = list_sources(paths), Summary()
+    sources, tally = list_sources(paths), Tally()
     format = _check(outputs, sources)
+    if format in ("geojson", "gpkg"):
+        sources = list(_mappable(sources, tally))
     image_ids = read_image_ids(outputs.image_ids) if outputs.image_ids else None
     classes = detector.card.classes
 
     def stream(chosen: Sequence[Source]) -> Iterator[Prediction]:
-        return detector.stream(chosen, threshold, scale, tile, summary.fail)
+        return detector.stream(chosen, threshold, scale, tile, tally.fail)
 
     with ExitStack() as stack:
         journal = None
@@ -85,7 +76,7 @@ def predict(
             refuse_existing(path, outputs.overwrite or (path is outputs.draw and bool(journal and journal.resumed)))
 
         results = _resuming(journal, sources, stream, classes) if journal else stream(sources)
-        results = _watched(results, sources, summary, stack.enter_context(progress_bar("predicting")))
+        results = stack.enter_context(closing(tally.watch(results, [source.path for source in sources], "predicting")))
         if outputs.draw:
             results = record(results, outputs.draw)
         if outputs.counts:
@@ -96,7 +87,7 @@ def predict(
             deque(results, maxlen=0)
         if journal:
             journal.discard()
-    return summary
+    return tally
 
 
 def _check(outputs: Outputs, sources: Sequence[Source]) -> str:
@@ -134,24 +125,15 @@ def _resuming(
     return heapq.merge(recalled, journal.note(fresh), key=lambda prediction: order[prediction.path])
 
 
-def _watched(
-    predictions: Iterable[Prediction],
-    sources: Sequence[Source],
-    summary: Summary,
-    update: Callable[[float, float, str], None],
-) -> Iterator[Prediction]:
-    began, order = time.monotonic(), {source.path: position for position, source in enumerate(sources)}
-    for prediction in predictions:
-        summary.images += 1
-        summary.objects += len(prediction.detections)
-        done = (order[prediction.path] + (1 if prediction.frame is None else 0.5)) / len(sources)
-        update(
-            done, (time.monotonic() - began) * (1 / done - 1), f"{summary.objects} objects in {summary.images} images"
-        )
-        yield prediction
-    if summary.failures and not summary.images:
-        raise NothingRead
-
-
-class NothingRead(MotesError):
-    """Every input failed, and each has been named. Raised before an empty result can replace an earlier one."""
+def _mappable(sources: Sequence[Source], tally: Tally) -> Iterator[Source]:
+    """Name what cannot go on a map before any time is spent on it."""
+    for source in sources:
+        try:
+            with open_picture(source.content) as picture:
+                if picture.georeference is None:
+                    raise ImageError(
+                        f"{source.path} has no georeference, so it cannot go on a map: write .csv or .json"
+                    )
+            yield source
+        except ImageError as error:
+            tally.fail(error)

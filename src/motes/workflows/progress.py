@@ -12,8 +12,8 @@ _LINE_EVERY_SECONDS = 30
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[float, float, str], None]]:
-    """Yields a function of the share done, the seconds left and a note."""
+def progress_bar(title: str) -> Iterator[Callable[[float, float | None, str], None]]:
+    """Yields a function of the share done, the seconds left if known, and a note."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -24,9 +24,9 @@ def progress_bar(title: str) -> Iterator[Callable[[float, float, str], None]]:
     with Progress(*columns, console=console, transient=True, disable=not live, redirect_stdout=False) as bar:
         task = bar.add_task("", total=1)
 
-        def update(done: float, seconds_left: float, note: str) -> None:
+        def update(done: float, seconds_left: float | None, note: str) -> None:
             nonlocal last_line
-            text = f"{timedelta(seconds=max(0, round(seconds_left)))} left, {note}"
+            text = note if seconds_left is None else f"{timedelta(seconds=max(0, round(seconds_left)))} left, {note}"
             bar.update(task, completed=done, description=text)
             if not live and time.monotonic() - last_line >= _LINE_EVERY_SECONDS:
                 last_line = time.monotonic()

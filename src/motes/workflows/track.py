@@ -4,7 +4,7 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from motes.data.formats.mot import write_mot
@@ -12,24 +12,14 @@ from motes.data.prediction import Prediction
 from motes.data.results import write_predictions
 from motes.data.video import is_video
 from motes.drawing.recording import record, refuse_drawing_over
-from motes.errors import ImageError, MotesError, import_extra
+from motes.errors import MotesError, import_extra
 from motes.files import refuse_existing
 from motes.inference import tracking
 from motes.inference.detector import load
 from motes.inference.sources import Source, list_sources
+from motes.workflows.tally import Tally
 
 logger = logging.getLogger(__name__)
-
-_REPORT_EVERY_FRAMES = 500
-
-
-@dataclass
-class Summary:
-    """What a run did. `tracks` is summed over sequences, and `failures` holds the files that could not be read."""
-
-    frames: int = 0
-    tracks: int = 0
-    failures: list[ImageError] = field(default_factory=list)
 
 
 def track(
@@ -43,28 +33,26 @@ def track(
     tile: int | str | None = None,
     device: str | None = None,
     overwrite: bool = False,
-) -> Summary:
+) -> Tally:
     """Write tracks to `out` as MOT text (.txt) or CSV (.csv), or else as CSV to standard output."""
     sources = list_sources(source)
     _check_outputs(source, sources, out, draw, overwrite)
     import_extra("norfair", "track")
     detector = load(model, device)
     logger.info("tracking with %s", detector.name)
-    summary = Summary()
-
-    def skip(error: ImageError) -> None:
-        logger.error("%s", error)
-        summary.failures.append(error)
-
-    results = detector.stream(_numbered(sources), threshold, scale, tile, on_error=skip)
-    results = _counted(tracking.track(results), summary)
+    tally, sources = Tally(), _numbered(sources)
+    highest: Counter[Path | None] = Counter()
+    results = detector.stream(sources, threshold, scale, tile, on_error=tally.fail)
+    results = _noting_highest(
+        tracking.track(tally.watch(results, [item.path for item in sources], "tracking")), highest
+    )
     results = record(results, draw) if draw else results
     if out and out.suffix.lower() == ".txt":
         write_mot(results, out)
     else:
         write_predictions(results, out or sys.stdout, "csv", detector.card.classes, detector.card.class_ids)
-    logger.info("%d tracks in %d frames", summary.tracks, summary.frames)
-    return summary
+    logger.info("%d tracks in %d frames", highest.total(), tally.images)
+    return tally
 
 
 def _check_outputs(source: Path, sources: list[Source], out: Path | None, draw: Path | None, overwrite: bool) -> None:
@@ -89,15 +77,10 @@ def _numbered(sources: list[Source]) -> list[Source]:
     return numbered
 
 
-def _counted(results: Iterable[Prediction], summary: Summary) -> Iterator[Prediction]:
-    highest: Counter[Path | None] = Counter()
+def _noting_highest(results: Iterable[Prediction], highest: Counter[Path | None]) -> Iterator[Prediction]:
+    """Keep each sequence's highest identity, which is its number of tracks."""
     for result in results:
         assert result.detections.tracks is not None
         sequence = tracking.sequence_of(result.path)
         highest[sequence] = max(highest[sequence], int(result.detections.tracks.max(initial=0)))
-        summary.frames, summary.tracks = summary.frames + 1, highest.total()
-        if summary.frames % _REPORT_EVERY_FRAMES == 0:
-            logger.info("%s: frame %d", result.name, result.frame)
         yield result
-    if not summary.frames:  # An empty result must not take the place of an earlier one.
-        raise MotesError("no frame could be read")

@@ -78,8 +78,11 @@ def train(
         trainer = Trainer(run, network, samples, validation, folder, chosen, started)
         if saved:
             trainer.learner.restore(saved)
-        with progress_bar("training") as update:
-            trainer.fit(lambda status: update(status.progress, status.seconds_left, _note(status)))
+        try:
+            with progress_bar("training") as update:
+                trainer.fit(lambda status: update(status.progress, status.seconds_left, _note(status)))
+        except torch.OutOfMemoryError as error:
+            raise MotesError(f"{chosen} ran out of memory: set a batch below {run.recipe.batch}") from error
     return load(folder.model, chosen)
 
 

@@ -27,16 +27,12 @@ def run(
 ) -> None:
     """Find objects in images of any size."""
     from motes.inference.detector import load
-    from motes.workflows.predict import NothingRead, Outputs, predict
+    from motes.workflows.predict import Outputs, predict
 
     detector = load(model, device)
     logger.info("model: %s", detector.name)
     outputs = Outputs(out, format, counts, draw, image_ids, overwrite)
-    try:
-        summary = predict(detector, sources, outputs, threshold, scale, tile)
-    except NothingRead:
-        raise typer.Exit(1) from None
-    skipped = f"; {len(summary.failures)} could not be read" if summary.failures else ""
-    logger.info("%d objects in %d images%s", summary.objects, summary.images, skipped)
-    if summary.failures:
+    tally = predict(detector, sources, outputs, threshold, scale, tile)
+    logger.info("%s", tally)
+    if tally.failures:
         raise typer.Exit(1)

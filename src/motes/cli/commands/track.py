@@ -20,7 +20,7 @@ def run(
     """Follow objects through a video, and give each an identity."""
     from motes.workflows.track import track
 
-    summary = track(
+    tally = track(
         source,
         model,
         out=out,
@@ -31,5 +31,5 @@ def run(
         device=device,
         overwrite=overwrite,
     )
-    if summary.failures:
+    if tally.failures:
         raise typer.Exit(1)
