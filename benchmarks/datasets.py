@@ -32,7 +32,7 @@ MOTES = MEASURE.format(
     setup="from motes.data.loading import open_dataset", call="len(open_dataset(sys.argv[1]).samples)"
 )
 PEER = MEASURE.format(
-    setup="from ultralytics.data import YOLODataset",
+    setup="import os; os.environ['YOLO_OFFLINE'] = 'true'; from ultralytics.data import YOLODataset",
     call=f"len(YOLODataset(sys.argv[1] + '/images', data={{'names': dict(enumerate({NAMES})), 'channels': 3}}))",
 )
 

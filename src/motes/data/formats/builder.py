@@ -136,7 +136,7 @@ class Builder:
         positions = np.array([*map(position.__getitem__, spellings), ANY_CLASS])
         boxes, labels = table[order, 5:], positions[table[order, 1].astype(np.int64)]
         ignored, lines, areas = table[order, 2] > 0, table[order, 3].astype(np.int32), table[order, 4]
-        stated = ~np.isnan(areas)
+        stated = np.isfinite(areas)
         areas = np.where(stated, areas, (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)) if stated.any() else None
         if corners is not None:
             corners = corners[order]

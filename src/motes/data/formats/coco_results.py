@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -12,7 +12,7 @@ import numpy as np
 from motes.data.dataset import ANY_CLASS
 from motes.data.formats.coco import FAULTS, explain, key, load, parse_box, parse_quadrilateral
 from motes.data.formats.findings import Findings, ImageId
-from motes.data.formats.writing import Page, rounded
+from motes.data.formats.writing import NUMBER, Page, format_rows
 from motes.data.names import Endings, path_parts
 from motes.data.problems import Problems
 from motes.errors import MotesError
@@ -56,25 +56,37 @@ def read_image_ids(file: Path) -> dict[str, int | str]:
         raise MotesError(f"{file} is no COCO file with the `file_name` and `id` of each image") from None
 
 
-def _records(page: Page, image_id: int | str, class_ids: Sequence[int]) -> Iterator[dict[str, Any]]:
-    optional = {"segmentation": None if page.corners is None else page.corners.reshape(-1, 1, 8)}
-    columns = {"bbox": page.xywh, "score": page.scores, "track_id": page.tracks, **optional}
-    present = {name: column.tolist() for name, column in columns.items() if column is not None}
-    for label, *values in zip(page.labels.tolist(), *present.values(), strict=True):
-        # COCO has no region for all classes, and a crowd for each of them acts as one.
-        for class_id in class_ids if label == ANY_CLASS else (class_ids[label],):
-            yield {"image_id": image_id, "category_id": int(class_id), **dict(zip(present, values, strict=True))}
+def _records(page: Page, image_id: int | str, class_ids: Sequence[int], first_id: int | None = None) -> list[str]:
+    """Each box as JSON: an annotation if it gets an id, and otherwise a result."""
+    # COCO has no region for all classes, and a crowd for each of them acts as one.
+    regions = page.labels == ANY_CLASS
+    rows = np.arange(len(regions)).repeat(np.where(regions, len(class_ids), 1))
+    labels = page.labels[rows]
+    labels[regions[rows]] = np.tile(np.arange(len(class_ids)), regions.sum())
+    xywh = page.xywh[rows]
+    fields = {'"category_id":%d': np.array(class_ids, int)[labels], f'"bbox":[{",".join([NUMBER] * 4)}]': xywh}
+    if page.scores is not None:
+        fields[f'"score":{NUMBER}'] = page.scores[rows]
+    if page.corners is not None:
+        fields[f'"segmentation":[[{",".join([NUMBER] * 8)}]]'] = page.outlines[rows]
+    if page.tracks is not None:
+        fields['"track_id":%d'] = page.tracks[rows]
+    if first_id is not None:
+        fields[f'"area":{NUMBER}'] = xywh[:, 2:].prod(axis=1) if page.areas is None else page.areas[rows]
+        fields |= {'"iscrowd":%d': page.ignored[rows], '"id":%d': first_id + np.arange(len(rows))}
+    start = f'{{"image_id":{json.dumps(image_id)},'.replace("%", "%%")
+    return format_rows(*fields.values(), template=start + ",".join(fields) + "}")
 
 
 class _List:
-    """Streams the items of a JSON list."""
+    """Streams the items of a JSON list, one a line."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream, self.length = stream, 0
 
-    def extend(self, items: list[dict[str, Any]]) -> None:
+    def extend(self, items: list[str]) -> None:
         if items:
-            self._stream.write(",\n"[not self.length :] + json.dumps(items, separators=(",", ":"))[1:-1])
+            self._stream.write((",\n" if self.length else "\n") + ",\n".join(items))
             self.length += len(items)
 
 
@@ -85,14 +97,8 @@ def write_dataset(pages: Iterable[Page], stream: TextIO, classes: Sequence[str],
         annotations, images = _List(stream), _List(spool)
         for image_id, page in enumerate(pages, 1):
             image = {"id": image_id, "file_name": page.name, "width": int(page.size[0]), "height": int(page.size[1])}
-            images.extend([image if page.frame is None else image | {"frame": page.frame}])
-            records = list(_records(page, image_id, class_ids))
-            copies = np.where(page.labels == ANY_CLASS, len(class_ids), 1)
-            areas = rounded(page.xywh[:, 2:].prod(axis=1), 6) if page.areas is None else page.areas
-            extras = zip(records, areas.repeat(copies).tolist(), page.ignored.repeat(copies).tolist(), strict=True)
-            for number, (record, area, ignored) in enumerate(extras, annotations.length + 1):
-                record.update(id=number, area=area, iscrowd=int(ignored))
-            annotations.extend(records)
+            images.extend([json.dumps(image if page.frame is None else image | {"frame": page.frame})])
+            annotations.extend(_records(page, image_id, class_ids, annotations.length + 1))
         stream.write('\n],\n"images":[')
         spool.seek(0)
         shutil.copyfileobj(spool, stream)
@@ -115,5 +121,5 @@ def write_list(
         if len(found) != 1 or found[0] in taken:
             raise MotesError(f"{page.name} has no image id of its own: name the COCO file that lists these images")
         taken.add(found[0])
-        results.extend(list(_records(page, found[0], class_ids)))
+        results.extend(_records(page, found[0], class_ids))
     stream.write("\n]\n")

@@ -18,6 +18,8 @@ from motes.files import atomic
 
 logger = logging.getLogger(__name__)
 
+NUMBER = "%.12g"
+
 
 class Page(NamedTuple):
     """The boxes of one image on their way out: detections, which have `scores`, or labels, which do not."""
@@ -56,11 +58,11 @@ def rounded(values: np.ndarray, decimals: int) -> np.ndarray:
     return values.astype(np.float64).round(decimals)
 
 
-def format_rows(*columns: np.ndarray | None, separator: str = " ") -> list[str]:
+def format_rows(*columns: np.ndarray | None, separator: str = " ", template: str = "") -> list[str]:
     """One text a row from columns of shape (N,) or (N, K). Columns that are None are left out."""
     table = np.column_stack([column for column in columns if column is not None])
-    template = separator.join(["%.12g"] * table.shape[1]) + "\n"
-    return ((template * len(table)) % tuple(table.ravel().tolist())).splitlines()
+    template = template or separator.join([NUMBER] * table.shape[1])
+    return ((f"{template}\n" * len(table)) % tuple(table.ravel().tolist())).splitlines()
 
 
 def lines(rows: Iterable[str]) -> str:
