@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+import rasterio
 import torch
 
 from motes.data.dataset import Annotations, Sample
@@ -36,6 +37,14 @@ def saved_sample(path, pixels, boxes, labels=None, ignored=None, corners=None):
     labels = np.zeros(len(boxes), int) if labels is None else np.asarray(labels)
     ignored = np.zeros(len(boxes), bool) if ignored is None else np.asarray(ignored)
     return Sample(path, path.name, pixels.shape[1::-1], Annotations(boxes, labels, ignored, corners))
+
+
+def write_raster(path, pixels, resolution, **options):
+    """A one-band GeoTIFF in UTM 33N, whose top left corner is at 500,000 east and 5,000,000 north."""
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(resolution, 0, 500000, 0, -resolution, 5000000)}
+    with rasterio.open(path, "w", "GTiff", *pixels.shape[::-1], 1, dtype=pixels.dtype, **place, **options) as file:
+        file.write(pixels, 1)
+    return path
 
 
 class BlobFinder(Runner):

@@ -59,7 +59,7 @@ def test_stored_thresholds_set_the_operating_point_and_leave_ap_alone():
     objects = row_of(4, 0)
     detections = [*with_score(objects[:1], 0.9), (box(0, 500), 0, 0.5), *with_score(objects[1:], 0.4)]
     metrics = scored("voc", scene(objects, detections), thresholds=[0.5, None, 0.1])
-    expected = {"AP": 85, "AP50": 85, "AR": 100, "precision": 50, "recall": 25, "F1": 100 / 3}
+    expected = {"AP": 85, "AP50": 85, "AR": 100, "precision": 50, "recall": 25, "F1": 100 / 3, "count_bias": -50}
     assert metrics.summary == pytest.approx(expected)
     assert ([row.threshold for row in metrics.per_class], metrics.operating_point) == ([0.5, None, 0.1], "stored")
 

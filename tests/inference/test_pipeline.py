@@ -4,7 +4,6 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-import rasterio
 import torch
 from PIL import Image
 
@@ -12,7 +11,7 @@ import motes
 from motes.data.scenes import make_scene
 from motes.inference.devices import choose_device
 from motes.inference.sources import list_sources
-from tests.made import assert_same_boxes, painted, stand_in
+from tests.made import assert_same_boxes, painted, stand_in, write_raster
 
 SCENE, OBJECTS, _ = make_scene(1000, (1100, 900))
 BOX = (40, 30, 60, 44)
@@ -21,13 +20,6 @@ BOX = (40, 30, 60, 44)
 @pytest.fixture
 def detector(trained):
     return motes.load(trained, "cpu")
-
-
-def write_raster(path, pixels, resolution, **options):
-    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(resolution, 0, 500000, 0, -resolution, 5000000)}
-    with rasterio.open(path, "w", "GTiff", *pixels.shape[::-1], 1, dtype=pixels.dtype, **place, **options) as file:
-        file.write(pixels, 1)
-    return path
 
 
 def test_a_path_an_array_a_pil_image_and_16_bits_give_the_same_boxes(detector, tmp_path):

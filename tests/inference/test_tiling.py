@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from motes.data.picture import Window
 from motes.inference.tiling import FIXED_TILINGS, MARGIN, plan_fixed_tiles, plan_tiles
 from tests.made import assert_same_boxes, painted, stand_in
 
@@ -10,12 +11,12 @@ SIZE, SIDE = (1500, 1300), 640
 
 
 def seams(scale=1):
-    return [round(axis.cores[1]) for axis in plan_tiles(SIZE, scale, SIDE, 32, None)[0].axes]
+    return [round(axis.cores[1]) for axis in plan_tiles(Window(0, 0, *SIZE), scale, SIDE, 32, None)[0].axes]
 
 
 @given(st.integers(1, 9000), st.integers(1, 9000), st.sampled_from([0.3, 1, 1.25, 3]), st.integers(128, 2500))
 def test_tiles_share_an_aligned_shape_and_cover_the_image(width, height, scale, side):
-    for grid in plan_tiles((width, height), scale, side, 32, None):
+    for grid in plan_tiles(Window(0, 0, width, height), scale, side, 32, None):
         for axis, length in zip(grid.axes, (width, height), strict=True):
             assert (axis.starts[0], axis.ends[-1]) == (0, length)
             assert (axis.starts[1:] < axis.cores[1:]).all() and (axis.cores[1:] < axis.ends[:-1]).all()
@@ -26,18 +27,22 @@ def test_tiles_share_an_aligned_shape_and_cover_the_image(width, height, scale, 
 
 
 def test_an_image_that_fits_is_one_tile():
-    (grid,) = plan_tiles((2000, 300), 1.25, 1024, 32, None)
+    (grid,) = plan_tiles(Window(0, 0, 2000, 300), 1.25, 1024, 32, None)
     assert [(tile.window, tile.size, tile.shape) for tile in grid.tiles()] == [
         ((0, 0, 2000, 300), (2500, 375), (2528, 384))
     ]
 
 
 def test_passes_stop_at_the_largest_object_that_the_model_knows():
-    assert [len(plan_tiles((40000, 40000), 1, 2048, 32, largest)) for largest in (100, 400, None)] == [1, 2, 4]
+    assert [len(plan_tiles(Window(0, 0, 40000, 40000), 1, 2048, 32, largest)) for largest in (100, 400, None)] == [
+        1,
+        2,
+        4,
+    ]
 
 
 def test_a_benchmarks_last_tile_moves_inward():
-    (grid,) = plan_fixed_tiles((2000, 700), 1, FIXED_TILINGS["soda"], 32)
+    (grid,) = plan_fixed_tiles(Window(0, 0, 2000, 700), 1, FIXED_TILINGS["soda"], 32)
     assert [tile.window for tile in grid.tiles()] == [(left, 0, 800, 700) for left in (0, 650, 1200)]
 
 

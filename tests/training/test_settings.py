@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from motes import MotesError
-from motes.data.dataset import Annotations, Sample
 from motes.models.presets import PRESETS
 from motes.training.budget import Budget
 from motes.training.choices import choose_compilation
@@ -14,7 +13,7 @@ from motes.training.learner import learning_rate
 from motes.training.memory import activation_bytes
 from motes.training.recipe import Recipe, apply_settings
 from motes.training.run import Request
-from motes.training.sizing import choose_batch, choose_crop, choose_scale
+from motes.training.sizing import Sizes, choose_batch, choose_crop, choose_scale
 
 
 def test_settings_reach_the_recipe_the_loss_and_the_layers():
@@ -49,8 +48,7 @@ def test_a_bad_setting_is_named(settings, message):
 
 
 def with_objects_of(side, image=2000):
-    boxes = np.array([[0.0, 0, side, side]] * 5)
-    return [Sample(None, "a", (image, image), Annotations(boxes, np.zeros(5, int), np.zeros(5, bool)))]
+    return Sizes(np.full(5, side), image)
 
 
 @pytest.mark.parametrize(("side", "scale"), [(1, 4), (6, 2), (10, 1.25), (14, 1), (26, 1), (100, 0.25)])

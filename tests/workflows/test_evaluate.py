@@ -48,11 +48,11 @@ class Perfect(Detector):
     def __init__(self, classes=("Fruit_Fly", "wasp", "moth")):
         super().__init__(None, SimpleNamespace(classes=classes, thresholds=(0.6, 0.1, 0.4)), "perfect")
 
-    def stream(self, paths, threshold, scale, on_error):
+    def stream(self, sources, threshold, scale, on_error, gsd=None):
         boxes = np.float32([[40, 30, 46, 36], [0, 0, 5, 5], [10, 10, 30, 30]])
-        for path in paths:
-            if path.stat().st_size:
-                yield Prediction(path.name, (64, 48), motes.Detections(boxes, np.full(3, 0.5), np.arange(3)), path)
+        for name, path in ((source.name, source.path) for source in sources):
+            if path.exists() and path.stat().st_size:
+                yield Prediction(name, (64, 48), motes.Detections(boxes, np.full(3, 0.5), np.arange(3)), path)
             else:
                 on_error(motes.ImageError(f"{path} is empty"))
 
@@ -124,7 +124,7 @@ def test_the_tables(cli, pests, moths_found):
         "Split val: 4 images, 8 objects",
         "Protocol dense, on horizontal boxes",
     ]
-    assert {"verytiny 0-8 0.0", "large 96+ -", "moth 4 100.0 100.0 100.0 100.0 100.0 0.800"} < set(lines)
+    assert {"verytiny 0-8 0.0", "large 96+ -", "moth 4 100.0 100.0 100.0 100.0 100.0 0.0 0.800"} < set(lines)
     assert "this split's best thresholds" in lines[-1]
 
 

@@ -1,7 +1,8 @@
 """Labelled images, whatever format they came in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,10 @@ class Annotations:
     areas: np.ndarray | None = None
     lines: np.ndarray | None = None
 
+    def __getitem__(self, rows: np.ndarray) -> "Annotations":
+        columns = (getattr(self, field.name) for field in fields(self))
+        return Annotations(*(column if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Sample:
@@ -42,6 +47,7 @@ class Sample:
         label_file: where the labels were read, if anywhere.
         readable: false if the image is missing or has a broken header. The labels can still score saved
             predictions, and `size` is what the label file states, or else as far as the labels reach.
+        area: the part of the image to use, as a shapely geometry in pixels, or None for all of it.
     """
 
     path: Path
@@ -51,6 +57,7 @@ class Sample:
     source_id: int | str | None = None
     label_file: str | None = None
     readable: bool = True
+    area: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +68,8 @@ class Dataset:
         format: the layout that was recognised.
         class_ids: each class's id in the label files.
         benchmark: the name of the public benchmark's protocol, if the dataset is one.
+        points: whether the labels are points, each stored as a square of a stated size.
+        gsd: metres a pixel in the images that have no georeference, if the user stated it.
     """
 
     root: Path
@@ -70,6 +79,8 @@ class Dataset:
     splits: dict[str, list[Sample]]
     oriented: bool = False
     benchmark: str | None = None
+    points: bool = False
+    gsd: float | None = None
 
     @property
     def samples(self) -> list[Sample]:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
+from motes.data.area import hold_out_block
 from motes.data.dataset import Dataset, Sample
 from motes.data.images import natural_key
 from motes.data.names import stem_of
@@ -35,8 +36,13 @@ Groups = list[list[int]]
 def with_validation(dataset: Dataset) -> Dataset:
     """The dataset with part of its training images held out as `val`, unless it has that split or cannot be split."""
     samples = dataset.splits.get("train", [])
-    if "val" in dataset.splits or len(samples) < 2:
+    if "val" in dataset.splits or not samples:
         return dataset
+    if len(samples) == 1:
+        if not (parts := hold_out_block(samples[0])):
+            return dataset
+        logger.info("no validation split: holding out a strip of %s, beyond a buffer", samples[0].name)
+        return replace(dataset, splits=dataset.splits | {"train": [parts[0]], "val": [parts[1]]})
     names = [_ROBOFLOW_COPY.sub("", stem_of(sample.name)) for sample in samples]
     order = sorted(range(len(samples)), key=lambda index: (natural_key(names[index]), samples[index].name))
     samples, names = [samples[index] for index in order], [names[index] for index in order]

@@ -1,6 +1,7 @@
 """Precision-recall curves: their area, and the score threshold at their best point."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from motes.evaluation.matching import Matches
 from motes.evaluation.tables import Found
 from motes.models.card import UNTUNED_THRESHOLD
 
+Goal = Literal["f1", "count"]
 _FEW_OBJECTS = 20  # With fewer, the best threshold of a class says more about the sample than about the model.
 
 
@@ -43,30 +45,34 @@ def average_precisions(
     return result
 
 
-def best_thresholds(scores: np.ndarray, labels: np.ndarray, hits: np.ndarray, objects: np.ndarray) -> list[float]:
-    """For each class, the threshold that maximises F1. One with few objects or no hit gets that of all together.
+def best_thresholds(
+    scores: np.ndarray, labels: np.ndarray, hits: np.ndarray, objects: np.ndarray, goal: Goal = "f1"
+) -> list[float]:
+    """For each class, the threshold that serves `goal` best. One with few objects or no hit gets that of all together.
 
     Args:
         scores: (N,) of the detections that count, by class and then descending.
         labels: (N,) their classes.
-        hits: (N,) true for those that found an object.
+        hits: (N,) for F1, true for those that found an object. For counting, true for those that bring their
+            image's count nearer to the truth.
         objects: (classes,) how many there are to find.
     """
     bounds = labels.searchsorted(np.arange(len(objects) + 1))
     own = [
-        _best(scores[low:high], hits[low:high], count) if count >= _FEW_OBJECTS else None
+        _best(scores[low:high], hits[low:high], count, goal) if count >= _FEW_OBJECTS else None
         for low, high, count in zip(bounds[:-1], bounds[1:], objects, strict=True)
     ]
     pooled = None
     if None in own:
         order = np.argsort(-scores)
-        pooled = _best(scores[order], hits[order], objects.sum())
+        pooled = _best(scores[order], hits[order], objects.sum(), goal)
     return [next(value for value in (threshold, pooled, UNTUNED_THRESHOLD) if value is not None) for threshold in own]
 
 
-def _best(scores: np.ndarray, hits: np.ndarray, objects: int) -> float | None:
+def _best(scores: np.ndarray, hits: np.ndarray, objects: int, goal: Goal) -> float | None:
     if not hits.any():
         return None
     cuts = np.flatnonzero(np.diff(scores, append=-np.inf))  # No threshold can part equal scores.
-    last = cuts[(hits.cumsum()[cuts] / (cuts + 1 + objects)).argmax()]
+    right, kept = hits.cumsum()[cuts], cuts + 1
+    last = cuts[(right / (kept + objects) if goal == "f1" else 2 * right - kept).argmax()]
     return float(scores[last : last + 2].mean())  # Halfway to the next score leaves room on both sides.

@@ -39,11 +39,15 @@ class Matcher:
         by_image = replace(found.shapes, groups=found.images), replace(objects.shapes, groups=objects.images)
         pairs = [
             (np.zeros(0, int), np.zeros(0, int), np.zeros(0), np.zeros(0)),
-            *_overlaps(found.shapes, objects.shapes, ~regions & ~absorbing, lowest, iou=lowest),
+            *_overlaps(
+                found.shapes, objects.shapes, ~regions & ~absorbing, lowest, iou=0 if protocol.by_distance else lowest
+            ),
             *_overlaps(found.shapes, objects.shapes, absorbing, lowest),
             *_overlaps(*by_image, regions, lowest),
         ]
         i, j, ious, inside = map(np.concatenate, zip(*pairs, strict=True))
+        if protocol.by_distance:
+            ious = _nearness(found.shapes[i], objects.shapes[j])
         overlaps = np.where(self._crowds[j], inside, ious)
         # Of objects that overlap a detection equally, COCO's loop ends on the last and VOC's argmax on the first.
         order = np.lexsort((-j if protocol.matching == "free" else j, -overlaps, i))
@@ -84,6 +88,12 @@ def _overlaps(
         near = np.flatnonzero(inside >= lowest)
         i, j, shared = rows[i[near]], columns[j[near]], shared[near]
         yield i, j, shared / (detections.areas[i] + objects.areas[j] - shared), inside[near]
+
+
+def _nearness(found: Shapes, objects: Shapes) -> np.ndarray:
+    mine, theirs = np.array(found.sides), np.array(objects.sides)
+    apart = (mine[:2] + mine[2:] - theirs[:2] - theirs[2:]) / 2
+    return 1 - np.hypot(*apart / (theirs[2:] - theirs[:2]))
 
 
 def _take_in_turn(takers: np.ndarray, seats: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ class ClassMetrics:
 
     Attributes:
         objects: how many there are to find.
-        threshold: the lowest score, from 0 to 1, that `precision`, `recall` and `F1` count.
+        count_bias: by how much the detections outnumber the objects.
+        threshold: the lowest score, from 0 to 1, that `precision`, `recall`, `F1` and `count_bias` count.
     """
 
     name: str
@@ -20,6 +21,7 @@ class ClassMetrics:
     precision: float | None
     recall: float | None
     F1: float | None
+    count_bias: float | None
     threshold: float | None
 
 
@@ -28,9 +30,9 @@ class Metrics:
     """How well detections match labels.
 
     Attributes:
-        summary: AP, AP50, the size bands, average recalls, precision, recall and F1, in percent.
-            A figure is None where it has nothing to measure.
-        thresholds: for each class of the dataset, the score from 0 to 1 that maximises F1 at IoU 0.5.
+        summary: AP, AP50, the size bands, average recalls, precision, recall, F1 and count bias,
+            in percent. A figure is None where it has nothing to measure.
+        thresholds: for each class of the dataset, the score from 0 to 1 that is best for F1 or for counting.
         operating_point: whether precision, recall and F1 are at the `stored` thresholds of a model, or at the `best`
             ones for this very data, which flatters them.
         overlap: the shapes that were compared.
@@ -43,7 +45,7 @@ class Metrics:
     per_class: tuple[ClassMetrics, ...]
     thresholds: tuple[float, ...]
     operating_point: Literal["stored", "best"]
-    overlap: Literal["horizontal", "oriented"]
+    overlap: Literal["horizontal", "oriented", "points"]
     images: int
     objects: int
     detections: int

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from motes.data.dataset import Dataset
 from motes.errors import unknown
 
 
@@ -46,6 +47,7 @@ class Protocol:
         oriented: what is compared when labels and detections both have corners: the `polygon`, its smallest
             `rectangle` (objects under 2 pixels wide are then dropped), or the `horizontal` box around it.
         inclusive: horizontal boxes count their last pixel too, which makes them one wider and taller.
+        by_distance: the overlap is 1 minus the distance between the centres, in sides of the object's box.
     """
 
     name: str
@@ -65,6 +67,7 @@ class Protocol:
     one_class: bool = False
     oriented: Literal["polygon", "rectangle", "horizontal"] = "horizontal"
     inclusive: bool = False
+    by_distance: bool = False
 
     @property
     def named_ious(self) -> dict[str, int]:
@@ -93,6 +96,7 @@ PROTOCOLS = {
     protocol.name: protocol
     for protocol in (
         Protocol("dense", bands=_TINY_BANDS + _COCO_BANDS, oriented="polygon"),
+        Protocol("points", (0.5,), by_distance=True),
         Protocol("coco", bands=_COCO_BANDS, caps=(1, 10, 100)),
         Protocol(
             "visdrone",
@@ -125,6 +129,11 @@ PROTOCOLS = {
         replace(_VOC, name="voc07", recalls=_ELEVEN_POINTS),
     )
 }
+
+
+def protocol_for(dataset: Dataset) -> Protocol:
+    """A benchmark's own rules; for any other dataset, those that suit its labels."""
+    return PROTOCOLS[dataset.benchmark or ("points" if dataset.points else "dense")]
 
 
 def find_protocol(name: str) -> Protocol:

@@ -1,10 +1,10 @@
-"""Ignored regions that remove boxes before any matching."""
+"""Ignored regions and unlabelled parts, which remove boxes before any matching."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
-from motes.data.dataset import ANY_CLASS, Annotations, Sample
+from motes.data.dataset import ANY_CLASS, Sample
 from motes.geometry.detections import Detections
 
 
@@ -21,10 +21,16 @@ def outside_regions(sample: Sample, found: Detections, rule: str) -> tuple[Sampl
     elif rule == "inside":
         boxes = found.boxes[:, None]
         found = found[~((boxes[..., :2] > regions[:, :2]) & (boxes[..., 2:] < regions[:, 2:])).all(2).any(1)]
-    columns = {
-        field.name: column[keep] for field in fields(truth) if (column := getattr(truth, field.name)) is not None
-    }
-    return replace(sample, annotations=Annotations(**columns)), found
+    return replace(sample, annotations=truth[keep]), found
+
+
+def inside_area(sample: Sample, found: Detections) -> Detections:
+    """The detections centred in the part of the image that counts."""
+    if sample.area is None:
+        return found
+    import shapely
+
+    return found[shapely.intersects_xy(sample.area, *((found.boxes[:, :2] + found.boxes[:, 2:]) / 2).T)]
 
 
 def _half_masked(boxes: np.ndarray, regions: np.ndarray, size: tuple[int, int]) -> np.ndarray:

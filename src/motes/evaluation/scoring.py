@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from motes.data.dataset import ANY_CLASS, Sample
-from motes.evaluation.curves import average_precisions, best_thresholds
+from motes.evaluation.curves import Goal, average_precisions, best_thresholds
 from motes.evaluation.matching import Matcher, Matches
 from motes.evaluation.metrics import ClassMetrics, Metrics
 from motes.evaluation.protocols import Band, Protocol
-from motes.evaluation.tables import tabulate
+from motes.evaluation.tables import places, tabulate
 from motes.geometry.detections import Detections
 
 _OPERATING_IOU = 0.5
@@ -23,17 +23,18 @@ def score(
     classes: Sequence[str],
     protocol: Protocol,
     thresholds: Sequence[float | None] | None = None,
+    goal: Goal = "f1",
 ) -> Metrics:
     """Score one `Detections` for each sample, whose labels are positions in `classes`.
 
     Precision, recall and F1 are taken at `thresholds`, a model's lowest score for each class (None for one that it
-    does not know), or else at the best thresholds.
+    does not know), or else at the thresholds that serve `goal` best: F1, or the count in each image.
     """
     names = ["all"] if protocol.one_class else classes
     scorer = _Scorer(samples, detections, len(names), protocol)
     summary, precisions = scorer.summarise()
     objects = scorer.count(protocol.scope)
-    best, claimed, right = scorer.operate(objects, thresholds)
+    best, claimed, right = scorer.operate(objects, thresholds, goal)
     shown = best if thresholds is None else thresholds if len(thresholds) == len(names) else [None]
     at_half = protocol.named_ious.get("AP50")
     per_class = tuple(
@@ -53,7 +54,11 @@ def score(
         per_class,
         thresholds=tuple(best * len(classes) if protocol.one_class else best),
         operating_point="best" if thresholds is None else "stored",
-        overlap="horizontal" if scorer.found.shapes.corners is None else "oriented",
+        overlap="points"
+        if protocol.by_distance
+        else "horizontal"
+        if scorer.found.shapes.corners is None
+        else "oriented",
         images=len(samples),
         objects=int(objects.sum()),
         detections=len(scorer.found.scores),
@@ -95,7 +100,7 @@ class _Scorer:
         return summary, precisions
 
     def operate(
-        self, objects: np.ndarray, thresholds: Sequence[float | None] | None
+        self, objects: np.ndarray, thresholds: Sequence[float | None] | None, goal: Goal
     ) -> tuple[list[float], np.ndarray, np.ndarray]:
         """For each class: its best threshold, then its detections and its hits at `thresholds` or else at the best."""
         found, scope = self.found, self.protocol.scope
@@ -103,10 +108,17 @@ class _Scorer:
         counted, hits = scope.holds(found.shapes.areas), np.zeros(len(found.scores), bool)
         counted[outcome.excused] = False
         counted[outcome.hits] = hits[outcome.hits] = True
-        best = best_thresholds(found.scores[counted], found.labels[counted], hits[counted], objects)
+        helpful = hits[counted] if goal == "f1" else self._within_count(found.shapes.groups[counted])
+        best = best_thresholds(found.scores[counted], found.labels[counted], helpful, objects, goal)
         lowest = np.array(best)[found.labels] if thresholds is None else np.array(thresholds, float)[found.own_labels]
         kept = counted & (found.scores >= lowest)
         return best, self._by_class(found.labels[kept]), self._by_class(found.labels[kept & hits])
+
+    def _within_count(self, groups: np.ndarray) -> np.ndarray:
+        """Which detections, best first, are not yet more than the objects of their image and class."""
+        objects = self.objects
+        real = objects.shapes.groups[~objects.ignored & self.protocol.scope.holds(objects.areas)]
+        return places(groups) < np.bincount(real, minlength=groups.max(initial=0) + 1)[groups]
 
     def _measure(self, band: Band) -> tuple[np.ndarray, np.ndarray, list[Matches]]:
         protocol, found = self.protocol, self.found
@@ -129,4 +141,5 @@ def _mean(values: np.ndarray, weights: np.ndarray | int = 1) -> float | None:
 
 def _shares(right: int, claimed: int, objects: int) -> Figures:
     shares = {"precision": (right, claimed), "recall": (right, objects), "F1": (2 * right, claimed + objects)}
+    shares["count_bias"] = claimed - objects, objects
     return {name: float(100 * part / whole) if whole else None for name, (part, whole) in shares.items()}

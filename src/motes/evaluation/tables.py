@@ -7,10 +7,13 @@ import numpy as np
 
 from motes.data.dataset import ANY_CLASS, Annotations, Sample
 from motes.evaluation.protocols import Protocol
-from motes.evaluation.regions import outside_regions
+from motes.evaluation.regions import inside_area, outside_regions
 from motes.geometry.detections import Detections
 from motes.geometry.oriented import corners_to_rectangle, enclosing, rectangle_to_corners
 from motes.geometry.overlap import Shapes
+
+# Half the side of the box that stands for a detection's centre, in pixels.
+_SPECK = 1e-3
 
 Parts = Sequence[Annotations] | Sequence[Detections]
 
@@ -47,7 +50,7 @@ def tabulate(
     samples: Sequence[Sample], detections: Sequence[Detections], classes: int, protocol: Protocol
 ) -> tuple[Objects, Found]:
     """Shapes are grouped by image and class, of which there are `classes` once the protocol has merged them."""
-    pairs = list(zip(samples, detections, strict=True))
+    pairs = [(sample, inside_area(sample, found)) for sample, found in zip(samples, detections, strict=True)]
     # The official tools rank equal scores by image id or file name, so the order of `samples` must not matter.
     numbered = all(isinstance(sample.source_id, int) for sample in samples)
     pairs.sort(key=lambda pair: (pair[0].source_id if numbered else 0, pair[0].name))
@@ -73,6 +76,10 @@ def _objects(truth: Sequence[Annotations], classes: int, protocol: Protocol, ori
 
 def _found(results: Sequence[Detections], classes: int, protocol: Protocol, oriented: bool) -> Found:
     shapes, images, labels = _flatten(results, classes, protocol, oriented)
+    if protocol.by_distance:
+        x1, y1, x2, y2 = shapes.sides
+        centres = np.column_stack([x1 + x2, y1 + y2]) / 2
+        shapes = Shapes.of(np.hstack([centres - _SPECK, centres + _SPECK]), shapes.groups, None)
     scores = _column(results, "scores", float)
     order = np.flatnonzero(labels != ANY_CLASS)  # The rest are not scored, but may use up places under a cap.
     order = order[np.argsort(_narrow(labels[order]), stable=True)]
@@ -80,7 +87,7 @@ def _found(results: Sequence[Detections], classes: int, protocol: Protocol, orie
         rows[:] = rows[_descending(scores[rows])]
     ranks = np.zeros(len(order), int)
     if protocol.caps:
-        ranks = _places(images)[order] if protocol.cap_as_listed else _places(shapes.groups[order])
+        ranks = places(images)[order] if protocol.cap_as_listed else places(shapes.groups[order])
         capped = np.flatnonzero(ranks < protocol.caps[-1])
         order, ranks = order[capped], ranks[capped]
     own_labels = _column(results, "labels", int)[order]
@@ -122,13 +129,13 @@ def _descending(scores: np.ndarray) -> np.ndarray:
     return np.sort(levels << 32 | order) & 0xFFFFFFFF
 
 
-def _places(groups: np.ndarray) -> np.ndarray:
+def places(groups: np.ndarray) -> np.ndarray:
     """For each entry, how many of its group come before it."""
     order = np.argsort(_narrow(groups), stable=True)
     counts = np.bincount(groups)
-    places = np.empty_like(groups)
-    places[order] = np.arange(len(groups)) - np.repeat(counts.cumsum() - counts, counts)
-    return places
+    result = np.empty_like(groups)
+    result[order] = np.arange(len(groups)) - np.repeat(counts.cumsum() - counts, counts)
+    return result
 
 
 def _narrow(values: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from motes.data.images import open_picture
+from motes.data.area import extent, open_within
 from motes.data.picture import Picture
 from motes.data.prediction import Prediction
 from motes.errors import ImageError
@@ -96,7 +96,7 @@ class Pipeline:
     def _cut(self, source: Source) -> Iterator[_Piece]:
         job = _Job(source)
         try:
-            job.picture = picture = open_picture(source.content)
+            job.picture = picture = open_within(source.content, source.area)
             check_bands(picture, self.card.bands)
             size, place = (picture.width, picture.height), picture.georeference
             scale = self.scale or self.card.scale_for(size, place.resolution if place else self.gsd)
@@ -106,10 +106,11 @@ class Pipeline:
             job.error = error
             yield _Piece(job, None)
             return
+        region = extent(source.area, size)
         if isinstance(self.tile, FixedTiling):
-            grids = plan_fixed_tiles(size, scale, self.tile, self.runner.stride)
+            grids = plan_fixed_tiles(region, scale, self.tile, self.runner.stride)
         else:
-            grids = plan_tiles(size, scale, self.tile or self.runner.tile, self.runner.stride, self.card.largest)
+            grids = plan_tiles(region, scale, self.tile or self.runner.tile, self.runner.stride, self.card.largest)
         tiles = [tile for grid in grids for tile in grid.tiles()]
         job.tiles_left = len(tiles)
         job.decode_on_device = self.runner.device.type == "cuda" and scale >= 1 and picture.bands == self.card.bands

@@ -15,12 +15,16 @@ OnError = Callable[[ImageError], None]
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A file or pixels in memory, under a name that is unique in its run. `path` is also set for a video's frames."""
+    """A file or pixels in memory, under a name that is unique in its run.
+
+    `path` is also set for a video's frames. `area` limits a picture as it does a `Sample`.
+    """
 
     name: str
     content: Any
     path: Path | None = None
     frame: int | None = None
+    area: Any = None
 
 
 def list_sources(given: Any) -> list[Source]:

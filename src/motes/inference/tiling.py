@@ -41,6 +41,9 @@ class Axis(NamedTuple):
     ends: np.ndarray
     cores: np.ndarray
 
+    def shifted(self, by: int) -> "Axis":
+        return Axis(*(positions + by for positions in self))
+
 
 class Tile(NamedTuple):
     """`window` of the source is resized to `size` and padded to `shape`, both as width and height."""
@@ -95,30 +98,34 @@ class Grid:
         return missed & self.finer.may_miss(boxes) if self.finer else missed
 
 
-def plan_tiles(size: tuple[int, int], scale: float, side: int, stride: int, largest: float | None) -> list[Grid]:
-    """The passes over an image of `size` source pixels: one tile if it has at most `side` squared pixels.
+def plan_tiles(region: Window, scale: float, side: int, stride: int, largest: float | None) -> list[Grid]:
+    """The passes over a region of the source: one tile if it has at most `side` squared pixels.
 
     Coarser passes follow until one has no seams, or its margin holds the `largest` object that the model knows.
     """
     margin = min(MARGIN, side // 4 // stride * stride or stride // 2)
+    size = region.width, region.height
     grids: list[Grid] = []
     holds = 2.0 * (margin - 2 * GUARD)
     while True:
         whole = _round_up(size[0] * scale, stride) * _round_up(size[1] * scale, stride) <= side**2
         across, down = (_axis(length, scale, math.inf if whole else side, margin, stride) for length in size)
-        grids.append(Grid((across, down), scale, stride, grids[-1] if grids else None))
+        grids.append(
+            Grid((across.shifted(region.left), down.shifted(region.top)), scale, stride, grids[-1] if grids else None)
+        )
         if whole or (largest is not None and holds >= largest):
             return grids
         scale, holds = scale / COARSENING, holds * COARSENING
 
 
-def plan_fixed_tiles(size: tuple[int, int], scale: float, tiling: FixedTiling, stride: int) -> list[Grid]:
+def plan_fixed_tiles(region: Window, scale: float, tiling: FixedTiling, stride: int) -> list[Grid]:
     def axis(length: int) -> Axis:
         last = max(0, length - tiling.side)
         starts = np.append(np.arange(0, last, tiling.side - tiling.overlap), last)
         return Axis(starts, np.minimum(starts + tiling.side, length), starts)
 
-    return [Grid((axis(size[0]), axis(size[1])), scale, stride, keeps_all=True)]
+    axes = axis(region.width).shifted(region.left), axis(region.height).shifted(region.top)
+    return [Grid(axes, scale, stride, keeps_all=True)]
 
 
 def _axis(length: int, scale: float, side: float, margin: int, stride: int) -> Axis:

@@ -4,14 +4,13 @@ import importlib.util
 import logging
 import math
 import shutil
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from motes.data.dataset import Dataset, Sample
+from motes.data.dataset import Dataset
 from motes.errors import MotesError, unknown
 from motes.models.card import UNTUNED_THRESHOLD, ModelCard
 from motes.models.file import build, load_model, model_file
@@ -22,7 +21,7 @@ from motes.training.memory import affordable_pixels
 from motes.training.patches import cut_patches
 from motes.training.recipe import Recipe, apply_settings
 from motes.training.run import Compilation, Request, Run, fingerprint
-from motes.training.sizing import choose_batch, choose_crop, choose_scale
+from motes.training.sizing import Sizes, choose_batch, choose_crop, choose_scale, measure
 from motes.training.survey import Survey, survey
 
 logger = logging.getLogger(__name__)
@@ -33,8 +32,9 @@ _COMPILE_FROM_SECONDS: dict[Compilation, float] = {"whole": 480, "light": 90}
 _TYPICAL_GPU_PIXELS_A_SECOND = 3e8
 
 
-def prepare(dataset: Dataset, samples: Sequence[Sample], request: Request, device: torch.device) -> tuple[Run, Network]:
-    """A new run on the training `samples`, and its starting network."""
+def prepare(dataset: Dataset, request: Request, device: torch.device) -> tuple[Run, Network]:
+    """A new run on the dataset's training split, and its starting network."""
+    samples = dataset.split("train")
     minutes = DEFAULT_MINUTES if request.minutes is None and request.epochs is None else request.minutes
     request = Request(
         request.model or DEFAULT_PRESET, minutes, request.epochs, request.seed or 0, request.settings or {}
@@ -46,9 +46,9 @@ def prepare(dataset: Dataset, samples: Sequence[Sample], request: Request, devic
     if all(sample.annotations.ignored.all() for sample in samples):
         raise MotesError(f"{dataset.root} has no labelled objects to train on")
 
-    seen = survey(samples)
-    card = _card(dataset, samples, recipe, seen, describe(architecture), source[1] if source else None)
-    patches = cut_patches(samples, card)
+    seen, measured = survey(samples), measure(samples, dataset.gsd)
+    card = _card(dataset, measured, recipe, seen, describe(architecture), source[1] if source else None)
+    patches = cut_patches(samples, card, dataset.gsd)
     card = replace(card, largest=max(patch.longest_object() for patch in patches))
     torch.manual_seed(request.seed)
     network = build(card)
@@ -56,7 +56,7 @@ def prepare(dataset: Dataset, samples: Sequence[Sample], request: Request, devic
         logger.info("starting from %.0f%% of the weights of %s", 100 * transfer(*source, network, card), request.model)
 
     crop = recipe.crop or (32 * math.ceil(recipe.fit / 32) if recipe.fit else None)
-    crop = max(64, crop or choose_crop(samples, card.scale, device.type))
+    crop = max(64, crop or choose_crop(measured, card.scale, device.type))
     batch = recipe.batch or choose_batch(crop, device.type, affordable_pixels(network, card.bands, device))
     recipe = replace(
         recipe,
@@ -64,13 +64,13 @@ def prepare(dataset: Dataset, samples: Sequence[Sample], request: Request, devic
         crop=crop,
         batch=batch,
         zoom=recipe.zoom or (1.25 if device.type == "cpu" else 1.5),
-        upright=seen.resolution is None if recipe.upright is None else recipe.upright,
+        upright=not seen.georeferenced if recipe.upright is None else recipe.upright,
         pool=recipe.pool or _pool_megabytes(device),
     )
     crops = len(samples) if recipe.fit else sum(patch.pixels * patch.zoom**2 for patch in patches) / crop**2
     seconds = 60 * minutes if minutes else (request.epochs or 0) * crops * crop**2 / _TYPICAL_GPU_PIXELS_A_SECOND
     compilation = choose_compilation(recipe.compile, seconds, device)
-    return Run(request, recipe, card, fingerprint(samples), seen.eight_bit, crops / batch, compilation), network
+    return Run(request, recipe, card, fingerprint(dataset), seen.eight_bit, crops / batch, compilation), network
 
 
 def choose_compilation(wanted: bool | None, seconds: float, device: torch.device) -> Compilation:
@@ -94,7 +94,7 @@ def _source_model(model: str) -> tuple[Network, ModelCard] | None:
 
 def _card(
     dataset: Dataset,
-    samples: Sequence[Sample],
+    measured: Sizes,
     recipe: Recipe,
     seen: Survey,
     architecture: dict[str, object],
@@ -112,9 +112,9 @@ def _card(
         spreads,
         thresholds=(UNTUNED_THRESHOLD,) * len(dataset.classes),
         oriented=dataset.oriented,
-        scale=recipe.scale or (1.0 if recipe.fit else choose_scale(samples)),
+        scale=recipe.scale or (1.0 if recipe.fit else choose_scale(measured)),
         fit=recipe.fit,
-        resolution=seen.resolution,
+        resolution=measured.resolution,
         terms=recipe.terms or (source.terms if source else ""),
     )
 

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from motes.data.dataset import Sample
+from motes.data.dataset import Dataset
 from motes.errors import MotesError
 from motes.models.file import save_model
 from motes.models.network import Network
@@ -55,8 +55,7 @@ class Trainer:
         self,
         run: Run,
         network: Network,
-        samples: Sequence[Sample],
-        validation: Sequence[Sample],
+        dataset: Dataset,
         folder: RunFolder,
         device: torch.device,
         started: float,
@@ -64,10 +63,10 @@ class Trainer:
         assert run.recipe.pool
         self._run, self._folder, self._device = run, folder, device
         self._seed = run.request.seed or 0
-        patches = cut_patches(samples, run.card)
+        patches = cut_patches(dataset.split("train"), run.card, dataset.gsd)
         self._pool = Pool(patches, run.card, run.eight_bit, run.recipe.pool, run.pixels_a_step, (self._seed, 0), device)
         self.learner = Learner(network, run.recipe, self._pool, run.compilation)
-        self._validator = Validator(validation, run.card, device) if validation else None
+        self._validator = Validator(dataset, run.card, run.recipe.tune, device) if "val" in dataset.splits else None
         self._budget = Budget(run, started)
         self._cropper: Cropper | None = None
         self._losses: list[dict[str, float]] = []

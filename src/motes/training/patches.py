@@ -7,13 +7,13 @@ from itertools import product
 
 import numpy as np
 
+from motes.data.area import extents, overlaps
 from motes.data.dataset import Annotations, Sample
-from motes.data.images import open_picture
 from motes.data.picture import Window
-from motes.errors import ImageError
 from motes.geometry.oriented import corners_to_rectangle
 from motes.models.card import ModelCard
 from motes.models.network import IGNORED
+from motes.training.ground import sample_scale
 
 # Beyond this side, after any shrinking, an image is cut into windows.
 LARGEST_SIDE = 4096
@@ -61,26 +61,18 @@ def _rectangles(annotations: Annotations, rows: np.ndarray, oriented: bool) -> n
     return np.column_stack([(low + high) / 2, high - low, np.zeros(len(low))])
 
 
-def cut_patches(samples: Sequence[Sample], card: ModelCard) -> list[Patch]:
-    return [patch for sample in samples for patch in _patches(sample, _scale(sample, card))]
-
-
-def _scale(sample: Sample, card: ModelCard) -> float:
-    if not card.resolution:
-        return card.scale_for(sample.size)
-    try:
-        with open_picture(sample.path) as picture:
-            return card.scale_for(sample.size, picture.georeference.resolution if picture.georeference else None)
-    except ImageError:
-        return card.scale  # The pool names the image when it fails to load.
+def cut_patches(samples: Sequence[Sample], card: ModelCard, gsd: float | None = None) -> list[Patch]:
+    return [patch for sample in samples for patch in _patches(sample, sample_scale(sample, card, gsd))]
 
 
 def _patches(sample: Sample, scale: float) -> Iterator[Patch]:
     shrink = min(scale, 1.0)
-    width, height = sample.size
-    for (top, rows), (left, columns) in product(_spans(height, shrink), _spans(width, shrink)):
-        size = max(1, round(columns * shrink)), max(1, round(rows * shrink))
-        yield Patch(sample, Window(left, top, columns, rows), size, scale / shrink)
+    for left, top, width, height in extents(sample):
+        for (y, rows), (x, columns) in product(_spans(height, shrink), _spans(width, shrink)):
+            size = max(1, round(columns * shrink)), max(1, round(rows * shrink))
+            window = Window(left + x, top + y, columns, rows)
+            if overlaps(sample.area, window):
+                yield Patch(sample, window, size, scale / shrink)
 
 
 def _spans(length: int, shrink: float) -> list[tuple[int, int]]:

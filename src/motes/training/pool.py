@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from motes.data.images import open_picture
+from motes.data.area import open_within
 from motes.errors import ImageError, MotesError
 from motes.inference.bands import check_bands, conform, scaling
 from motes.inference.devices import usable_cores
@@ -153,7 +153,7 @@ class Pool:
         """Patches of one file, as the buffer holds them. None if it is unreadable, which is said once."""
         sample = patches[0].sample
         try:
-            with open_picture(sample.path) as picture:
+            with open_within(sample.path, sample.area) as picture:
                 check_bands(picture, self._card.bands)
                 if (picture.width, picture.height) != sample.size:
                     sizes = (

@@ -33,6 +33,7 @@ class Recipe:
         colour: the strength of changes to contrast, brightness, saturation and tint.
         pool: megabytes of decoded images kept on the device.
         compile: whether to compile the whole step.
+        tune: what each class's threshold is tuned for: F1, or the count in each image.
         terms: terms of use, to be stored in the model.
     """
 
@@ -56,6 +57,7 @@ class Recipe:
     colour: float = 1.0
     pool: float | None = None
     compile: bool | None = None
+    tune: Literal["f1", "count"] = "f1"
     terms: str = ""
 
     def __post_init__(self) -> None:

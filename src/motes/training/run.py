@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
-from motes.data.dataset import Sample
+from motes.data.dataset import Dataset
 from motes.errors import MotesError
 from motes.models.card import ModelCard
 from motes.training.recipe import Recipe
@@ -85,10 +84,11 @@ class Run:
             raise MotesError(f"{source} is not a training state") from error
 
 
-def fingerprint(samples: Sequence[Sample]) -> str:
+def fingerprint(dataset: Dataset) -> str:
     """Changes when an image is added, removed or relabelled, but not when the dataset is moved."""
-    digest = hashlib.sha256()
-    for sample in samples:
+    digest = hashlib.sha256(json.dumps([dataset.classes, dataset.oriented, dataset.gsd]).encode())
+    for sample in dataset.split("train"):
+        digest.update(b"" if sample.area is None else str([round(edge) for edge in sample.area.bounds]).encode())
         digest.update(sample.name.encode(errors="replace"))
         digest.update(
             sample.annotations.boxes.astype("<f4").tobytes() + sample.annotations.labels.astype("<i4").tobytes()

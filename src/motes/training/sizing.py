@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from motes.data.dataset import Sample
+from motes.training.ground import ground_resolution
 
 _SCALES = np.array([1 / 16, 1 / 8, 0.1875, 0.25, 0.375, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 4])
 # The smallest tenth of the objects are enlarged to about three of the finest cells, and shrunk only past twice that.
@@ -15,17 +17,32 @@ _CPU_PIXELS_A_STEP = 4 * 192**2
 _GPU_PIXELS_A_STEP = 32 * 512**2
 
 
-def object_sizes(samples: Sequence[Sample]) -> np.ndarray:
-    """The square root of each object's area in pixels, from evenly spread samples if there are very many."""
-    chosen = (sample.annotations for sample in samples[:: len(samples) // _MOST_SAMPLES + 1])
-    boxes = np.concatenate([np.zeros((0, 4)), *(labels.boxes[~labels.ignored] for labels in chosen)])
+class Sizes(NamedTuple):
+    """The square root of each object's area and a typical image's longer side, in pixels of `resolution` metres."""
+
+    objects: np.ndarray
+    image: float
+    resolution: float | None = None
+
+
+def measure(samples: Sequence[Sample], gsd: float | None = None) -> Sizes:
+    """From evenly spread samples, if there are very many. Images of known ground resolution meet at the median one."""
+    samples = samples[:: len(samples) // _MOST_SAMPLES + 1]
+    # Only rasters have a georeference, so a few images tell whether it is worth opening them all.
+    mapped = gsd or any(ground_resolution(sample, None) for sample in samples[:: len(samples) // 24 + 1])
+    known = np.array([ground_resolution(sample, gsd) if mapped else None for sample in samples], float)
+    resolution = float(np.nanmedian(known)) if mapped else None
+    factors = np.nan_to_num(known / (resolution or 1), nan=1.0)
+    labels = (sample.annotations for sample in samples)
+    boxes = np.concatenate([x.boxes[~x.ignored] * factor for x, factor in zip(labels, factors, strict=True)])
     sides = boxes[:, 2:] - boxes[:, :2]
-    return np.sqrt(sides[(sides > 0).all(1)].prod(1))
+    image = float(np.median([max(sample.size) for sample in samples] * factors))
+    return Sizes(np.sqrt(sides[(sides > 0).all(1)].prod(1)), image, resolution)
 
 
-def choose_scale(samples: Sequence[Sample]) -> float:
+def choose_scale(measured: Sizes) -> float:
     """The factor by which to enlarge images so that their small objects can be learnt."""
-    sizes = object_sizes(samples)
+    sizes = measured.objects
     if not len(sizes):
         return 1.0
     small = np.percentile(sizes, 10)
@@ -33,15 +50,14 @@ def choose_scale(samples: Sequence[Sample]) -> float:
     return float(_SCALES[np.abs(np.log(_SCALES / wanted)).argmin()])
 
 
-def choose_crop(samples: Sequence[Sample], scale: float, device_type: str) -> int:
+def choose_crop(measured: Sizes, scale: float, device_type: str) -> int:
     """The side of a training crop in the network's pixels.
 
     A CPU learns most from many small crops, just large enough for the large objects. A GPU needs larger ones to be
     busy. Neither gains from a crop that four whole images cannot fill.
     """
-    sizes = object_sizes(samples)
-    large = np.percentile(sizes, 90) * scale if len(sizes) else 0
-    image = np.median([max(sample.size) for sample in samples[:: len(samples) // 100 + 1]] or [512]) * scale
+    large = np.percentile(measured.objects, 90) * scale if len(measured.objects) else 0
+    image = measured.image * scale
     least, most = (160, 512) if device_type == "cpu" else (512, 1024)
     return max(64, 32 * math.ceil(min(np.clip(2 * large, least, most), 2 * image) / 32))
 

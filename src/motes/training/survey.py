@@ -1,12 +1,12 @@
-"""A first look at the training images: their bands, the spread of their values, and their ground resolution."""
+"""A first look at the training images: their bands, and the spread of their values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from motes.data.area import open_within
 from motes.data.dataset import Sample
-from motes.data.images import open_picture
 from motes.data.picture import Window
 from motes.errors import ImageError, MotesError
 from motes.inference.devices import usable_cores
@@ -18,19 +18,19 @@ _WINDOW = 512
 
 @dataclass(frozen=True)
 class Survey:
-    """Means and spreads are per band, as shares of full scale. `resolution` is in metres a pixel."""
+    """Means and spreads are per band, as shares of full scale."""
 
     means: tuple[float, ...]
     spreads: tuple[float, ...]
     eight_bit: bool
-    resolution: float | None
+    georeferenced: bool
 
 
 @dataclass(frozen=True)
 class _Look:
     values: np.ndarray
     eight_bit: bool
-    resolution: float | None
+    georeferenced: bool
 
 
 def survey(samples: Sequence[Sample]) -> Survey:
@@ -46,12 +46,11 @@ def survey(samples: Sequence[Sample]) -> Survey:
     looks = [look for look in looks if look.values.shape[1] == bands]
     values = np.concatenate([look.values for look in looks])
     spreads = values.std(0)
-    resolutions = [look.resolution for look in looks if look.resolution]
     return Survey(
         tuple(values.mean(0).tolist()),
         tuple(np.where(spreads > 1e-9, spreads, 1.0).tolist()),
         all(look.eight_bit for look in looks),
-        float(np.median(resolutions)) if len(resolutions) == len(looks) else None,
+        any(look.georeferenced for look in looks),
     )
 
 
@@ -59,7 +58,7 @@ def _look(sample: Sample, share: float) -> _Look | ImageError:
     """Values (pixels, bands) around the box that lies `share` of the way through the sample's list."""
     boxes = sample.annotations.boxes
     try:
-        with open_picture(sample.path) as picture:
+        with open_within(sample.path, sample.area) as picture:
             full = np.array([picture.width, picture.height])
             size = np.minimum(full, _WINDOW)
             centre = boxes[int(share * len(boxes)), :2] if len(boxes) else full / 2
@@ -68,5 +67,5 @@ def _look(sample: Sample, share: float) -> _Look | ImageError:
     except ImageError as error:
         return error
     values = values.reshape(-1, picture.bands) if valid is None else values[valid]
-    resolution = picture.georeference.resolution if picture.georeference else None
-    return _Look(values[::7].astype(np.float64) / picture.full_scale, picture.dtype == np.uint8, resolution)
+    shares = values[::7].astype(np.float64) / picture.full_scale
+    return _Look(shares, picture.dtype == np.uint8, picture.georeference is not None)

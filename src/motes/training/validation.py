@@ -1,30 +1,42 @@
 """Scoring the averaged weights during a run, through the same pipeline as any prediction."""
 
 import logging
+import math
 import random
 import time
-from collections.abc import Sequence
+from typing import TypeVar
 
 import torch
 
-from motes.data.dataset import Sample
+from motes.data.area import extent, in_blocks
+from motes.data.dataset import Dataset
 from motes.errors import ImageError
+from motes.evaluation.curves import Goal
 from motes.evaluation.metrics import Metrics
 from motes.evaluation.protocols import PROTOCOLS
 from motes.evaluation.scoring import score
 from motes.inference.detector import Detector
+from motes.inference.labelled import predict_samples
 from motes.inference.runner import TorchRunner
 from motes.models.card import ModelCard
 from motes.models.network import Network
+from motes.training.ground import sample_scale
 
 logger = logging.getLogger(__name__)
 
 MOST_IMAGES = 1000
 LOWEST_SCORE = 0.005
+_BLOCK = 6000
+
+T = TypeVar("T")
+
+
+def _some(items: list[T]) -> list[T]:
+    return random.Random(0).sample(items, min(len(items), MOST_IMAGES))
 
 
 class Validator:
-    """Scores a seeded choice of `samples`, in shuffled order, so that a validation cut short is still a fair one.
+    """Scores a seeded choice of the validation split, shuffled, so that a validation cut short is still a fair one.
 
     Attributes:
         work: the pixels that training would get through in the time of one validation, roughly.
@@ -32,11 +44,15 @@ class Validator:
         complete: whether the last one reached the end.
     """
 
-    def __init__(self, samples: Sequence[Sample], card: ModelCard, device: torch.device) -> None:
-        self._samples = random.Random(0).sample(list(samples), min(len(samples), MOST_IMAGES))
-        self._card, self._device = card, device
+    def __init__(self, dataset: Dataset, card: ModelCard, goal: Goal, device: torch.device) -> None:
+        self._card, self._goal, self._device, self._gsd = card, goal, device, dataset.gsd
+        self._protocol = PROTOCOLS["points" if dataset.points else "dense"]
         self._reported: set[str] = set()
-        pixels = sum(sample.size[0] * sample.size[1] * card.scale_for(sample.size) ** 2 for sample in self._samples)
+        scaled = ((x, sample_scale(x, card, dataset.gsd)) for x in _some(dataset.split("val")) if x.readable)
+        # An orthomosaic is scored in blocks, so that validation can stop in time.
+        blocks = _some([(block, scale) for x, scale in scaled for block in in_blocks(x, _BLOCK / min(scale, 1))])
+        self._samples = [block for block, _ in blocks]
+        pixels = sum(math.prod(extent(block.area, block.size)[2:]) * scale**2 for block, scale in blocks)
         # A GPU trains so fast that decoding and scoring on the host dominate.
         self.work = pixels * (10 if device.type == "cuda" else 0.25)
         self.seconds: float | None = None
@@ -46,17 +62,16 @@ class Validator:
         """Metrics on as many images as `allowance` seconds permit, or None if there were no objects among them."""
         began = time.monotonic()
         detector = Detector(TorchRunner(network, self._device), self._card, "the averaged weights")
-        by_path = {sample.path: sample for sample in self._samples}
         scored, found = [], []
         self.complete = True
-        for prediction in detector.stream(list(by_path), LOWEST_SCORE, on_error=self._report):
-            assert prediction.path
-            scored.append(by_path[prediction.path])
+        for prediction in predict_samples(detector, self._samples, LOWEST_SCORE, self._report, gsd=self._gsd):
+            scored.append(self._samples[int(prediction.name)])
             found.append(prediction.detections)
-            if (time.monotonic() - began) * (1 + 1 / len(scored)) > 0.9 * allowance and len(scored) < len(by_path):
+            late = (time.monotonic() - began) * (1 + 1 / len(scored)) > 0.9 * allowance
+            if late and scored[-1] is not self._samples[-1] and not all(x.annotations.ignored.all() for x in scored):
                 self.complete = False
                 break
-        metrics = score(scored, found, self._card.classes, PROTOCOLS["dense"]) if scored else None
+        metrics = score(scored, found, self._card.classes, self._protocol, None, self._goal) if scored else None
         self.seconds = time.monotonic() - began
         return metrics if metrics and metrics.objects else None
 

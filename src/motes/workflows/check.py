@@ -18,7 +18,7 @@ from motes.data.picture import Window
 from motes.data.problems import LEAK, Problems
 from motes.data.splitting import with_validation
 from motes.errors import ImageError
-from motes.training.sizing import choose_crop, choose_scale
+from motes.training.sizing import choose_crop, choose_scale, measure
 
 logger = logging.getLogger(__name__)
 
@@ -97,8 +97,9 @@ def _training(dataset: Dataset) -> dict[str, float] | None:
     splits = with_validation(dataset).splits
     if not (samples := [sample for sample in splits.get("train", ()) if sample.readable]):
         return None
-    scale = choose_scale(samples)
-    crops = {f"crop_{device}": choose_crop(samples, scale, device) for device in ("cpu", "cuda")}
+    measured = measure(samples, dataset.gsd)
+    scale = choose_scale(measured)
+    crops = {f"crop_{device}": choose_crop(measured, scale, device) for device in ("cpu", "cuda")}
     return {"scale": scale, **crops, "train_images": len(samples), "val_images": len(splits.get("val", ()))}
 
 

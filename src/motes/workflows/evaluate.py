@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,12 +16,12 @@ from motes.data.loading import open_dataset
 from motes.data.names import loose
 from motes.data.results import read_predictions
 from motes.data.splitting import with_validation
-from motes.errors import ImageError, MotesError
+from motes.errors import ImageError, MotesError, NothingRead
 from motes.evaluation.metrics import Metrics
-from motes.evaluation.protocols import PROTOCOLS, Protocol, find_protocol
+from motes.evaluation.protocols import Protocol, find_protocol, protocol_for
 from motes.evaluation.scoring import score
 from motes.geometry.detections import Detections
-from motes.workflows.progress import progress_bar
+from motes.workflows.tally import Tally
 
 if TYPE_CHECKING:
     from motes.inference.detector import Detector
@@ -58,7 +57,7 @@ def evaluate(
         raise MotesError("saved predictions are scored as they are: give them without a model or a scale")
     rules = find_protocol(protocol) if isinstance(protocol, str) else protocol
     data = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
-    rules = rules or PROTOCOLS[data.benchmark or "dense"]
+    rules = rules or protocol_for(data)
     data, split = _choose_split(data, split, hold_out=predictions is None)
     samples = data.split(split)
     if not _has_objects(samples):
@@ -76,11 +75,10 @@ def evaluate(
     labels = _shared_classes(detector, data.classes, rules)
     stored = dict(zip(labels.tolist(), detector.card.thresholds, strict=True))
     thresholds = [stored.get(label) for label in range(len(data.classes))]
-    results = _predict(detector, samples, scale)
-    found = [_relabel(results.get(sample.path, Detections.empty()), labels, data.classes) for sample in samples]
+    results = _predict(detector, samples, scale, data.gsd)
+    found = [_relabel(results.get(at, Detections.empty()), labels, data.classes) for at in range(len(samples))]
     metrics = score(samples, found, data.classes, rules, thresholds)
-    unreadable = sum(sample.path not in results for sample in samples)
-    return replace(metrics, split=split, model=detector.name, unreadable=unreadable)
+    return replace(metrics, split=split, model=detector.name, unreadable=len(samples) - len(results))
 
 
 def _has_objects(samples: Sequence[Sample]) -> bool:
@@ -143,26 +141,22 @@ def _relabel(found: Detections, labels: np.ndarray, classes: tuple[str, ...]) ->
     return _best_first(found[found.labels >= 0])
 
 
-def _predict(detector: "Detector", samples: Sequence[Sample], scale: float | None) -> dict[Path, Detections]:
-    """The detections in each image that can be read."""
-    paths = list(dict.fromkeys(sample.path for sample in samples))
-    present = [path for path in paths if path.is_file()]
-    if not present:
-        raise MotesError(f"the split's images are missing, such as {paths[0]}")
+def _predict(
+    detector: "Detector", samples: Sequence[Sample], scale: float | None, gsd: float | None
+) -> dict[int, Detections]:
+    """The detections in each image that can be read, by the position of its sample."""
+    from motes.inference.labelled import predict_samples
+
+    if not any(sample.path.is_file() for sample in samples):
+        raise MotesError(f"the split's images are missing, such as {samples[0].path}")
 
     def skip(error: ImageError) -> None:
         logger.warning("%s; its objects count as missed", error)
 
-    for path in sorted(set(paths) - set(present)):
-        skip(ImageError(f"{path} is missing"))
-    results, began = {}, time.monotonic()
     lowest = min(LOWEST_SCORE, *detector.card.thresholds)
-    with progress_bar("Evaluating") as update:
-        for prediction in detector.stream(present, threshold=lowest, scale=scale, on_error=skip):
-            assert prediction.path
-            results[prediction.path] = prediction.detections
-            done = len(results) / len(present)
-            update(done, (time.monotonic() - began) * (1 / done - 1), f"{len(results)} of {len(present)} images")
-    if not results:
-        raise MotesError(f"{detector.name} could not be run on any of the {len(paths)} images")
-    return results
+    predictions = predict_samples(detector, samples, lowest, skip, scale, gsd)
+    try:
+        watched = Tally().watch(predictions, [sample.path for sample in samples], "evaluating")
+        return {int(prediction.name): prediction.detections for prediction in watched}
+    except NothingRead:
+        raise MotesError(f"{detector.name} could not be run on any of the {len(samples)} images") from None

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -58,24 +58,24 @@ def train(
     chosen = choose_device(device)
     data = with_validation(dataset if isinstance(dataset, Dataset) else open_dataset(dataset))
     samples = [sample for sample in data.split("train") if sample.readable]
-    validation = [sample for sample in data.splits.get("val", []) if sample.readable]
+    data = replace(data, splits=data.splits | {"train": samples})
     if not samples:
         raise MotesError(f"none of the training images of {data.root} can be read")
     folder = RunFolder(_default_folder(data, resume) if out is None else Path(out))
 
     if resume and folder.state.exists():
         run, saved = folder.load_state()
-        _check_same(run, request, fingerprint(samples), folder)
+        _check_same(run, request, fingerprint(data), folder)
         network = build(run.card)
         logger.info("%s is finished" if run.finished else f"resuming %s from step {run.step}", folder.path)
     else:
         # A run that was killed before its first saved state has left nothing of worth, and starts again.
         refuse_existing(folder.model if resume else folder.path, overwrite)
-        (run, network), saved = prepare(data, samples, request, chosen), None
+        (run, network), saved = prepare(data, request, chosen), None
         logger.info("%s", _summary(run, len(samples), chosen))
 
     if not run.finished:
-        trainer = Trainer(run, network, samples, validation, folder, chosen, started)
+        trainer = Trainer(run, network, data, folder, chosen, started)
         if saved:
             trainer.learner.restore(saved)
         try:

@@ -22,7 +22,7 @@ def run(
     protocol: Annotated[
         str | None,
         typer.Option(
-            help="dense, coco, visdrone, uavdt, tinyperson, aitod, soda-d, soda-a, dota, voc or voc07. "
+            help="dense, points, coco, visdrone, uavdt, tinyperson, aitod, soda-d, soda-a, dota, voc or voc07. "
             "Default: the benchmark's own, else dense."
         ),
     ] = None,
@@ -49,14 +49,14 @@ def _print_tables(metrics: "Metrics") -> None:
     unreadable = f" ({metrics.unreadable:,} unreadable)" if metrics.unreadable else ""
     print(f"Model     {printable(str(metrics.model))}")
     print(f"Split     {metrics.split}: {metrics.images:,} images{unreadable}, {metrics.objects:,} objects")
-    print(f"Protocol  {metrics.protocol}, on {metrics.overlap} boxes\n")
+    print(f"Protocol  {metrics.protocol}, on {metrics.overlap}{' boxes' * (not protocol.by_distance)}\n")
 
     columns = ["AP", *(protocol.named_ious if protocol.bands_by_iou else ())]
     bands = [
         [band.name, _sides(band.low, band.high), *(figures.pop(column + band.name) for column in columns)]
         for band in protocol.bands
     ]
-    overall = [figures.pop(name) for name in ("precision", "recall", "F1")]
+    overall = [figures.pop(name) for name in ("precision", "recall", "F1", "count_bias")]
     print_table(list(figures), [list(figures.values())])
     if bands:
         print()
@@ -65,13 +65,16 @@ def _print_tables(metrics: "Metrics") -> None:
     rows: list[list[object]] = []
     for row in metrics.per_class:
         threshold = None if row.threshold is None else f"{row.threshold:.3f}"
-        rows.append([row.name, row.objects, row.AP, row.AP50, row.precision, row.recall, row.F1, threshold])
+        rows.append(
+            [row.name, row.objects, row.AP, row.AP50, row.precision, row.recall, row.F1, row.count_bias, threshold]
+        )
     if len(rows) > 1:
         rows.append(["all", metrics.objects, figures["AP"], figures.get("AP50"), *overall, None])
     print()
-    print_table(["class", "objects", "AP", "AP50", "precision", "recall", "F1", "threshold"], rows)
+    print_table(["class", "objects", "AP", "AP50", "precision", "recall", "F1", "count bias", "threshold"], rows)
     where = "the model's stored thresholds" if metrics.operating_point == "stored" else "this split's best thresholds"
-    print(f"\nPrecision, recall and F1 are at IoU 0.5 and {where}.")
+    match = "half a label's size" if protocol.by_distance else "IoU 0.5"
+    print(f"\nPrecision, recall, F1 and count bias are in percent, at {match} and {where}.")
 
 
 def _sides(low: float, high: float) -> str:

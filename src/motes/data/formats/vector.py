@@ -1,7 +1,6 @@
 """Polygons in GeoJSON, GeoPackage or shapefiles, laid over rasters."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,9 +11,10 @@ import numpy as np
 from motes.data.dataset import Dataset, Sample
 from motes.data.formats.builder import Builder, bounds, is_upright
 from motes.data.formats.classes import declare_classes
-from motes.data.formats.coco import FAULTS, key, load
+from motes.data.formats.coco import FAULTS, key
 from motes.data.formats.findings import Findings
-from motes.data.formats.table import LABEL_COLUMNS, column_name
+from motes.data.formats.layers import Layer, read_layers
+from motes.data.formats.table import LABEL_COLUMNS
 from motes.data.formats.tree import File, Tree
 from motes.data.images import open_picture
 from motes.data.names import Endings, path_parts, split_of_file
@@ -25,63 +25,6 @@ from motes.errors import ImageError, MotesError
 logger = logging.getLogger(__name__)
 
 SUFFIXES = ("gpkg", "shp", "geojson")
-_SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\0\0\x27\x0a"}
-_WGS84 = "EPSG:4326"
-
-
-class _Layer(NamedTuple):
-    """Shapely geometries, None among them, and their attributes. With no `crs` they are in the raster's own system."""
-
-    shapes: np.ndarray
-    attributes: list[dict[str, Any]]
-    crs: str | None
-
-    def projected(self, crs: str | None) -> np.ndarray:
-        import shapely
-        from rasterio.warp import transform
-
-        if not crs or not self.crs or not len(shapely.get_coordinates(self.shapes)):
-            return self.shapes
-        return shapely.transform(self.shapes, lambda points: np.column_stack(transform(self.crs, crs, *points.T)))
-
-
-def _layers(file: str, problems: Problems) -> list[_Layer]:
-    import pyogrio
-    import shapely
-    from pyogrio.errors import DataLayerError, DataSourceError
-    from shapely.errors import ShapelyError
-
-    path = Path(file).absolute()
-    try:
-        # GDAL picks a driver by content, and some drivers fetch what a file points at. So it gets only these two.
-        if path.suffix.lower() not in _SIGNATURES:
-            return [_geojson(content)] if (content := load(file, problems)) is not None else []
-        with path.open("rb") as stream:
-            if not stream.read(16).startswith(_SIGNATURES[path.suffix.lower()]):
-                raise ValueError("its content is something else")
-        layers = []
-        for name in (name for name, geometry_type in pyogrio.list_layers(path) if geometry_type):
-            meta, _, shapes, columns = pyogrio.raw.read(path, layer=name, force_2d=True)
-            named = {column_name(field): column.tolist() for field, column in zip(meta["fields"], columns, strict=True)}
-            attributes = [{field: column[row] for field, column in named.items()} for row in range(len(shapes))]
-            layers.append(_Layer(shapely.from_wkb(shapes), attributes, meta["crs"]))
-        return layers
-    except (*FAULTS, DataLayerError, DataSourceError, ShapelyError) as error:
-        problems.malformed(file, f"not a valid {path.suffix} file: {error}")
-        return []
-
-
-def _geojson(content: dict[str, Any]) -> _Layer:
-    import shapely
-    from shapely.geometry import shape
-
-    features = content if isinstance(content, list) else content["features"]
-    shapes = np.array([shape(feature["geometry"]) if feature.get("geometry") else None for feature in features], object)
-    attributes = [{column_name(name): value for name, value in (f.get("properties") or {}).items()} for f in features]
-    # RFC 7946 allows only longitude and latitude, but GIS software still writes other systems, with or without `crs`.
-    code = re.search(r"EPSG:+(\d+)", str(content.get("crs"))) if isinstance(content, dict) else None
-    in_degrees = (np.abs(shapely.get_coordinates(shapes)) <= (180, 90)).all()
-    return _Layer(shapes, attributes, f"EPSG:{code[1]}" if code else _WGS84 if in_degrees else None)
 
 
 def _matrix(georeference: Georeference | None) -> np.ndarray:
@@ -118,7 +61,7 @@ def _rasters(tree: Tree, stems: set[str], problems: Problems) -> list[_Raster]:
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    layers = [(file, layer) for file in files for layer in _layers(tree.path(file), builder.problems)]
+    layers = [(file, layer) for file in files for layer in read_layers(tree.path(file), builder.problems)]
     # A detector's results count only where there is nothing else, and a layer is often exported in several formats.
     chosen = [
         (file, layer) for file, layer in layers if not any("score" in row for row in layer.attributes[:1])
@@ -144,7 +87,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
 
 
 def _lay_over(
-    layer: _Layer,
+    layer: Layer,
     tree: Tree,
     source: str,
     split: str | None,
@@ -189,7 +132,7 @@ def _lay_over(
         builder.problems.note(ORPHAN, source, message)
 
 
-def _class_names(layer: _Layer, source: str, problems: Problems) -> list[str]:
+def _class_names(layer: Layer, source: str, problems: Problems) -> list[str]:
     """The class of each feature, or nothing for one that cannot be used."""
     fields = {field for attributes in layer.attributes for field in attributes}
     column = next((name for name in (*LABEL_COLUMNS, "type", "typeid") if name in fields), None)
@@ -211,7 +154,7 @@ def _class_names(layer: _Layer, source: str, problems: Problems) -> list[str]:
 def read_results(file: Path, samples: Sequence[Sample], findings: Findings) -> None:
     """Detections on a map, with the attributes `image`, `label` and `score`, go back into their rasters' pixels."""
     paths = Endings([sample.path.absolute().parts for sample in samples])
-    for layer in _layers(str(file), findings.problems):
+    for layer in read_layers(str(file), findings.problems):
         if not all({"image", "label", "score"} <= attributes.keys() for attributes in layer.attributes):
             raise MotesError(f"{file}: every feature needs the attributes image, label and score")
         by_image = defaultdict(list)

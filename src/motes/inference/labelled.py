@@ -1,0 +1,21 @@
+"""Predicting on a dataset's samples."""
+
+from collections.abc import Iterator, Sequence
+
+from motes.data.dataset import Sample
+from motes.data.prediction import Prediction
+from motes.inference.detector import Detector
+from motes.inference.sources import OnError, Source
+
+
+def predict_samples(
+    detector: Detector,
+    samples: Sequence[Sample],
+    threshold: float,
+    on_error: OnError,
+    scale: float | None = None,
+    gsd: float | None = None,
+) -> Iterator[Prediction]:
+    """Predict inside each sample's area. A prediction's `name` is the position of its sample."""
+    sources = [Source(str(position), x.path, x.path, area=x.area) for position, x in enumerate(samples)]
+    return detector.stream(sources, threshold, scale, on_error=on_error, **({"gsd": gsd} if gsd else {}))
