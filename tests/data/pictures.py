@@ -67,6 +67,21 @@ def save_video(path, frames, rate=Fraction(25), codec="h264", prepare=None, **op
     return path
 
 
+def save_timed_video(path, frames, milliseconds):
+    """A video of varying frame rate."""
+    import av
+
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("h264", 10, options={"crf": "10", "preset": "veryfast"})
+        stream.height, stream.width = frames[0].shape[:2]
+        for pixels, time in zip(frames, milliseconds, strict=True):
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            frame.pts, frame.time_base = time, Fraction(1, 1000)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return path
+
+
 def difference(first, second):
     assert first.shape == second.shape
     return np.abs(first.astype(float) - second).mean()

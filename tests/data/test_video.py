@@ -3,9 +3,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from motes.data.video import VideoWriter, is_video, read_frames
+from motes.data.video import VideoWriter, frame_times, is_video, read_frames
 from motes.errors import ImageError, MotesError
-from tests.data.pictures import difference, save_video, smooth, watched_server
+from tests.data.pictures import difference, save_timed_video, save_video, smooth, watched_server
 
 av = pytest.importorskip("av")
 FRAMES = [np.roll(smooth(), 7 * step, axis=1) for step in range(40)]
@@ -20,6 +20,18 @@ def test_names_of_videos():
 def test_frames_come_in_order_as_rgb(tmp_path, name):
     frames = list(read_frames(save_video(tmp_path / name, FRAMES, **KINDS.get(name, {}))))
     assert max(difference(*pair) for pair in zip(frames, FRAMES, strict=True)) < 6
+
+
+@pytest.mark.parametrize("name", [*KINDS, "a.ts"])
+def test_frame_times_start_at_zero(tmp_path, name):
+    times = list(frame_times(save_video(tmp_path / name, FRAMES, **KINDS.get(name, {}))))
+    np.testing.assert_allclose(times, (np.arange(40)[:, None] + (0, 1)) / 25)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+def test_frame_times_follow_a_varying_rate(tmp_path, name):
+    times = frame_times(save_timed_video(tmp_path / name, FRAMES[:6], [0, 100, 900, 1000, 1500, 1600]))
+    assert [start for start, _ in times] == pytest.approx([0, 0.1, 0.9, 1, 1.5, 1.6])
 
 
 @pytest.mark.parametrize("mirrored", [False, True])

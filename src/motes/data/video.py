@@ -32,15 +32,29 @@ def is_video(path: str | os.PathLike[str]) -> bool:
 def read_frames(path: str | os.PathLike[str]) -> Generator[np.ndarray, None, None]:
     """Upright (H, W, 3) uint8 RGB frames. A truncated or damaged file raises ImageError where the damage starts."""
     with _opened(path) as (container, stream):
-        # Threads over whole frames would be faster, but swallow the decoder's errors.
-        stream.thread_type = "SLICE"
         turn = None
-        for packet in _packets(container, stream):
-            for frame in packet.decode():
-                turn = turn or _turn_of(frame)
-                yield np.ascontiguousarray(turn.apply(Pixels(frame.to_ndarray(format="rgb24"))).values)
+        for frame in _decoded(container, stream):
+            turn = turn or _turn_of(frame)
+            yield np.ascontiguousarray(turn.apply(Pixels(frame.to_ndarray(format="rgb24"))).values)
         if turn is None:
             raise ImageError(f"{path}: the video has no frames")
+
+
+def frame_times(path: str | os.PathLike[str]) -> Generator[tuple[float, float], None, None]:
+    """When each frame of `read_frames` appears and ends, in seconds from the first.
+
+    A frame whose time is missing or runs backwards follows the one before.
+    """
+    with _opened(path) as (container, stream):
+        # Only decoding tells which packets become frames, but the pixels need not be right.
+        stream.codec_context.options = {"skip_loop_filter": "all", "skip_idct": "all"}
+        start, length, last = None, 1 / _rate_of(stream), None
+        for frame in _decoded(container, stream):
+            stamp = frame.dts if container.format.name == "avi" else frame.pts  # AVI stores no times of display.
+            gap = 0 if stamp is None or last is None else (stamp - last) * stream.time_base
+            start = Fraction(0) if start is None else start + (gap if gap > 0 else length)
+            last, length = stamp, (frame.duration or 0) * stream.time_base or length
+            yield float(start), float(start + length)
 
 
 class VideoWriter:
@@ -53,7 +67,7 @@ class VideoWriter:
         self._out = out
         self._av = import_extra("av", "video")
         with _opened(like) as (_, source):
-            self._rate = Fraction(source.average_rate or source.guessed_rate or _USUAL_RATE).limit_denominator(1001)
+            self._rate = _rate_of(source).limit_denominator(1001)
         self._stream: Any = None
 
     def __enter__(self) -> Self:
@@ -114,6 +128,17 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Any, Any]]:
     except (av.FFmpegError, EOFError) as error:
         detail = getattr(error, "strerror", error)
         raise ImageError(f"{path}: not a video, or a truncated or damaged one ({detail})") from error
+
+
+def _rate_of(stream: Any) -> Fraction:
+    return Fraction(stream.average_rate or stream.guessed_rate or _USUAL_RATE)
+
+
+def _decoded(container: Any, stream: Any) -> Iterator[Any]:
+    # Threads over whole frames would be faster, but swallow the decoder's errors.
+    stream.thread_type = "SLICE"
+    for packet in _packets(container, stream):
+        yield from packet.decode()
 
 
 def _packets(container: Any, stream: Any) -> Iterator[Any]:

@@ -1,6 +1,7 @@
 """Boxes on pixels, legible whether there are three or three thousand."""
 
 import colorsys
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from motes.data.formats.builder import box_corners
 from motes.drawing.lettering import Colour, can_write, lettering, write
 from motes.geometry.detections import Detections
+from motes.geometry.lines import Line
 
 # Bright, and far apart in hue from one to the next, to stand out from soil, plants and asphalt.
 _PALETTE = "ff3838 00e5ff ffe600 39ff14 ff4dff ff9500 4d88ff ffffff b388ff 00bf8f ffb3c7 c6e08b".split()  # noqa: SIM905
@@ -26,8 +28,8 @@ def class_colour(label: int) -> Colour:
     return red, green, blue
 
 
-def draw(pixels: np.ndarray, detections: Detections) -> np.ndarray:
-    """A copy of (H, W, 3) uint8 RGB `pixels` with the detections outlined.
+def draw(pixels: np.ndarray, detections: Detections, lines: Sequence[Line] = ()) -> np.ndarray:
+    """A copy of (H, W, 3) uint8 RGB `pixels` with the detections outlined, and any counting `lines` numbered.
 
     A few boxes get captions. Where those would not all fit, a legend with counts takes their place. Tracked boxes
     always have the legend, and their identities wherever there is room.
@@ -35,10 +37,11 @@ def draw(pixels: np.ndarray, detections: Detections) -> np.ndarray:
     if pixels.ndim != 3 or pixels.shape[2] != 3 or pixels.dtype != np.uint8:
         raise ValueError(f"expected (height, width, 3) uint8 pixels, got {pixels.shape} {pixels.dtype}")
     canvas = np.array(pixels, order="C")
+    line = max(14, round((canvas.shape[0] * canvas.shape[1]) ** 0.5 / 60))
+    _mark(canvas, lines, line)
     if not len(detections):
         return canvas
     found = detections[np.argsort(-detections.scores, kind="stable")]
-    line = max(14, round((canvas.shape[0] * canvas.shape[1]) ** 0.5 / 60))
     captions = []
     if found.tracks is not None:
         captions = _place([str(track) for track in found.tracks.tolist()], found, line * 4 // 5, canvas)
@@ -53,6 +56,19 @@ def draw(pixels: np.ndarray, detections: Detections) -> np.ndarray:
         canvas[top : top + ink.shape[0], left : left + ink.shape[1]] = class_colour(label)
         write(canvas, ink, left, top, (0, 0, 0))
     return canvas
+
+
+def _mark(canvas: np.ndarray, lines: Sequence[Line], text_height: int) -> None:
+    """White on black, which shows on any ground. A line's number stands beside the middle of its visible part."""
+    for number, line in enumerate(lines, 1):
+        x1, y1, x2, y2 = map(round, line)
+        visible, *ends = cv2.clipLine((0, 0, *canvas.shape[1::-1]), (x1, y1), (x2, y2))
+        if visible:
+            cv2.line(canvas, ends[0], ends[1], (0, 0, 0), text_height // 7 + 2)
+            cv2.line(canvas, ends[0], ends[1], (255, 255, 255), text_height // 7)
+            ink, (left, top) = lettering(str(number), text_height), (np.sum(ends, axis=0) // 2 + 3).tolist()
+            canvas[top : top + ink.shape[0], left : left + ink.shape[1]] = 0
+            write(canvas, ink, left, top, (255, 255, 255))
 
 
 def _name(found: Detections, label: int) -> str:

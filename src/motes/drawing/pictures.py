@@ -1,6 +1,7 @@
 """Any picture, with its detections, as a file that any viewer opens."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from motes.drawing.boxes import draw
 from motes.errors import MotesError, unknown
 from motes.files import atomic
 from motes.geometry.detections import Detections
+from motes.geometry.lines import Line
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ _STRETCH_PERCENTILES = (0.1, 99.9)
 _STRETCH_SAMPLES = 250_000
 
 
-def save_drawing(picture: Picture, detections: Detections, out: Path) -> None:
+def save_drawing(picture: Picture, detections: Detections, out: Path, lines: Sequence[Line] = ()) -> None:
     """Write a .jpg or .png of at most MAX_SIDE pixels a side, or MAX_DEEP_SIDE above three bytes a pixel."""
     suffix = out.suffix.lower()
     if suffix not in ENCODINGS:
@@ -37,7 +39,8 @@ def save_drawing(picture: Picture, detections: Detections, out: Path) -> None:
         scale = np.divide(size, (picture.width, picture.height))
         corners = None if detections.corners is None else detections.corners * scale
         detections = replace(detections, boxes=detections.boxes * np.tile(scale, 2), corners=corners)
-    canvas = draw(viewable(picture.read(size=size)), detections)
+        lines = [Line(*np.tile(scale, 2) * line) for line in lines]
+    canvas = draw(viewable(picture.read(size=size)), detections, lines)
     encoded, data = cv2.imencode(suffix, cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR, canvas), ENCODINGS[suffix])
     if not encoded:
         raise MotesError(f"cannot encode {out}")

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -12,9 +12,10 @@ from motes.data.video import VideoWriter, is_video, read_frames
 from motes.drawing.boxes import draw
 from motes.drawing.pictures import ENCODINGS, save_drawing
 from motes.errors import ImageError, MotesError
+from motes.geometry.lines import Line
 
 
-def record(predictions: Iterable[Prediction], folder: Path) -> Iterator[Prediction]:
+def record(predictions: Iterable[Prediction], folder: Path, lines: Sequence[Line] = ()) -> Iterator[Prediction]:
     """Pass `predictions` through, and save a drawn image for each picture and an annotated video for each video.
 
     A drawing has its source's name, with .jpg or .mp4 added where the format differs. The pixels are read again from
@@ -29,11 +30,12 @@ def record(predictions: Iterable[Prediction], folder: Path) -> Iterator[Predicti
         refuse_drawing_over(source, folder)
         results = itertools.chain([first], rest)
         if first.frame is not None and is_video(source):
-            yield from _record_video(results, source, folder / _free_name(first.name, [".mp4"], taken))
+            yield from _record_video(results, source, folder / _free_name(first.name, [".mp4"], taken), lines)
             continue
         for prediction in results:
             with open_picture(source) as picture:
-                save_drawing(picture, prediction.detections, folder / _free_name(prediction.name, [*ENCODINGS], taken))
+                out = folder / _free_name(prediction.name, [*ENCODINGS], taken)
+                save_drawing(picture, prediction.detections, out, lines)
             yield prediction
 
 
@@ -43,13 +45,15 @@ def refuse_drawing_over(source: Path, folder: Path) -> None:
         raise MotesError(f"{folder} holds the input {source}, which a drawing could replace: draw into another folder")
 
 
-def _record_video(predictions: Iterable[Prediction], source: Path, out: Path) -> Iterator[Prediction]:
+def _record_video(
+    predictions: Iterable[Prediction], source: Path, out: Path, lines: Sequence[Line]
+) -> Iterator[Prediction]:
     with VideoWriter(out, like=source) as writer, closing(read_frames(source)) as frames:
         numbered = enumerate(frames, 1)
         for prediction in predictions:
             for number, frame in numbered:
                 if number == prediction.frame:
-                    writer.write(draw(frame, prediction.detections))
+                    writer.write(draw(frame, prediction.detections, lines))
                     break
                 writer.write(frame)
             else:

@@ -1,23 +1,78 @@
-"""Objects counted by image and class."""
+"""Tables of counts, and the plainest of them: by image and class."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from motes.data.formats.table import as_text
 from motes.data.formats.writing import open_text
+from motes.data.names import loose
+from motes.data.picture import Georeference
 from motes.data.prediction import Prediction
+from motes.errors import MotesError
 from motes.files import atomic
 
 
-def counted(predictions: Iterable[Prediction], out: Path, classes: Sequence[str], framed: bool) -> Iterator[Prediction]:
+class Extent(NamedTuple):
+    """Where a raster of `size` pixels lies."""
+
+    name: str
+    size: tuple[int, int]
+    place: Georeference
+
+
+@dataclass(frozen=True)
+class CountTable:
+    """Where counts go, and which classes have a column.
+
+    Attributes:
+        out: None for standard output.
+        classes: all that the model knows.
+        chosen: the names that the user asked for, or None for all.
+    """
+
+    out: Path | None
+    classes: Sequence[str]
+    chosen: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.out and (self.out.suffix.lower() != ".csv" or self.out.is_dir()):
+            raise MotesError(f"counts are written to a .csv file, which {self.out} is not")
+
+    @property
+    def labels(self) -> list[int]:
+        wanted = {loose(name) for name in self.chosen or self.classes}
+        return [label for label, name in enumerate(self.classes) if loose(name) in wanted]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.classes[label] for label in self.labels]
+
+    @contextmanager
+    def writing(self, *header: str) -> Iterator[Callable[..., None]]:
+        """Yields a function that writes its arguments as a row, None as an empty cell."""
+        with ExitStack() as stack:
+            stream = stack.enter_context(open_text(stack.enter_context(atomic(self.out)))) if self.out else sys.stdout
+            writer = csv.writer(stream, lineterminator="\n")
+
+            def write(*cells: object) -> None:
+                writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+
+            write(*header)
+            yield write
+
+
+def counted(predictions: Iterable[Prediction], table: CountTable, framed: bool) -> Iterator[Prediction]:
     """Pass predictions through, and write a row of counts for each, zeros included. `framed` adds a frame column."""
-    with atomic(out) as scratch, open_text(scratch) as stream:
-        writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(["image", *["frame"] * framed, *map(as_text, classes)])
+    labels = table.labels
+    with table.writing("image", *["frame"] * framed, *table.names) as write:
         for prediction in predictions:
-            counts = np.bincount(prediction.detections.labels, minlength=len(classes))
-            writer.writerow([as_text(prediction.name), *[prediction.frame] * framed, *counts.tolist()])
+            counts = np.bincount(prediction.detections.labels, minlength=len(table.classes))
+            write(prediction.name, *[prediction.frame] * framed, *counts[labels].tolist())
             yield prediction

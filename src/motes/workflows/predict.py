@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from motes.data.formats.coco_results import read_image_ids
 from motes.data.images import open_picture
@@ -16,11 +17,11 @@ from motes.data.prediction import Prediction
 from motes.data.results import plan_output, write_predictions
 from motes.data.video import is_video
 from motes.drawing.recording import record, refuse_drawing_over
-from motes.errors import ImageError, MotesError
+from motes.errors import ImageError, MotesError, NothingRead
 from motes.files import refuse_existing
 from motes.inference.detector import Detector
 from motes.inference.sources import Source, list_sources
-from motes.workflows.counts import counted
+from motes.workflows.counts import CountTable, Extent, counted
 from motes.workflows.journal import Journal, stamp
 from motes.workflows.tally import Tally
 
@@ -29,10 +30,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Outputs:
-    """Where results go. With no `out`, and neither counts nor drawings, CSV goes to standard output.
+    """Where results go. With no path at all, CSV goes to standard output.
 
     Attributes:
         image_ids: a COCO file whose image ids a COCO results list should use.
+        zones: a file of polygons to count in, in place of images. Without `counts`, those counts are printed.
+        zone_field, zone_layer: the attribute that names the zones, and their layer in a GeoPackage.
     """
 
     out: Path | None = None
@@ -41,6 +44,9 @@ class Outputs:
     draw: Path | None = None
     image_ids: Path | None = None
     overwrite: bool = False
+    zones: Path | None = None
+    zone_field: str | None = None
+    zone_layer: str | None = None
 
     @property
     def paths(self) -> list[Path]:
@@ -54,35 +60,46 @@ def predict(
     threshold: float | None = None,
     scale: float | None = None,
     tile: int | str | None = None,
+    gsd: float | None = None,
+    classes: Sequence[str] | None = None,
 ) -> Tally:
     """Predict on everything in `paths`. An unreadable file is named and skipped. A killed run resumes when repeated."""
     sources, tally = list_sources(paths), Tally()
-    format = _check(outputs, sources)
-    if format in ("geojson", "gpkg"):
-        sources = list(_mappable(sources, tally))
+    format, table = _check(outputs, sources), CountTable(outputs.counts, detector.card.classes, classes)
+    if outputs.zones or format in ("geojson", "gpkg"):
+        purpose = "be counted by zone: leave --zones out" if outputs.zones else "go on a map: write .csv or .json"
+        rasters = dict(_mappable(sources, tally, purpose))
+        if not (sources := list(rasters)):
+            raise NothingRead("no image has a georeference")
+    if outputs.zones:
+        from motes.workflows.zones import counted_in_zones, zones_over
+
+        zones = zones_over(outputs.zones, outputs.zone_field, outputs.zone_layer, list(rasters.values()))
     image_ids = read_image_ids(outputs.image_ids) if outputs.image_ids else None
-    classes = detector.card.classes
+    card, options = detector.card, stream_options(gsd, classes)
 
     def stream(chosen: Sequence[Source]) -> Iterator[Prediction]:
-        return detector.stream(chosen, threshold, scale, tile, tally.fail)
+        return detector.stream(chosen, threshold, scale, tile, tally.fail, **options)
 
     with ExitStack() as stack:
         journal = None
         if outputs.paths and len(sources) > 1 and detector.path:
-            settings = json.dumps([stamp(detector.path), threshold, scale, tile, str(outputs.draw)])
+            settings = json.dumps([stamp(detector.path), threshold, scale, tile, options, str(outputs.draw)])
             journal = stack.enter_context(closing(Journal(outputs.paths[0], settings)))
         for path in outputs.paths:
             # Only drawings appear before a run ends, so only they can be a killed attempt's own.
             refuse_existing(path, outputs.overwrite or (path is outputs.draw and bool(journal and journal.resumed)))
 
-        results = _resuming(journal, sources, stream, classes) if journal else stream(sources)
+        results = _resuming(journal, sources, stream, card.classes) if journal else stream(sources)
         results = stack.enter_context(closing(tally.watch(results, [source.path for source in sources], "predicting")))
         if outputs.draw:
             results = record(results, outputs.draw)
-        if outputs.counts:
-            results = counted(results, outputs.counts, classes, any(is_video(source.content) for source in sources))
-        if outputs.out or not outputs.paths:
-            write_predictions(results, outputs.out or sys.stdout, format, classes, detector.card.class_ids, image_ids)
+        if outputs.zones:
+            results = counted_in_zones(results, zones, table)
+        elif outputs.counts:
+            results = counted(results, table, any(is_video(source.content) for source in sources))
+        if outputs.out or not (outputs.paths or outputs.zones):
+            write_predictions(results, outputs.out or sys.stdout, format, card.classes, card.class_ids, image_ids)
         else:
             deque(results, maxlen=0)
         if journal:
@@ -90,12 +107,23 @@ def predict(
     return tally
 
 
+def stream_options(gsd: float | None, classes: Sequence[str] | None) -> dict[str, Any]:
+    """Those keyword arguments of `Detector.stream` that are set."""
+    return {name: value for name, value in (("gsd", gsd), ("classes", classes)) if value is not None}
+
+
+def check_apart(outputs: Sequence[Path]) -> None:
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise MotesError("--out, --counts and --draw each need a path of their own")
+
+
 def _check(outputs: Outputs, sources: Sequence[Source]) -> str:
     """The format of the results, once it is clear that no output can harm an input or another output."""
-    if len({path.resolve() for path in outputs.paths}) < len(outputs.paths):
-        raise MotesError("--out, --counts and --draw each need a path of their own")
-    if outputs.counts and (outputs.counts.suffix.lower() != ".csv" or outputs.counts.is_dir()):
-        raise MotesError(f"counts are written to a .csv file, which {outputs.counts} is not")
+    check_apart(outputs.paths)
+    if not outputs.zones and (outputs.zone_field or outputs.zone_layer):
+        raise MotesError("--zone-field and --zone-layer need --zones FILE")
+    if outputs.zones and outputs.out and outputs.zones.resolve() == outputs.out.resolve():
+        raise MotesError(f"{outputs.out} holds the zones, which the detections would replace: choose another --out")
     if outputs.draw:
         if outputs.draw.is_file():
             raise MotesError(f"drawings go into a folder, but {outputs.draw} is a file")
@@ -125,15 +153,15 @@ def _resuming(
     return heapq.merge(recalled, journal.note(fresh), key=lambda prediction: order[prediction.path])
 
 
-def _mappable(sources: Sequence[Source], tally: Tally) -> Iterator[Source]:
-    """Name what cannot go on a map before any time is spent on it."""
+def _mappable(sources: Sequence[Source], tally: Tally, purpose: str) -> Iterator[tuple[Source, Extent]]:
+    """Name what has no place on Earth before any time is spent on it."""
     for source in sources:
         try:
-            with open_picture(source.content) as picture:
-                if picture.georeference is None:
-                    raise ImageError(
-                        f"{source.path} has no georeference, so it cannot go on a map: write .csv or .json"
-                    )
-            yield source
+            if not is_video(source.content):
+                with open_picture(source.content) as picture:
+                    if picture.georeference:
+                        yield source, Extent(source.name, (picture.width, picture.height), picture.georeference)
+                        continue
+            raise ImageError(f"{source.path} has no georeference, so it cannot {purpose}")
         except ImageError as error:
             tally.fail(error)

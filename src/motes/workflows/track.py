@@ -2,8 +2,8 @@
 
 import logging
 import sys
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,10 @@ from motes.files import refuse_existing
 from motes.inference import tracking
 from motes.inference.detector import load
 from motes.inference.sources import Source, list_sources
+from motes.workflows.counts import CountTable
+from motes.workflows.predict import check_apart, stream_options
 from motes.workflows.tally import Tally
+from motes.workflows.traffic import Traffic, counted_at_lines
 
 logger = logging.getLogger(__name__)
 
@@ -28,34 +31,50 @@ def track(
     *,
     out: Path | None = None,
     draw: Path | None = None,
+    counts: Path | None = None,
+    traffic: Traffic | None = None,
     threshold: float | None = None,
     scale: float | None = None,
     tile: int | str | None = None,
+    gsd: float | None = None,
+    classes: Sequence[str] | None = None,
     device: str | None = None,
     overwrite: bool = False,
 ) -> Tally:
-    """Write tracks to `out` as MOT text (.txt) or CSV (.csv), or else as CSV to standard output."""
-    sources = list_sources(source)
-    _check_outputs(source, sources, out, draw, overwrite)
+    """Write tracks to `out` as MOT text (.txt) or CSV (.csv), and the crossings of `traffic` to `counts`.
+
+    Crossings with no file go to standard output as CSV. So do tracks, unless there are lines.
+    """
+    sources, traffic = list_sources(source), traffic or Traffic()
+    traffic.check([item.path for item in sources], counts)
+    _check_outputs(source, sources, out, draw, counts, overwrite)
     import_extra("norfair", "track")
     detector = load(model, device)
     logger.info("tracking with %s", detector.name)
-    tally, sources = Tally(), _numbered(sources)
+    tally, sources, table = Tally(), _numbered(sources), CountTable(counts, detector.card.classes, classes)
     highest: Counter[Path | None] = Counter()
-    results = detector.stream(sources, threshold, scale, tile, on_error=tally.fail)
+    results = detector.stream(sources, threshold, scale, tile, tally.fail, **stream_options(gsd, classes))
     results = _noting_highest(
         tracking.track(tally.watch(results, [item.path for item in sources], "tracking")), highest
     )
-    results = record(results, draw) if draw else results
+    results = record(results, draw, traffic.lines) if draw else results
+    results = counted_at_lines(results, traffic, table) if traffic.lines else results
     if out and out.suffix.lower() == ".txt":
         write_mot(results, out)
-    else:
+    elif out or not traffic.lines:
         write_predictions(results, out or sys.stdout, "csv", detector.card.classes, detector.card.class_ids)
+    else:
+        deque(results, maxlen=0)
     logger.info("%d tracks in %d frames", highest.total(), tally.images)
     return tally
 
 
-def _check_outputs(source: Path, sources: list[Source], out: Path | None, draw: Path | None, overwrite: bool) -> None:
+def _check_outputs(
+    source: Path, sources: list[Source], out: Path | None, draw: Path | None, counts: Path | None, overwrite: bool
+) -> None:
+    check_apart([path for path in (out, counts, draw) if path])
+    if counts:
+        refuse_existing(counts, overwrite)
     if out:
         if out.suffix.lower() not in (".txt", ".csv") or out.is_dir():
             raise MotesError(f"tracks go to a .txt file (MOT) or a .csv file, which {out} is not")

@@ -8,6 +8,18 @@ from motes.cli.options import Device, Model, Overwrite, Scale, Threshold, Tile
 
 logger = logging.getLogger(__name__)
 
+KeptClasses = Annotated[
+    list[str] | None, typer.Option("--classes", metavar="A,B", help="Keep only these classes. Default: all.")
+]
+Gsd = Annotated[
+    float | None, typer.Option(metavar="METRES", help="A pixel's side on the ground, in images with no georeference.")
+]
+
+
+def class_names(given: list[str] | None) -> list[str] | None:
+    """The names in one or several --classes."""
+    return [name.strip() for name in ",".join(given).strip(", ").split(",")] if given else None
+
 
 def run(
     sources: Annotated[list[Path], typer.Argument(help="Photos, rasters, videos, or folders of images.")],
@@ -18,9 +30,18 @@ def run(
     format: Annotated[str | None, typer.Option(help="For a folder: yolo, voc, visdrone, dota or uavdt.")] = None,
     threshold: Threshold = None,
     draw: Annotated[Path | None, typer.Option(help="A folder for images with the boxes drawn on.")] = None,
-    counts: Annotated[Path | None, typer.Option(help="A .csv file for the count of each class in each image.")] = None,
+    counts: Annotated[
+        Path | None, typer.Option(help="A .csv file for each class's count in each image or zone.")
+    ] = None,
+    zones: Annotated[
+        Path | None, typer.Option(help="Count in the polygons of this GeoPackage, GeoJSON or shapefile.")
+    ] = None,
+    zone_field: Annotated[str | None, typer.Option(help="The field that names zones. Default: a unique one.")] = None,
+    zone_layer: Annotated[str | None, typer.Option(help="The zones' layer, if the GeoPackage has several.")] = None,
+    classes: KeptClasses = None,
     image_ids: Annotated[Path | None, typer.Option(help="A COCO file whose ids --format coco-results uses.")] = None,
     scale: Scale = None,
+    gsd: Gsd = None,
     tile: Tile = None,
     device: Device = None,
     overwrite: Overwrite = False,
@@ -31,8 +52,8 @@ def run(
 
     detector = load(model, device)
     logger.info("model: %s", detector.name)
-    outputs = Outputs(out, format, counts, draw, image_ids, overwrite)
-    tally = predict(detector, sources, outputs, threshold, scale, tile)
+    outputs = Outputs(out, format, counts, draw, image_ids, overwrite, zones, zone_field, zone_layer)
+    tally = predict(detector, sources, outputs, threshold, scale, tile, gsd, class_names(classes))
     logger.info("%s", tally)
     if tally.failures:
         raise typer.Exit(1)
