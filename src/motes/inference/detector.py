@@ -1,5 +1,6 @@
 """A model that is ready to use."""
 
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,13 +12,16 @@ from motes.data.prediction import Prediction
 from motes.errors import ImageError, MotesError, unknown
 from motes.geometry.detections import Detections
 from motes.inference.devices import choose_device
+from motes.inference.exported import exported_file, read_exported
 from motes.inference.pipeline import LARGEST_SCALE, Pipeline
-from motes.inference.runner import Runner, TorchRunner
+from motes.inference.runner import CpuRunner, ExportedRunner, Runner, TorchRunner
 from motes.inference.sources import OnError, list_sources, with_frames
 from motes.inference.tiling import FIXED_TILINGS, FixedTiling
 from motes.models.card import ModelCard
 from motes.models.file import BUNDLED, load_model, model_file
 from motes.models.presets import PRESETS
+
+logger = logging.getLogger(__name__)
 
 _TILE_SIDES = range(128, 16385)
 
@@ -76,7 +80,9 @@ class Detector:
             raise MotesError(f"the scale must be above 0 and at most {LARGEST_SCALE:g}, not {scale}")
         thresholds = self.card.thresholds if threshold is None else (threshold,) * len(self.card.classes)
         pipeline = Pipeline(self.runner, self.card, thresholds, scale, _tiling(tile))
-        return pipeline.run(with_frames(list_sources(sources), on_error or _raise), on_error or _raise)
+        listed = list_sources(sources)
+        self.runner.expect(len(listed))
+        return pipeline.run(with_frames(listed, on_error or _raise), on_error or _raise)
 
 
 def _tiling(tile: int | str | None) -> int | FixedTiling | None:
@@ -92,11 +98,20 @@ def _tiling(tile: int | str | None) -> int | FixedTiling | None:
 
 
 def load(model: str | os.PathLike[str] | None = None, device: str | torch.device | None = None) -> Detector:
-    """Open a model file or, by default, the bundled drone weights. The default device is the fastest at hand."""
+    """Open a model file, an exported one or, by default, the bundled drone weights.
+
+    The default device is the fastest at hand. Exported files always run on the CPU.
+    """
     path = BUNDLED if model is None else Path(model)
     if str(model) in PRESETS and not path.exists():
         raise MotesError(f"{model} is a preset, without weights: train it first, or leave the model out")
-    path = model_file(path)
-    network, card = load_model(path)
     name = "the bundled mote-s, trained on drone photos" if model is None else str(model)
-    return Detector(TorchRunner(network, choose_device(device)), card, name, path)
+    chosen, file = choose_device(device), model_file(path)
+    if export := exported_file(file if file.exists() else path):
+        exported = read_exported(export)
+        if chosen.type != "cpu":
+            logger.warning("%s is an export, so it runs on the CPU: for %s, use its .safetensors file", name, chosen)
+        return Detector(ExportedRunner(exported, name), exported.card, name, export)
+    network, card = load_model(file)
+    runner = CpuRunner(network, card.bands) if chosen.type == "cpu" else TorchRunner(network, chosen)
+    return Detector(runner, card, name, file)

@@ -1,14 +1,22 @@
 """Running a network on a batch of tiles."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from motes.errors import MotesError
 from motes.inference.devices import Replayed
+from motes.inference.drift import drift
+from motes.inference.exported import Exported
+from motes.inference.graph import scan_graph
+from motes.inference.runtimes import Engine, onnx_engine
 from motes.models.network import Candidates, Network
 from motes.nn.folding import fold
+
+logger = logging.getLogger(__name__)
 
 
 class Runner(ABC):
@@ -28,6 +36,9 @@ class Runner(ABC):
 
     @abstractmethod
     def __call__(self, images: Tensor, threshold: float) -> Candidates: ...
+
+    def expect(self, images: int) -> None:  # noqa: B027
+        """Be told that a run of this many images begins."""
 
 
 class TorchRunner(Runner):
@@ -50,3 +61,63 @@ class TorchRunner(Runner):
     def __call__(self, images: Tensor, threshold: float) -> Candidates:
         with torch.no_grad():
             return self._network.candidates(self._scan(images), threshold)
+
+
+class CpuRunner(TorchRunner):
+    """Starts on torch, and moves to ONNX Runtime once the work seen or expected repays the conversion.
+
+    Work is counted in pixels and not by the clock, so a repeated command gives the very same numbers.
+    """
+
+    # About twenty drone photos, on which ONNX Runtime saves the second that it takes to get there.
+    repaying_pixels = 2**25
+
+    def __init__(self, network: Network, bands: int) -> None:
+        super().__init__(network, torch.device("cpu"))
+        self._bands, self._pixels, self._expected = bands, 0, 0
+        self._decided = False
+
+    def expect(self, images: int) -> None:
+        self._expected = images
+
+    def __call__(self, images: Tensor, threshold: float) -> Candidates:
+        pixels = images.shape[2] * images.shape[3]
+        if not self._decided and self._pixels + max(0, self._expected - 1) * pixels >= self.repaying_pixels:
+            self._decided = True
+            self._convert()
+        self._pixels, self._expected = self._pixels + len(images) * pixels, 0
+        return super().__call__(images, threshold)
+
+    def _convert(self) -> None:
+        try:
+            engine = onnx_engine(scan_graph(self._network, self._bands))
+            fault = drift(engine, self._network.scan, self._bands, self.stride)
+        except Exception as error:  # Whatever went wrong, torch still gives the right boxes.
+            fault = repr(error)
+        if fault:
+            logger.warning("staying on torch, which is slower, as the conversion for ONNX Runtime failed: %s", fault)
+        else:
+            self._scan = lambda images: _run(engine, images)
+
+
+class ExportedRunner(Runner):
+    """An exported file, which gives a rectangle and scores for every cell."""
+
+    def __init__(self, exported: Exported, name: object) -> None:
+        self._engine, self.stride, card = exported.engine, exported.stride, exported.card
+        try:
+            rectangles, scores = _run(self._engine, torch.zeros(1, card.bands, self.stride, self.stride))
+        except Exception as error:  # The runtimes' errors have no narrower base.
+            raise MotesError(f"{name} is damaged: its network does not run as its card says") from error
+        cells = rectangles.shape[1:2]
+        if (rectangles.shape, scores.shape) != ((1, *cells, 4 + card.oriented), (1, *cells, len(card.classes))):
+            raise MotesError(f"{name} is damaged: its outputs do not fit its card")
+
+    def __call__(self, images: Tensor, threshold: float) -> Candidates:
+        rectangles, scores = _run(self._engine, images)
+        image, cell, label = torch.nonzero(scores >= threshold, as_tuple=True)
+        return Candidates(image, rectangles[image, cell], scores[image, cell, label], label)
+
+
+def _run(engine: Engine, images: Tensor) -> list[Tensor]:
+    return [torch.from_numpy(values) for values in engine(images.contiguous().numpy())]

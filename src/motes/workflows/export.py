@@ -1,0 +1,121 @@
+"""From a model file to one that other runtimes can open, checked before it is kept."""
+
+import logging
+import os
+import random
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from motes.data.dataset import Dataset
+from motes.data.loading import open_dataset
+from motes.data.splitting import with_validation
+from motes.errors import MotesError, unknown
+from motes.evaluation.metrics import Metrics
+from motes.files import atomic, refuse_existing
+from motes.inference.detector import Detector, load
+from motes.inference.drift import drift
+from motes.inference.exported import SUFFIXES, XML_NAME, parts, read_exported, refuse_exported, write_exported
+from motes.inference.graph import forward_graph
+from motes.inference.quantisation import CALIBRATION_TILES, Collector, quantise
+from motes.inference.runtimes import import_openvino
+from motes.models.card import ModelCard
+from motes.models.file import load_model
+from motes.workflows.evaluate import evaluate
+
+logger = logging.getLogger(__name__)
+
+# In points of AP50. An INT8 export that loses more than the first gets a warning, and more than the second fails.
+NOTABLE_LOSS, LARGEST_LOSS = 1.0, 5.0
+
+
+@dataclass(frozen=True)
+class Export:
+    """What was written. For INT8, `before` and `after` score the source model and the export on validation."""
+
+    path: Path
+    before: Metrics | None = None
+    after: Metrics | None = None
+
+
+def export(
+    model: Detector | str | os.PathLike[str] | None,
+    out: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    int8: Dataset | str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+) -> Export:
+    """Write a model for ONNX Runtime, TensorRT or OpenVINO. If the result differs from the model, nothing is written.
+
+    Args:
+        model: a detector or a model file. None stands for the bundled weights.
+        out: a .onnx file or, for OpenVINO, a .xml file, whose .bin goes beside it, or a folder for the two.
+        format: onnx or openvino. By default the suffix of `out` decides.
+        int8: quantise, calibrating on this dataset's training images and scoring on its validation images.
+    """
+    path, format = _destination(Path(out), format)
+    for part in parts(path):
+        if part.is_dir():
+            raise MotesError(f"{part} is a folder, where the export needs to write a file")
+        refuse_existing(part, overwrite)
+    if format == "openvino":
+        import_openvino()
+    source = model if isinstance(model, Detector) else load(model, "cpu")
+    if source.path is None:
+        raise MotesError(f"{source.name} has no model file to export")
+    refuse_exported(source.path, "exporting")
+    data = None if int8 is None else with_validation(int8 if isinstance(int8, Dataset) else open_dataset(int8))
+    network, card = load_model(source.path)
+
+    with tempfile.TemporaryDirectory() as folder:
+        draft, graph = Path(folder, f"draft{path.suffix}"), forward_graph(network, card.bands)
+        write_exported(draft, graph, card, network.stride)
+        if fault := drift(read_exported(draft).engine, network, card.bands, network.stride):
+            raise MotesError(f"the export differs from {source.name}, so it was not written: {fault}")
+        result = Export(path)
+        if data:
+            data = replace(data, benchmark=None)  # Not every benchmark's protocol has size bands.
+            before = evaluate(source, data)
+            graph = quantise(graph, _calibration(data, card, network.stride).tiles, format)
+            # The card's scores were measured in float32.
+            write_exported(draft, graph, replace(card, scores={}), network.stride)
+            quantised = Detector(load(draft, "cpu").runner, card, str(path))
+            result = Export(path, before, _judged(evaluate(quantised, data), before))
+        for written, part in zip(parts(draft), parts(path), strict=True):
+            with atomic(part, durable=True) as scratch:
+                scratch.write_bytes(written.read_bytes())
+    return result
+
+
+def _destination(out: Path, format: str | None) -> tuple[Path, str]:
+    named = next((name for name, suffix in SUFFIXES.items() if out.suffix.lower() == suffix), None)
+    format = format.lower() if format else named or "onnx"
+    if format not in SUFFIXES:
+        raise unknown("export format", format, SUFFIXES)
+    if format == named:
+        return out, format
+    if format == "openvino" and not named and not out.is_file():
+        return out / XML_NAME, format
+    raise MotesError(f"{out} does not suit the format {format}: onnx takes a .onnx file, openvino a .xml or a folder")
+
+
+def _calibration(data: Dataset, card: ModelCard, stride: int) -> Collector:
+    paths = sorted({sample.path for sample in data.split("train") if sample.readable})
+    chosen = random.Random(0).sample(paths, min(len(paths), CALIBRATION_TILES))
+    logger.info("calibrating on %d training images", len(chosen))
+    collector = Collector(stride)
+    for _ in Detector(collector, card, "").stream(chosen, on_error=lambda error: logger.warning("%s", error)):
+        pass
+    if not collector.tiles:
+        raise MotesError(f"none of the training images of {data.root} can be read, so there is nothing to calibrate on")
+    return collector
+
+
+def _judged(after: Metrics, before: Metrics) -> Metrics:
+    was, now = (metrics.summary["AP50"] or 0.0 for metrics in (before, after))
+    if was - now > LARGEST_LOSS:
+        raise MotesError(f"INT8 takes AP50 from {was:.1f} to {now:.1f}, so it was not written: export without --int8")
+    if was - now > NOTABLE_LOSS:
+        logger.warning("INT8 takes AP50 from %.1f to %.1f", was, now)
+    return after

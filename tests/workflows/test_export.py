@@ -1,0 +1,160 @@
+import json
+import logging
+import re
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from PIL import Image
+
+import motes
+from motes.errors import MotesError
+from motes.inference import graph
+from motes.inference.exported import read_exported
+from motes.models.file import load_model, save_model
+from motes.models.presets import PRESETS, describe
+from motes.nn.folding import fold
+from motes.workflows import export as workflow
+from motes.workflows.export import export
+from tests.made import assert_same_boxes, plain_card
+from tests.nn.checks import randomised
+
+FILES = ["model.onnx", "model.xml"]
+
+
+@pytest.fixture(scope="module")
+def photo(scenes):
+    return sorted(path for path in scenes.rglob("*") if path.suffix in (".jpg", ".png"))[0]
+
+
+@pytest.mark.parametrize(
+    ("preset", "oriented", "name"),
+    [(preset, oriented, "model.onnx") for preset in PRESETS for oriented in (False, True)]
+    + [("mote-s", True, "model.xml"), ("dernet-s", False, "model.xml")],
+)
+def test_every_preset_exports_with_free_shapes(preset, oriented, name, tmp_path):
+    torch.manual_seed(0)
+    network = randomised(PRESETS[preset].build(4, 2, oriented)).eval()
+    card = plain_card(4, ("bee", '蜂 <&">'), architecture=describe(PRESETS[preset]), oriented=oriented)
+    save_model(tmp_path / "model.safetensors", network, card)
+    exported = read_exported(export(tmp_path, tmp_path / name).path)
+    assert (exported.card.classes, exported.card.oriented, exported.stride) == (card.classes, oriented, 32)
+    images = torch.randn(2, 4, 96, 32)
+    with torch.no_grad():
+        for ours, theirs in zip(exported.engine(images.numpy()), network(images), strict=True):
+            assert np.isclose(ours, theirs, 1e-3, 1e-3).mean() > 0.999
+    if name.endswith(".onnx"):
+        onnx.checker.check_model(tmp_path / name)
+
+
+@pytest.mark.parametrize("arguments", [["m.ONNX"], ["m.xml"], ["földer.v2", "--format", "openvino"]], ids=str)
+def test_an_export_works_where_the_model_does(arguments, cli, trained, scenes, photo, tmp_path):
+    out = tmp_path / arguments[0]
+    assert cli("export", trained, "--out", out, *arguments[1:]).code == 0
+    source, exported = motes.load(trained, "cpu"), motes.load(out, "cpu")
+    assert exported.card == source.card
+    for tile in (None, 128):
+        expected = source.predict(photo, tile=tile)
+        assert len(expected)
+        assert_same_boxes(exported.predict(photo, tile=tile).boxes, expected.boxes, 0.01)
+    assert len(exported.predict(np.zeros((1, 1), np.uint8), threshold=1)) == 0
+    scored = json.loads(cli("eval", scenes, "--model", out, "--json").out)
+    assert scored["AP50"] == pytest.approx(motes.evaluate(source, scenes).summary["AP50"], abs=0.01)
+
+    again = cli("export", trained, "--out", out, *arguments[1:])
+    assert again.code == 1 and "--overwrite" in again.err
+    assert cli("export", trained, "--out", out, *arguments[1:], "--overwrite").code == 0
+    assert "needs the .safetensors" in cli("export", out, "--out", tmp_path / "twice.onnx").err
+
+
+@pytest.mark.parametrize("changes", [{}, {"scale": 1.25}, {"fit": 300}], ids=str)
+def test_the_documented_recipe_gives_the_same_boxes(changes, trained, photo, tmp_path):
+    network, card = load_model(trained)
+    save_model(tmp_path / "model.safetensors", network, replace(card, **changes))
+    path = export(tmp_path, tmp_path / "model.onnx").path
+    page = Path(__file__).parents[2].joinpath("docs", "export.md").read_text(encoding="utf-8")
+    [code], names = re.findall(r"```python\n(.*?)```", page, re.S), {}
+    assert set(re.findall(r"import (\w+)", code)) == {"json", "numpy", "onnxruntime"}
+    exec(code, names)
+
+    pixels = np.atleast_3d(Image.open(photo))[:203, :221]
+    found = sorted(names["detect"](path, pixels), key=lambda row: -row[1])
+    expected = motes.load(tmp_path, "cpu").predict(pixels)
+    expected = expected[np.argsort(-expected.scores)]
+    assert found and [name for name, _, _ in found] == [card.classes[label] for label in expected.labels]
+    np.testing.assert_allclose([box for _, _, box in found], expected.boxes, atol=0.01)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_int8_keeps_the_accuracy_and_reports_it_by_size(name, cli, trained, scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr(workflow, "CALIBRATION_TILES", 6)
+    monkeypatch.setattr(logging.root, "handlers", [])
+    outcome = cli("export", trained, "--out", tmp_path / name, "--int8", scenes)
+    assert outcome.code == 0 and not logging.root.handlers
+    rows = {row[0]: row[1:] for row in map(str.split, outcome.out.splitlines())}
+    assert len([name for name in rows if name.startswith("AP")]) > 4
+    before, after = (motes.evaluate(model, scenes).summary["AP50"] for model in (trained, tmp_path / name))
+    assert rows["AP50"] == [f"{before:.1f}", f"{after:.1f}", f"{after - before:+.1f}"]
+    assert after > before - 3 > 20
+    assert (b"QuantizeLinear" if name.endswith("onnx") else b"FakeQuantize") in (tmp_path / name).read_bytes()
+
+
+def test_int8_that_ruins_the_model_is_not_written(trained, scenes, tmp_path, monkeypatch):
+    quantise, blank = workflow.quantise, np.zeros((1, 3, 64, 64), np.float32)
+    monkeypatch.setattr(workflow, "CALIBRATION_TILES", 1)
+    monkeypatch.setattr(workflow, "quantise", lambda graph, _, format: quantise(graph, [blank + 0.01], format))
+    with pytest.raises(MotesError, match="INT8 takes AP50 from"):
+        export(trained, tmp_path / "model.onnx", int8=scenes)
+    assert not list(tmp_path.iterdir())
+
+
+def shifted(network, bands):
+    network = fold(network)
+    network.head.classifiers[0].bias += 0.05
+    return graph.forward_graph(network, bands)
+
+
+def fixed_size(network, bands):
+    model = onnx.load_from_string(graph.forward_graph(network, bands))
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_value = 32
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize("fault", [shifted, fixed_size])
+@pytest.mark.parametrize("name", FILES)
+def test_drift_fails_and_leaves_the_earlier_file(fault, name, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(workflow, "forward_graph", fault)
+    (tmp_path / name).write_text("earlier")
+    with pytest.raises(MotesError, match="differs from"):
+        export(trained, tmp_path / name, overwrite=True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["model.safetensors", "--overwrite"], "does not suit the format onnx"),
+        (["model.safetensors", "--overwrite", "--format", "openvino"], "does not suit"),
+        (["m.onnx", "--format", "openvino"], "does not suit"),
+        (["m.onnx", "--format", "tflite"], "unknown export format"),
+        (["m.onnx", "--int8", "nowhere"], "nowhere"),
+        (["taken.xml"], "taken.bin already exists"),
+    ],
+)
+def test_mistakes_get_one_line(arguments, cause, cli, trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(trained, "model.safetensors")
+    Path("taken.bin").touch()
+    outcome = cli("export", "model.safetensors", "--out", *arguments)
+    assert outcome.code == 1 and cause in outcome.err and outcome.err.count("\n") == 1
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.safetensors", "taken.bin"]
+
+
+def test_a_missing_extra_is_named(cli, trained, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    assert "[openvino]" in cli("export", trained, "--out", tmp_path / "m.xml").err
