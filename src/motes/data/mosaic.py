@@ -101,7 +101,7 @@ def surveys(sheets: Sequence[Sheet]) -> dict[str, list[Sheet]]:
     if not repeat:
         return {"all": list(sheets)} if sheets else {}
     logger.warning("%s and %s show the same place, so each survey is counted on its own", *repeat)
-    groups = {}
+    groups: dict[str, list[Sheet]] = {}
     for folder, members in folders.items():
         repeated = _overlap(_grounds(members), _SAME_PLACE)
         groups |= {sheet.name: [sheet] for sheet in members} if repeated else {folder: members}

@@ -1,0 +1,109 @@
+"""The tutorials' own commands, on made data whose answers are known."""
+
+import csv
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pyogrio
+import pytest
+import shapely
+from PIL import Image
+
+from motes.data.scenes import CLASSES, make_scene
+from motes.data.video import read_frames
+from motes.workflows import track
+from tests.data.maps import UTM, place, save_zones
+from tests.data.pictures import save_raster, save_video
+from tests.made import SMALL, painted, stand_in
+
+PAGES = Path(__file__).parents[1] / "docs/tutorials"
+SETTINGS = [f"--set={key}={','.join(map(str, np.ravel(value)))}" for key, value in (SMALL | {"rate": 0.01}).items()]
+
+
+@pytest.fixture
+def follow(cli, tmp_path, monkeypatch):
+    """Run a page's commands, with a small network and so many epochs in place of its minutes."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(page, epochs=None):
+        commands = "".join(re.findall(r"```sh\n(.*?)```", (PAGES / page).read_text(), re.S)).splitlines()
+        assert 1 <= len(commands) <= 3
+        for command in commands:
+            program, *arguments = shlex.split(
+                re.sub(r"--minutes \d+", shlex.join([f"--epochs={epochs}", *SETTINGS]), command)
+            )
+            outcome = cli(*arguments, "--device", "cpu")
+            assert (program, outcome.code) == ("motes", 0), outcome.err
+
+    return run
+
+
+def rows_of(name):
+    return list(csv.DictReader(Path(name).read_text().splitlines()))
+
+
+def test_orthomosaic(follow):
+    pixels, boxes, labels = make_scene(1, (1152, 384))
+    Path("survey").mkdir()
+    save_raster("survey/ortho.tif", pixels, crs=UTM, transform=place())
+    trees = boxes[labels == CLASSES.index("bush")]
+    save_zones("survey/trees.gpkg", {str(tree): shapely.box(*tree) for tree in trees[trees[:, 2] <= 768]})
+    save_zones("labelled.gpkg", {"done": shapely.box(0, 0, 768, 384)})
+    plots = {name: shapely.box(left, 0, left + 384, 384) for name, left in (("A", 0), ("B", 384), ("C", 768))}
+    save_zones("plots.gpkg", plots, "EPSG:4326")
+    follow("orthomosaic.md", epochs=12)
+    rows = rows_of("plots.csv")
+    assert [(row["zone"], float(row["coverage"])) for row in rows] == [("A", 1), ("B", 1), ("C", 1)]
+    assert [int(row["oak"]) for row in rows] == pytest.approx(np.bincount((trees[:, 0] // 384).astype(int)), rel=0.1)
+    assert pyogrio.read_info("found.gpkg")["features"] == sum(int(row["total"]) for row in rows)
+
+
+def slide(path, seed, cells):
+    """Pale live and dark dead cells of 12 px. Returns each one's class and centre."""
+    random = np.random.default_rng(seed)
+    pixels, (y, x) = random.normal((170, 140, 170), 6, (192, 192, 3)), np.mgrid[:192, :192] + 0.5
+    places = np.column_stack(np.divmod(random.permutation(64)[:cells], 8)) * 24 + random.integers(8, 17, (cells, 2))
+    found = [(random.choice(["live", "dead"]), *centre) for centre in places.tolist()]
+    for name, left, top in found:
+        pixels[np.hypot(x - left, y - top) < 6] = (240, 235, 200) if name == "live" else (40, 40, 130)
+    path.parent.mkdir(exist_ok=True)
+    Image.fromarray(pixels.astype(np.uint8)).save(path)
+    return found
+
+
+def test_slides(follow):
+    names = [f"slide-{number:02}.png" for number in range(10)]
+    clicks = [(name, *cell) for seed, name in enumerate(names) for cell in slide(Path("labelled", name), seed, 24)]
+    header = re.search(r"```csv\n(.*)", (PAGES / "slides.md").read_text())[1]
+    Path("labelled/cells.csv").write_text("\n".join([header, *(",".join(map(str, click)) for click in clicks)]))
+    truth = [[cell[0] for cell in slide(Path(f"slides/{cells}.png"), 100 + cells, cells)] for cells in (0, 12, 40)]
+    follow("slides.md", epochs=20)
+    rows = rows_of("counts.csv")
+    assert rows[0] == {"image": "0.png", "dead": "0", "live": "0"} and len(list(Path("drawn").iterdir())) == 3
+    for name in "dead", "live":
+        assert [int(row[name]) for row in rows] == pytest.approx([cells.count(name) for cells in truth], abs=2)
+
+
+def test_traffic(follow, monkeypatch):
+    """The bundled weights know real vehicles, so the stand-in takes their place. A frame lasts a second."""
+    pytest.importorskip("av")
+    pytest.importorskip("norfair")
+    monkeypatch.setattr(track, "load", lambda *_: stand_in(classes=("car", "pedestrian", "van", "truck", "bus")))
+    lanes = {100: (0, range(270, 400, 10)), 160: (30, [*range(280, 320, 8), *[320] * 40, *range(326, 380, 6)])}
+    lanes[220] = 20, range(370, 250, -10)
+    frames = []
+    for frame in range(90):
+        cars = [(xs[frame - start], y) for y, (start, xs) in lanes.items() if 0 <= frame - start < len(xs)]
+        frames.append(np.dstack([painted((640, 360), [(x - 8, y - 4, x + 8, y + 4) for x, y in cars])] * 3))
+    save_video("road.mp4", frames, rate=1)
+    follow("traffic.md")
+    assert Path("traffic.csv").read_text().splitlines() == [
+        "source,line,direction,start_s,end_s,total,car,van,truck,bus",
+        "road.mp4,1,left,0.0,60.0,1,1,0,0,0",
+        "road.mp4,1,right,0.0,60.0,1,1,0,0,0",
+        "road.mp4,1,left,60.0,90.0,0,0,0,0,0",
+        "road.mp4,1,right,60.0,90.0,1,1,0,0,0",
+    ]
+    assert sum(1 for _ in read_frames("drawn/road.mp4")) == 90
