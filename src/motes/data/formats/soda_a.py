@@ -16,7 +16,8 @@ CLASSES = (
 
 def find(tree: Tree) -> list[File]:
     files = tree.files("json")
-    texts = (read_text(tree.path(file), Problems(False)) for file in files[:: max(1, len(files) // 5)])
+    named = [file for file in files if file.stem in tree.image_names or not tree.images]
+    texts = (read_text(tree.path(file), Problems(strict=False)) for file in named[:: max(1, len(named) // 5)])
     return files if any('"poly"' in text and '"annotations"' in text for text in texts) else []
 
 

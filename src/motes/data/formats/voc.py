@@ -40,7 +40,7 @@ def find(tree: Tree) -> list[File]:
     probes = files[:: max(1, len(files) // 20)]
     return (
         files
-        if any(re.search(r"<annotation[\s>]", read_text(tree.path(file), Problems(False))) for file in probes)
+        if any(re.search(r"<annotation[\s>]", read_text(tree.path(file), Problems(strict=False))) for file in probes)
         else []
     )
 
