@@ -1,10 +1,15 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from motes.data.scenes import make_scene
+from motes.inference import detector
 from tests.data.layouts import IMAGE, YAML, YOLO_ROW, coco, png, voc, write
+from tests.made import painted, saved_sample, stand_in
 
 
 def found(outcome):
@@ -71,3 +76,41 @@ def test_lists_of_splits_are_checked(cli, tmp_path):
         ("image in two splits", "val.txt", 1),
         ("duplicate box", "a.xml", 3),
     }
+
+
+def test_near_duplicates_across_splits(cli, tmp_path):
+    first, second = (Image.fromarray(make_scene(seed, (440, 320))[0]) for seed in (1, 2))
+    frame = first.crop((0, 0, 400, 300))
+    pictures = {"train/a.png": frame, "train/again.jpg": frame, "val/other.png": second.crop((0, 0, 400, 300))}
+    pictures |= {
+        "val/saved.jpg": frame,
+        "val/half.png": frame.resize((200, 150)),
+        "test/next.png": first.crop((13, 6, 413, 306)),
+    }
+    for name, picture in pictures.items():
+        write(tmp_path, {name[:-3] + "txt": YOLO_ROW})
+        picture.save(tmp_path / name, quality=30 + len(name))
+    kind = "near duplicate in two splits"
+    assert found(cli("check", tmp_path, "--json")) == {(kind, x, None) for x in ("saved.jpg", "half.png", "next.png")}
+
+
+def test_a_model_lists_missing_labels(cli, tmp_path, monkeypatch):
+    """Of five objects one is labelled, one is in an ignored region, and one has a loose box of another class."""
+    boxes = [[left, 20, left + 10, 30] for left in range(10, 200, 40)]
+    saved_sample(tmp_path / "a.png", painted((200, 100), boxes), [])
+    write(tmp_path, {"a.txt": "10,20,10,10,1,4,0,0\n45,0,30,90,0,0,0,0\n93,22,12,12,1,9,0,0\n"})
+    monkeypatch.setattr(detector, "load", lambda *_: stand_in(classes=("car",)))
+    missing = json.loads(cli("check", tmp_path, "--model", "m", "--json").out)["missing_labels"]
+    assert sorted((x["image"], x["label"], x["box"]) for x in missing) == [
+        (str(tmp_path / "a.png"), "car", x) for x in boxes[3:]
+    ]
+    assert missing[0]["score"] > missing[1]["score"]
+    assert "probably missing label: 2" in cli("check", tmp_path, "--model", "m").out
+
+
+def test_without_a_model_torch_is_not_loaded(tmp_path):
+    write(tmp_path, {"train/a.png": IMAGE, "train/a.txt": YOLO_ROW, "val/a.png": IMAGE, "val/a.txt": YOLO_ROW})
+    code = "import sys; sys.modules['torch'] = None; from motes.cli.app import main; main(['check', sys.argv[1]])"
+    assert (
+        b"No problems" in subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, check=True).stdout
+    )

@@ -14,11 +14,10 @@ from typing import Any
 import numpy as np
 
 from motes.data.dataset import Dataset, Sample
-from motes.data.formats.layers import read_layers
+from motes.data.formats.layers import read_polygons
 from motes.data.images import open_picture
 from motes.data.picture import Picture, Pixels, Window
 from motes.data.pixels import masked
-from motes.data.problems import Problems
 from motes.errors import MotesError
 
 logger = logging.getLogger(__name__)
@@ -103,11 +102,11 @@ def restrict(sample: Sample, area: Any) -> Sample | None:
     return replace(sample, annotations=replace(labels, ignored=labels.ignored | cut)[touching], area=area)
 
 
-def within_labelled_area(dataset: Dataset, file: Path) -> Dataset:
+def within_labelled_area(dataset: Dataset, file: Path, layer_name: str | None = None) -> Dataset:
     """Limit a dataset to the polygons of a GIS file. Over an image with no georeference they are in its pixels."""
     import shapely
 
-    layers = read_layers(str(file), Problems())
+    layer = read_polygons(file, layer_name, "areas", f"--area {file}:LAYER")
     splits: dict[str, list[Sample]] = {}
     by_system: dict[str | None, Any] = {}
     for name, samples in dataset.splits.items():
@@ -115,7 +114,7 @@ def within_labelled_area(dataset: Dataset, file: Path) -> Dataset:
             with open_picture(sample.path) as picture:
                 place = picture.georeference
             if (crs := place.crs if place else None) not in by_system:
-                shapes = (shapely.make_valid(shape) for layer in layers for shape in layer.projected(crs) if shape)
+                shapes = (shapely.make_valid(shape) for shape in layer.projected(crs) if shape)
                 by_system[crs] = shapely.union_all([polygon for shape in shapes for polygon in _polygons(shape)])
             to_pixels = np.linalg.inv(np.array([*place.transform, 0, 0, 1]).reshape(3, 3)) if place else np.eye(3)
             area = shapely.transform(by_system[crs], lambda points, m=to_pixels: points @ m[:2, :2].T + m[:2, 2])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,6 +60,14 @@ class Sample:
     area: Any = None
 
 
+class Origin(NamedTuple):
+    """A class of the label files, and its name `now`, or None if it was left out."""
+
+    name: str
+    id: int
+    now: str | None
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Samples by split: train, val or test.
@@ -70,6 +78,7 @@ class Dataset:
         benchmark: the name of the public benchmark's protocol, if the dataset is one.
         points: whether the labels are points, each stored as a square of a stated size.
         gsd: metres a pixel in the images that have no georeference, if the user stated it.
+        origins: the classes of the label files, if any was renamed or left out.
     """
 
     root: Path
@@ -81,6 +90,7 @@ class Dataset:
     benchmark: str | None = None
     points: bool = False
     gsd: float | None = None
+    origins: tuple[Origin, ...] = ()
 
     @property
     def samples(self) -> list[Sample]:

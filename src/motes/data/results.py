@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 from motes.data.dataset import Dataset
-from motes.data.formats import coco_results, dota, table, uavdt, visdrone, voc, yolo
+from motes.data.formats import coco_results, cvat, dota, label_studio, table, uavdt, visdrone, voc, yolo
 from motes.data.formats.findings import Findings
 from motes.data.formats.pairing import text_labels
 from motes.data.formats.text import first_rows
@@ -21,6 +21,8 @@ from motes.geometry.detections import Detections
 logger = logging.getLogger(__name__)
 
 _FILES = {"csv": ".csv", "coco": ".json", "coco-results": ".json", "geojson": ".geojson", "gpkg": ".gpkg"}
+_FILES |= {"cvat": ".xml", "label-studio": ".json"}
+_STREAMS = {"csv": table.write, "cvat": cvat.write, "label-studio": label_studio.write}
 _FOLDERS: dict[str, Callable[[Iterable[Page], Path, Sequence[str]], None]] = {
     "yolo": yolo.write_results,
     "voc": voc.write,
@@ -30,7 +32,7 @@ _FOLDERS: dict[str, Callable[[Iterable[Page], Path, Sequence[str]], None]] = {
     "dota-task2": dota.write_task2,
     "uavdt": uavdt.write_results,
 }
-_ALIASES = {"json": "coco", "geopackage": "gpkg", "dota-task1": "dota"}
+_ALIASES = {"json": "coco", "geopackage": "gpkg", "dota-task1": "dota", "labelstudio": "label-studio"}
 _ALIASES |= dict.fromkeys(("tinyperson", "aitod", "soda-d", "soda-a"), "coco-results")
 FORMATS = (*_FILES, *_FOLDERS)
 
@@ -67,12 +69,12 @@ def write_predictions(
     """Write predictions as they arrive. Nothing appears at `out` until all are written.
 
     Args:
-        out: a path, or for CSV and JSON an open text stream. A folder's files of other names are left as they are.
+        out: a path, or for CSV, JSON and XML an open text stream. A folder's files of other names are left as they are.
         format: from `plan_output`.
         image_ids: for `coco-results`, the id of each file name.
     """
     pages = map(Page.of, predictions)
-    if format in ("csv", "coco", "coco-results") and isinstance(out, Path):
+    if format in (*_STREAMS, "coco", "coco-results") and isinstance(out, Path):
         with atomic(out) as scratch, open_text(scratch) as stream:
             write_predictions(predictions, stream, format, classes, class_ids, image_ids)
     elif isinstance(out, Path) and format in _FOLDERS:
@@ -82,8 +84,8 @@ def write_predictions(
         from motes.data.formats import geo
 
         (geo.write_geojson if format == "geojson" else geo.write_geopackage)(predictions, out)
-    elif format == "csv":
-        table.write(pages, out, classes)
+    elif format in _STREAMS:
+        _STREAMS[format](pages, out, classes)
     elif format == "coco":
         coco_results.write_dataset(pages, out, classes, class_ids)
     elif format == "coco-results":
@@ -101,7 +103,11 @@ def read_predictions(path: str | os.PathLike[str], dataset: Dataset, split: str)
     if not path.exists():
         raise MotesError(f"{path} does not exist")
     findings, suffix = Findings(path), path.suffix.lower()
-    if path.is_dir() or suffix in (".txt", ".xml"):
+    if suffix == ".xml" and cvat.is_cvat(path):
+        cvat.read_results(path, findings)
+    elif suffix == ".json" and label_studio.is_label_studio(path):
+        label_studio.read_results(path, findings)
+    elif path.is_dir() or suffix in (".txt", ".xml"):
         _read_folder(path, dataset, findings)
     elif suffix == ".json":
         coco_results.read_results(path, findings)

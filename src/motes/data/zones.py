@@ -1,27 +1,21 @@
 """Named polygons on a map, in which to count."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pyogrio
 import shapely
 
 from motes.data.earth import WGS84, reproject
 from motes.data.formats.coco import key
-from motes.data.formats.layers import Layer, read_layers
-from motes.data.formats.table import column_name
-from motes.data.formats.vector import SUFFIXES
-from motes.data.problems import Problems
+from motes.data.formats.layers import Layer, read_polygons
 from motes.errors import MotesError, unknown
 
 logger = logging.getLogger(__name__)
 
-_SUFFIXES = [f".{suffix}" for suffix in (*SUFFIXES, "json")]
 _NAME_FIELDS = ("name", "zone", "plot", "plotid", "id")
 _PIECES_AN_OUTLINE = 32
 _POINTS_AT_ONCE = 100_000
@@ -41,7 +35,7 @@ class Zones:
     @classmethod
     def read(cls, file: Path, field: str | None, layer: str | None, raster_systems: set[str]) -> Self:
         """A file that states no coordinate system is taken to be in that of the rasters, if they have just one."""
-        chosen = _choose_layer(file, layer)
+        chosen = read_polygons(file, layer, "zones", "--zone-layer")
         if not chosen.crs and len(raster_systems) != 1:
             raise MotesError(f"{file} states no coordinate system, and the rasters have several: save it with its own")
         blank = shapely.is_missing(chosen.shapes) | shapely.is_empty(chosen.shapes)
@@ -51,7 +45,7 @@ class Zones:
         for row in rows:
             if shapely.get_dimensions(shape := chosen.shapes[row]) < 2:
                 raise MotesError(f"{file}: feature {row + 1} is a {shape.geom_type}, but zones must be polygons")
-        names = _names(file, {row + 1: chosen.attributes[row] for row in rows}, field)
+        names = _names(file, chosen, rows, field)
         try:
             shapes = np.array([_mended(shape) for shape in chosen.shapes[rows]], object)
             zones = cls(names, shapes, chosen.crs or min(raster_systems))
@@ -99,49 +93,27 @@ def reprojected(shapes: Any, source: str, target: str) -> Any:
     return shapely.transform(fine, lambda points: reproject(points, source, target))
 
 
-def _choose_layer(file: Path, name: str | None) -> Layer:
-    if not file.is_file() or file.suffix.lower() not in _SUFFIXES:
-        beside = sorted(path.name for path in file.parent.glob("*") if path.suffix.lower() in _SUFFIXES[:-1])
-        cause = f"zones are read from {', '.join(_SUFFIXES)} files" if file.exists() else "no such file"
-        raise MotesError(f"{file}: {cause}" + (f"; its folder has {', '.join(beside[:20])}" if beside else ""))
-    layers = read_layers(str(file), Problems())
-    listed = pyogrio.list_layers(file.absolute()) if file.suffix.lower() == ".gpkg" else [(file.stem, "Polygon")]
-    named = zip((title for title, geometry_type in listed if geometry_type), layers, strict=False)
-    with_polygons = {title: layer for title, layer in named if (shapely.get_dimensions(layer.shapes) == 2).any()}
-    if not with_polygons:
-        raise MotesError(f"{file} holds no polygons to count in")
-    if name is None and len(with_polygons) > 1:
-        raise MotesError(f"{file} has several layers: pass --zone-layer with one of {', '.join(with_polygons)}")
-    if name is not None and name not in with_polygons:
-        raise unknown("layer of polygons", name, with_polygons)
-    return with_polygons[next(iter(with_polygons)) if name is None else name]
-
-
-def _names(file: Path, features: dict[int, dict[str, Any]], field: str | None) -> list[str]:
+def _names(file: Path, layer: Layer, rows: list[int], field: str | None) -> list[str]:
     """The values of `field` or, by default, of one that tells all features apart. Their numbers are the last resort."""
-    fields = list(dict.fromkeys(name for attributes in features.values() for name in attributes))
 
     def values(name: str) -> list[str]:
-        column = (attributes.get(name) for attributes in features.values())
+        column = (layer.attributes[row].get(name) for row in rows)
         return ["" if value is None or value != value else key(value) for value in column]
 
     if field is not None:
-        if column_name(field) not in fields:
-            raise unknown(f"field of {file.name}", field, fields or ["(it has none)"])
-        return values(column_name(field))
-    first = next(iter(features.values()))
-    for name in _likeliest_first(fields, first):
-        if len(set(values(name)) - {""}) == len(features):
+        if not (name := layer.field(field)):
+            raise unknown(f"field of {file.name}", field, layer.fields or ["(it has none)"])
+        return values(name)
+    # Usual fields for a name, then other texts, then other whole numbers. A measurement names nothing.
+    by_type = [
+        name for kind in (str, int) for name in layer.fields if type(layer.attributes[rows[0]].get(name)) is kind
+    ]
+    for name in (*filter(None, map(layer.field, _NAME_FIELDS)), *by_type):
+        if len(set(values(name)) - {""}) == len(rows):
             logger.info("zones are named by their field %s", name)
             return values(name)
     logger.info("no field tells all zones apart, so they are numbered: --zone-field picks one")
-    return [str(number) for number in features]
-
-
-def _likeliest_first(fields: Sequence[str], example: dict[str, Any]) -> list[str]:
-    """Usual fields for a name, then other texts, then other whole numbers. A measurement names nothing."""
-    by_type = [name for kind in (str, int) for name in fields if type(example.get(name)) is kind]
-    return [name for name in _NAME_FIELDS if name in fields] + by_type
+    return [str(row + 1) for row in rows]
 
 
 def _mended(shape: Any) -> Any:

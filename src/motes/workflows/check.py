@@ -1,10 +1,6 @@
 """What is in a dataset, what is wrong with it, and how it would be trained."""
 
-import hashlib
-import logging
 import os
-from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,22 +8,18 @@ import numpy as np
 
 from motes.data.dataset import Dataset, Sample
 from motes.data.formats.builder import is_upright
-from motes.data.images import open_picture
+from motes.data.label_options import AS_THEY_ARE, LabelOptions
 from motes.data.loading import read_dataset
-from motes.data.picture import Window
-from motes.data.problems import LEAK, Problems
+from motes.data.problems import Problems
 from motes.data.splitting import with_validation
-from motes.errors import ImageError
 from motes.training.sizing import choose_crop, choose_scale, measure
-
-logger = logging.getLogger(__name__)
+from motes.workflows.check_images import check_images
+from motes.workflows.missing_labels import MissingLabel, missing_labels
 
 SIZE_BANDS = {"under 8": 8, "8 to 16": 16, "16 to 32": 32, "32 to 96": 96, "96 and over": np.inf}
 _PERCENTILES = {"least": 0, "p10": 10, "median": 50, "p90": 90, "most": 100}
 # Tools disagree by a pixel on where an image starts and ends.
 _EDGE_TOLERANCE = 1.001
-_LARGEST_SIDE_READ = 4096
-_IMAGES_A_TASK = 64
 
 
 @dataclass(frozen=True)
@@ -37,11 +29,13 @@ class Summary:
     Attributes:
         splits: the images and objects of each split.
         training: the scale, the crop on each kind of device, and the images trained and validated on.
+        missing_labels: what a model found where there is no label, best first. None without a model.
     """
 
     format: str
     benchmark: str | None
     oriented: bool
+    points: bool
     images: int
     objects: int
     ignored: int
@@ -52,21 +46,31 @@ class Summary:
     size_bands: dict[str, int]
     training: dict[str, float] | None
     problems: Problems
+    missing_labels: list[MissingLabel] | None
 
 
-def check(path: str | os.PathLike[str]) -> Summary:
+def check(
+    path: str | os.PathLike[str],
+    options: LabelOptions = AS_THEY_ARE,
+    model: str | os.PathLike[str] | None = None,
+    device: str | None = None,
+) -> Summary:
     """Read every label and decode every image, and gather all faults instead of stopping at the first."""
     problems = Problems(strict=False)
-    dataset = read_dataset(Path(path), problems)
+    dataset = read_dataset(Path(path), problems, options)
+    missing = None
+    if model is not None:
+        from motes.inference.detector import load
+
+        missing = missing_labels(load(model, device), dataset)
     samples = dataset.samples
     owners = np.repeat(np.arange(len(samples)), [len(sample.annotations.labels) for sample in samples])
     boxes = np.concatenate([sample.annotations.boxes for sample in samples])
     labels = np.concatenate([sample.annotations.labels for sample in samples])
     counted = ~np.concatenate([sample.annotations.ignored for sample in samples])
 
-    _check_boxes(samples, owners, boxes, labels, problems)
-    _check_pixels(samples, problems)
-    _check_leaks(dataset, problems)
+    _check_boxes(dataset, owners, boxes, labels, problems)
+    check_images(dataset, problems)
 
     sizes = np.sqrt((boxes[counted, 2:] - boxes[counted, :2]).prod(axis=1))
     bands = np.bincount(np.searchsorted(list(SIZE_BANDS.values()), sizes, "right"), minlength=len(SIZE_BANDS))
@@ -77,6 +81,7 @@ def check(path: str | os.PathLike[str]) -> Summary:
         format=dataset.format,
         benchmark=dataset.benchmark,
         oriented=dataset.oriented,
+        points=dataset.points,
         images=len(samples),
         objects=len(sizes),
         ignored=len(labels) - len(sizes),
@@ -90,6 +95,7 @@ def check(path: str | os.PathLike[str]) -> Summary:
         size_bands=dict(zip(SIZE_BANDS, bands.tolist(), strict=True)),
         training=_training(dataset),
         problems=problems,
+        missing_labels=missing,
     )
 
 
@@ -104,8 +110,9 @@ def _training(dataset: Dataset) -> dict[str, float] | None:
 
 
 def _check_boxes(
-    samples: list[Sample], owners: np.ndarray, boxes: np.ndarray, labels: np.ndarray, problems: Problems
+    dataset: Dataset, owners: np.ndarray, boxes: np.ndarray, labels: np.ndarray, problems: Problems
 ) -> None:
+    samples = dataset.samples
     firsts = np.searchsorted(owners, np.arange(len(samples)))
 
     def report(kind: str, rows: np.ndarray, fault: str) -> None:
@@ -120,14 +127,16 @@ def _check_boxes(
 
     sizes = np.array([sample.size for sample in samples])[owners]
     outside = ((boxes[:, :2] < -_EDGE_TOLERANCE) | (boxes[:, 2:] > sizes + _EDGE_TOLERANCE)).any(axis=1)
-    if samples[0].annotations.corners is not None:
-        # The corner of a turned box may well cross the edge.
+    if dataset.oriented or dataset.points:
+        # The corner of a turned box may well cross the edge, and so may the square around a point.
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-        outside &= ((centres < 0) | (centres > sizes)).any(axis=1) | is_upright(_corners(samples))
+        outside &= ((centres < 0) | (centres > sizes)).any(axis=1) | (
+            not dataset.points and is_upright(_corners(samples))
+        )
     report("box outside the image", np.flatnonzero(outside), "reaches outside the image")
     report("box of no area", np.flatnonzero((boxes[:, 2:] <= boxes[:, :2]).any(axis=1)), "has no area")
 
-    shapes = boxes if samples[0].annotations.corners is None else _corners(samples).reshape(-1, 8)
+    shapes = _corners(samples).reshape(-1, 8) if dataset.oriented else boxes
     table = np.ascontiguousarray(np.column_stack([owners, labels, shapes]) + 0.0)
     _, originals = np.unique(table.view(f"V{table.itemsize * table.shape[1]}").ravel(), return_index=True)
     report("duplicate box", np.setdiff1d(np.arange(len(table)), originals, True), "is a duplicate of an earlier one")
@@ -135,42 +144,3 @@ def _check_boxes(
 
 def _corners(samples: list[Sample]) -> np.ndarray:
     return np.concatenate([corners for sample in samples if (corners := sample.annotations.corners) is not None])
-
-
-def _check_pixels(samples: list[Sample], problems: Problems) -> None:
-    def decode(batch: list[Sample]) -> list[tuple[Sample, ImageError]]:
-        return [(sample, error) for sample in batch if sample.readable and (error := _decoding_error(sample))]
-
-    batches = (samples[start : start + _IMAGES_A_TASK] for start in range(0, len(samples), _IMAGES_A_TASK))
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        for failures in pool.map(decode, batches):
-            for sample, error in failures:
-                problems.image(str(sample.path), error)
-
-
-def _decoding_error(sample: Sample) -> ImageError | None:
-    """A photo is decoded to its end. Of a raster, which may be vast, only the corner that is written last is read."""
-    try:
-        with open_picture(sample.path) as picture:
-            width, height = min(picture.width, _LARGEST_SIDE_READ), min(picture.height, _LARGEST_SIDE_READ)
-            corner = Window(picture.width - width, picture.height - height, width, height)
-            picture.read(corner, (max(1, width // 16), max(1, height // 16)))
-    except ImageError as error:
-        return error
-    return None
-
-
-def _check_leaks(dataset: Dataset, problems: Problems) -> None:
-    """Finds files of equal content in two splits. Only those of equal length are read."""
-    by_length = defaultdict(list)
-    for split, samples in dataset.splits.items() if len(dataset.splits) > 1 else ():
-        for sample in samples:
-            if sample.readable:
-                by_length[sample.path.stat().st_size].append((split, sample.path))
-    for group in by_length.values():
-        first: dict[bytes, tuple[str, Path]] = {}
-        for split, path in group if group[0][0] != group[-1][0] else ():
-            with path.open("rb") as stream:
-                earlier, original = first.setdefault(hashlib.file_digest(stream, "sha256").digest(), (split, path))
-            if earlier != split:
-                problems.note(LEAK, path, f"this {split} image is the same as {original} in {earlier}")

@@ -13,6 +13,7 @@ from motes.data.dataset import ANY_CLASS, Dataset, Sample
 from motes.data.formats import coco_results, dota, visdrone, voc, yolo
 from motes.data.formats.classes import CLASSES_FILE
 from motes.data.formats.writing import Page, Stems, lines, open_text, save, save_classes
+from motes.data.label_options import AS_THEY_ARE, LabelOptions
 from motes.data.loading import open_dataset
 from motes.data.names import SPLITS, stem_of
 from motes.errors import MotesError, unknown
@@ -84,13 +85,17 @@ _OWN_NAMES = {
 }
 
 
-def convert(source: Path, out: Path, format: str, overwrite: bool = False) -> Dataset:
+def convert(
+    source: Path, out: Path, format: str, overwrite: bool = False, labels: LabelOptions = AS_THEY_ARE
+) -> Dataset:
     """Copy the dataset at `source` to the folder `out`, and log what `format` cannot hold. Returns the source."""
     if format.lower() not in TARGETS:
         raise unknown("format", format, TARGETS)
     target = TARGETS[format.lower()]
+    if labels.area:
+        raise MotesError(f"{format} cannot hold an area: convert all labels, and pass --area when you train")
     refuse_existing(out, overwrite)
-    dataset = open_dataset(source)
+    dataset = open_dataset(source, **vars(labels))
     _refuse_harm(source, dataset, out)
     for loss in _losses(dataset, format.lower(), target):
         logger.warning("%s", loss)
@@ -120,7 +125,8 @@ def convert(source: Path, out: Path, format: str, overwrite: bool = False) -> Da
 def _refuse_harm(source: Path, dataset: Dataset, out: Path) -> None:
     """Replacing a folder must take with it neither the source nor anything that is no dataset."""
     home, root = out.resolve(), dataset.root.resolve()
-    folders = {sample.path.parent for sample in dataset.samples}
+    files = {file for sample in dataset.samples for file in (sample.path, sample.label_file) if file}
+    folders = {Path(file).parent for file in files}
     if home.is_relative_to(source.resolve()) or any(
         folder.resolve().is_relative_to(home) for folder in (root, *folders)
     ):
@@ -153,6 +159,8 @@ def _losses(dataset: Dataset, format: str, target: _Target) -> Iterator[str]:
         yield f"coco cannot hold ignored regions: each of the {regions} becomes a crowd of every class"
     if ignored and not target.ignored_objects:
         yield f"{format} cannot hold crowds or difficult objects: {ignored} are left out, and become background"
+    if dataset.points:
+        yield f"{format} cannot hold points: each becomes a square, which `eval --protocol points` scores by distance"
     if dataset.oriented and not target.oriented:
         yield f"{format} cannot hold oriented boxes: each becomes the horizontal box around it"
     if not dataset.oriented and format == "dota":

@@ -14,6 +14,7 @@ from motes.data.formats import visdrone
 from motes.data.formats.text import first_rows
 from motes.data.loading import open_dataset
 from motes.data.names import loose
+from motes.data.reclassing import follow
 from motes.data.results import read_predictions
 from motes.data.splitting import with_validation
 from motes.errors import ImageError, MotesError, NothingRead
@@ -72,7 +73,7 @@ def evaluate(
     from motes.inference.detector import Detector, load
 
     detector = model if isinstance(model, Detector) else load(model, device)
-    labels = _shared_classes(detector, data.classes, rules)
+    labels = shared_classes(detector, data, rules)
     stored = dict(zip(labels.tolist(), detector.card.thresholds, strict=True))
     thresholds = [stored.get(label) for label in range(len(data.classes))]
     results = _predict(detector, samples, scale, data.gsd)
@@ -116,16 +117,18 @@ def _best_first(found: Detections) -> Detections:
     return found[np.argsort(-found.scores, stable=True)]
 
 
-def _shared_classes(detector: "Detector", classes: Sequence[str], protocol: Protocol) -> np.ndarray:
-    """For each class of the model, its position in `classes` by name, or -1."""
-    own = detector.card.classes
+def shared_classes(detector: "Detector", dataset: Dataset, protocol: Protocol) -> np.ndarray:
+    """For each class of the model, its position in the dataset's classes by name, or -1."""
+    own, classes = detector.card.classes, dataset.classes
     if protocol.one_class and len(own) == 1:
         return np.zeros(1, int)
     positions = {name: label for names in (map(loose, classes), classes) for label, name in enumerate(names)}
-    labels = [positions.get(name, positions.get(loose(name), -1)) for name in own]
+    followed = follow(dataset, own)
+    names = (followed.get(name, name) for name in own)
+    labels = [-1 if name is None else positions.get(name, positions.get(loose(name), -1)) for name in names]
     if max(labels) < 0:
         raise MotesError(f"{detector.name} shares no class with the dataset: it knows {_few(own)}, not {_few(classes)}")
-    if extra := [name for name, label in zip(own, labels, strict=True) if label < 0]:
+    if extra := [name for name, label in zip(own, labels, strict=True) if label < 0 and name not in followed]:
         logger.warning("the dataset lacks these classes of the model, so they are not scored: %s", _few(extra))
     if lacking := [classes[label] for label in sorted(set(range(len(classes))) - set(labels))]:
         logger.warning("the model lacks these classes of the dataset, so it cannot find them: %s", _few(lacking))

@@ -67,7 +67,12 @@ def test_the_same_layer_in_two_formats_counts_once_and_results_do_not(root):
 
 
 @pytest.mark.parametrize(
-    ("shape", "message"), [(shapely.Point(5, 5), "feature 1 is a Point"), (shapely.box(900, 0, 910, 9), "on no raster")]
+    ("shape", "message"),
+    [
+        (shapely.Point(5, 5), "pass --point-size"),
+        (shapely.LineString(DIAMOND), "feature 1 is a LineString"),
+        (shapely.box(900, 0, 910, 9), "on no raster"),
+    ],
 )
 def test_features_that_make_no_box_say_why(root, shape, message):
     save(root / "trees.gpkg", [shape])

@@ -6,25 +6,34 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from motes.cli.console import print_table, printable
-from motes.cli.options import Json
+from motes.cli.labels import reads_labels
+from motes.cli.options import Device, Json
+from motes.data.label_options import LabelOptions
 from motes.errors import MotesError
 
 if TYPE_CHECKING:
     from motes.workflows.check import Summary
+    from motes.workflows.missing_labels import MissingLabel
 
 _SHOWN_OF_A_KIND = 10
+_SHOWN_MISSING = 20
 
 
+@reads_labels()
 def run(
-    dataset: Annotated[Path, typer.Argument(help="A dataset's folder or label file.")], as_json: Json = False
+    dataset: Annotated[Path, typer.Argument(help="A dataset's folder or label file.")],
+    labels: LabelOptions,
+    model: Annotated[str | None, typer.Option(help="A model file with which to look for missing labels.")] = None,
+    device: Device = None,
+    as_json: Json = False,
 ) -> None:
     """Say what is in a dataset, what is wrong with it, and how it would be trained."""
     from motes.data.problems import MALFORMED
     from motes.workflows.check import check
 
-    summary = check(dataset)
+    summary = check(dataset, labels, model, device)
     if as_json:
-        print(json.dumps(vars(summary) | {"problems": [asdict(problem) for problem in summary.problems]}, indent=1))
+        print(json.dumps(vars(summary), indent=1, default=asdict))
     else:
         _print(summary)
     if malformed := summary.problems.by_kind().get(MALFORMED):
@@ -34,9 +43,9 @@ def run(
 
 
 def _print(summary: "Summary") -> None:
-    boxes = "oriented" if summary.oriented else "horizontal"
+    boxes = "points" if summary.points else "oriented boxes" if summary.oriented else "horizontal boxes"
     protocol = f", scored as the {summary.benchmark} benchmark" if summary.benchmark else ""
-    print(f"{summary.format} labels with {boxes} boxes{protocol}")
+    print(f"{summary.format} labels with {boxes}{protocol}")
     print(f"{summary.images} images, {summary.backgrounds} of them with no object")
     print(f"{summary.objects} objects, and {summary.ignored} ignored objects or regions\n")
     print_table(["split", "images", "objects"], ([name, *counts.values()] for name, counts in summary.splits.items()))
@@ -61,5 +70,16 @@ def _print(summary: "Summary") -> None:
             print(f"  {printable(str(problem))}")
         if len(problems) > _SHOWN_OF_A_KIND:
             print(f"  and {len(problems) - _SHOWN_OF_A_KIND} more, which --json lists")
-    if not summary.problems:
+    if summary.missing_labels is not None:
+        _print_missing(summary.missing_labels)
+    if not summary.problems and not summary.missing_labels:
         print("\nNo problems found.")
+
+
+def _print_missing(missing: list["MissingLabel"]) -> None:
+    print(f"\nprobably missing label: {len(missing)}")
+    if shown := missing[:_SHOWN_MISSING]:
+        rows = ([entry.image, entry.label, f"{entry.score:.2f}", *entry.box] for entry in shown)
+        print_table(["image", "class", "score", "x1", "y1", "x2", "y2"], rows)
+    if len(missing) > len(shown):
+        print(f"and {len(missing) - len(shown)} more, which --json lists")

@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from motes.cli.console import print_table, printable
+from motes.cli.labels import reads_labels
 from motes.cli.options import Device, Json, Model, Scale
+from motes.data.label_options import LabelOptions
 
 if TYPE_CHECKING:
     from motes.evaluation.metrics import Metrics
 
 
+@reads_labels()
 def run(
     dataset: Annotated[Path, typer.Argument(help="A folder of labelled images, in any known layout.")],
+    labels: LabelOptions,
     model: Model = None,
     predictions: Annotated[
         Path | None, typer.Option(help="Score saved results instead: COCO JSON, CSV or a benchmark's submission files.")
@@ -31,11 +35,11 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Score a model, or any tool's predictions, against labels."""
+    from motes.data.loading import open_dataset
     from motes.workflows.evaluate import evaluate
 
-    metrics = evaluate(
-        model, dataset, predictions=predictions, split=split, protocol=protocol, device=device, scale=scale
-    )
+    data = open_dataset(dataset, **vars(labels))
+    metrics = evaluate(model, data, predictions=predictions, split=split, protocol=protocol, device=device, scale=scale)
     if as_json:
         print(json.dumps(metrics.as_json(), allow_nan=False))
     else:

@@ -4,15 +4,19 @@ from typing import Annotated
 
 import typer
 
+from motes.cli.labels import reads_labels
 from motes.cli.options import Device, Overwrite
+from motes.data.label_options import LabelOptions
 from motes.errors import MotesError
 
 # What the interpreter and the parser took before `run` could look at the clock.
 _START_UP_SECONDS = 0.3
 
 
+@reads_labels()
 def run(
     dataset: Annotated[Path, typer.Argument(help="A folder of labelled images, in any known layout.")],
+    labels: LabelOptions,
     model: Annotated[str | None, typer.Option(help="A preset, or a model file to fine-tune. Default: mote-s.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. Default: a new one in runs/.")] = None,
     minutes: Annotated[float | None, typer.Option(help="Bounds the whole command. Default: 10.")] = None,
@@ -32,10 +36,15 @@ def run(
             raise MotesError(f"--set takes KEY=VALUE, not {change!r}")
     settings = {key.strip(): value for key, _, value in (change.partition("=") for change in changes or [])}
 
+    from motes.data.loading import open_dataset
+
+    # Before torch is loaded, so that a mistake in the labels is named at once.
+    data = open_dataset(dataset, **vars(labels))
+
     from motes.workflows.train import train
 
     detector = train(
-        dataset,
+        data,
         model,
         out=out,
         minutes=minutes,

@@ -4,13 +4,15 @@ import logging
 import math
 from array import array
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from motes.data.dataset import ANY_CLASS, Annotations, Dataset, Sample
-from motes.data.images import image_size, natural_key
+from motes.data.images import image_size, natural_key, open_picture
+from motes.data.label_options import LabelOptions, Length
 from motes.data.names import SPLITS, loose, shared_steps
 from motes.data.problems import Problems
 from motes.errors import ImageError, MotesError
@@ -52,13 +54,17 @@ def bounds(points: Sequence[float]) -> tuple[float, float, float, float]:
 class Builder:
     """Images and labels in any order. Labels wait in one flat table, of which each sample then gets a view."""
 
-    def __init__(self, root: Path, problems: Problems) -> None:
+    def __init__(self, root: Path, problems: Problems, options: LabelOptions) -> None:
         self.root = root
         self.problems = problems
+        self.options = options
         self._images: list[_Image] = []
         self._table = array("d")
         self._corners = array("d")
         self._outlined = False
+        self._points = False
+        self._wanted = cache(lambda label: label != ANY_CLASS and options.may_keep(self.classes[label]))
+        self._point_side = cache(self._measure_point)
         self._labels: dict[str, int] = {}
         self._ids: dict[str, int] = {}
 
@@ -114,15 +120,51 @@ class Builder:
     def outline(self, image: int, label: int, points: Sequence[float], line: int, ignored: bool = False) -> None:
         """Add a polygon x, y, x, y, ... The dataset is oriented if all its objects' polygons have four corners."""
         self.box(image, label, bounds(points), line, ignored)
-        if len(points) == 8:
-            self._corners.extend((len(self._table) // _COLUMNS - 1, *points))
+        if len(points) == 8 or self.options.oriented:
+            self._turn_last(points)
         else:
-            self._outlined |= not ignored and label != ANY_CLASS
+            self._outlined |= not ignored and self._wanted(label)
 
     def turn_last(self, points: Sequence[float]) -> None:
-        """Give the latest box four corners, which stand in for it if the dataset is oriented."""
+        """Give the latest box an outline, which stands in for it if the dataset is oriented."""
         check_box(*bounds(points))
-        self._corners.extend((len(self._table) // _COLUMNS - 1, *points))
+        self._turn_last(points)
+
+    def _turn_last(self, points: Sequence[float]) -> None:
+        corners = points if len(points) == 8 else _smallest_rectangle(points)
+        self._corners.extend((len(self._table) // _COLUMNS - 1, *corners))
+
+    def point(self, image: int, label: int, point: Sequence[float], line: int) -> None:
+        """Add a square around x, y. It is not cut at the image's edge, since that would move its centre."""
+        if not self._wanted(label):
+            return
+        (x, y), half, own = point, self._point_side(image) / 2, self._images[image]
+        if own.readable and own.size and not (-half <= x <= own.size[0] + half and -half <= y <= own.size[1] + half):
+            where = "{} ({} x {})".format(own.path.name, *own.size)
+            raise ValueError(f"the point {x:g}, {y:g} is outside {where}: points are in pixels from its top left")
+        self.box(image, label, (x - half, y - half, x + half, y + half), line)
+        self._points = True
+
+    def _measure_point(self, image: int) -> float:
+        own, given = self._images[image], self.options.point_size
+        if given is None:
+            how = "pass --point-size with an object's width, in pixels (12) or on the ground (1.5m)"
+            raise MotesError(f"{own.label_file} holds points, which have no size: {how}")
+        side, on_ground = Length.parse(given)
+        if on_ground:
+            resolution = self.options.gsd
+            if own.readable:
+                with open_picture(own.path) as picture:
+                    resolution = picture.georeference.resolution if picture.georeference else resolution
+            elif not resolution:  # Nothing will be learnt from this image, and it has been named.
+                return 1
+            if not resolution:
+                raise MotesError(f"{own.path} has no georeference: pass --gsd, or give --point-size in pixels")
+            side /= resolution
+        if not 1 <= side <= max(own.size or [MAX_COORDINATE]):
+            hint = "" if on_ground or side >= 1 else f": for metres, write {side:g}m"
+            raise MotesError(f"--point-size {given} is {side:.3g} pixels on {own.path}, which no object can be{hint}")
+        return side
 
     def build(self, format: str, benchmark: str | None = None, only_if_turned: bool = False) -> Dataset:
         """With `only_if_turned`, quadrilaterals that are all upright rectangles make a horizontal dataset."""
@@ -154,7 +196,8 @@ class Builder:
                 size = size or _reach(annotations.boxes)
                 sample = Sample(path, name, size, annotations, source_id, label_file, readable)
                 splits.setdefault(split, []).append(sample)
-        return Dataset(self.root, format, classes, class_ids, splits, corners is not None, benchmark)
+        oriented, gsd = corners is not None, self.options.gsd
+        return Dataset(self.root, format, classes, class_ids, splits, oriented, benchmark, self._points, gsd)
 
     def _spellings(self, labels: np.ndarray) -> list[str]:
         """The class of each label. Names typed box by box, as `Car` and `car`, join their listed or commonest form."""
@@ -178,13 +221,22 @@ class Builder:
     def _all_corners(self, boxes: np.ndarray, only_if_turned: bool) -> np.ndarray | None:
         given = np.frombuffer(self._corners).reshape(-1, 9)
         rows, quadrilaterals = given[:, 0].astype(np.int64), given[:, 1:].reshape(-1, 4, 2)
-        if self._outlined or not len(given):
+        if self._outlined or not len(given) or self.options.oriented is False:
             return None
-        if only_if_turned and is_upright(quadrilaterals).all():
+        if only_if_turned and not self.options.oriented and is_upright(quadrilaterals).all():
             return None
         corners = box_corners(boxes)
         corners[rows] = quadrilaterals
         return corners
+
+
+def _smallest_rectangle(points: Sequence[float]) -> list[float]:
+    import cv2
+
+    # OpenCV works in float32, which is fine enough only near the origin.
+    outline = np.reshape(points, (-1, 2))
+    corners = cv2.boxPoints(cv2.minAreaRect((outline - outline[0]).astype(np.float32)))
+    return list((corners + outline[0]).ravel())
 
 
 def box_corners(boxes: np.ndarray) -> np.ndarray:

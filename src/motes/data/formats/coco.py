@@ -11,7 +11,7 @@ from typing import Any
 from motes.data.dataset import ANY_CLASS, Dataset
 from motes.data.formats.builder import Builder
 from motes.data.formats.pairing import Claims
-from motes.data.formats.text import read_text
+from motes.data.formats.text import glance, read_text
 from motes.data.formats.tree import File, Tree
 from motes.data.names import TRAINVAL, loose, split_of_file
 from motes.data.problems import ORPHAN, Problems
@@ -29,7 +29,6 @@ _TINYPERSON = {"sea-person", "earth-person"}
 _OTHER_TASKS = re.compile(
     r"(^|/)(captions|person_keypoints|stuff|panoptic|image_info|erase_with)_|_sw\d+_sh\d+|with_dense"
 )
-_GLANCE = 1 << 16
 _UNSET = frozenset((None, 0, "0", "", "false", "False"))
 # What a wrong value in a JSON record can raise.
 FAULTS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
@@ -76,6 +75,15 @@ def parse_quadrilateral(record: object) -> list[float] | None:
     return None
 
 
+def _outline(record: dict[str, Any]) -> list[float]:
+    """The corners of all a record's polygons. A run-length mask has none."""
+    polygons = record.get("segmentation")
+    points = [float(value) for polygon in polygons for value in polygon] if isinstance(polygons, list) else []
+    if len(points) % 2:
+        raise ValueError("`segmentation` must hold x, y of each corner")
+    return points
+
+
 def find(tree: Tree) -> dict[File, bool]:
     """The JSON files that open as COCO's do, and whether each holds a detector's scores."""
     files = [
@@ -83,10 +91,7 @@ def find(tree: Tree) -> dict[File, bool]:
     ]
     found = {}
     for file in files:
-        with Path(tree.path(file)).open("rb") as stream:
-            head = stream.read(_GLANCE)
-            stream.seek(max(stream.tell(), stream.seek(0, 2) - _GLANCE))
-            ends = (head + stream.read()).lstrip(b"\xef\xbb\xbf \t\r\n")
+        ends = glance(tree.path(file))
         # A split's file that is damaged must be reported, not passed over.
         damaged = ends[:1] != b"{" and split_of_file(file.stem)
         if ends[:1] != b"[" and (damaged or re.search(rb'"(images|annotations|categories)"\s*:\s*\[', ends)):
@@ -118,7 +123,8 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
             continue
         _read_file(tree, file, content, splits[file], claims, builder)
         flags.update(*(record for record in content["annotations"][:1] if isinstance(record, dict)))
-    return builder.build("coco", _benchmark(builder.classes, flags), only_if_turned=True)
+    benchmark = None if builder.options.oriented else _benchmark(builder.classes, flags)
+    return builder.build("coco", benchmark, only_if_turned=True)
 
 
 def _benchmark(classes: list[str], flags: set[str]) -> str | None:
@@ -180,6 +186,8 @@ def _read_file(
             builder.box(image, labels[class_id], parse_box(record), number, ignored, area)
             if turned:
                 builder.turn_last(list(map(float, parse_quadrilateral(record) or ())))
+            elif builder.options.oriented and (outline := _outline(record)):
+                builder.turn_last(outline)
 
     each("annotations", add_annotation)
 

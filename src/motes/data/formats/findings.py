@@ -15,6 +15,7 @@ from motes.data.formats.builder import bounds, box_corners
 from motes.data.formats.writing import class_tokens, inside
 from motes.data.names import Endings, loose, path_parts, split_of_folder, stem_of
 from motes.data.problems import Problems
+from motes.data.reclassing import follow
 from motes.errors import MotesError
 from motes.geometry.detections import Detections
 
@@ -109,8 +110,10 @@ class Findings:
         classes = dataset.classes
         for keys in (map(loose, class_tokens(classes)), map(loose, classes), classes, dataset.class_ids):
             known |= {key: position for position, key in enumerate(keys)}
+        followed = follow(dataset, [key for key in self._classes if key is not None])
+        known |= {key: ANY_CLASS - 1 if now is None else classes.index(now) for key, now in followed.items()}
         labels = {key: known.get(key, known.get(loose(str(key)), ANY_CLASS - 1)) for key in self._classes}
-        strays = [key for key, label in labels.items() if label < ANY_CLASS]
+        strays = [key for key, label in labels.items() if label < ANY_CLASS and key not in followed]
         listed = ", ".join(map(str, strays[:10]))
         # An unknown number means that the classes are counted differently, and then the known ones are wrong too.
         if strays and (len(strays) == len(labels) or isinstance(strays[0], int)):

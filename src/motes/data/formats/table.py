@@ -1,4 +1,4 @@
-"""CSV: a header, then a row a box."""
+"""CSV: a header, then a row a box or point."""
 
 import csv
 import io
@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Literal, NamedTuple, TextIO
 
 from motes.data.dataset import Dataset
 from motes.data.formats.builder import Builder
@@ -20,6 +20,7 @@ from motes.data.formats.tree import File, Tree
 from motes.data.formats.writing import Page, format_rows, lines
 from motes.data.names import TRAINVAL, split_of_file, split_of_root
 from motes.data.problems import Problems
+from motes.errors import unknown
 
 logger = logging.getLogger(__name__)
 
@@ -46,9 +47,19 @@ _LAYOUTS: dict[tuple[str, ...], float | None] = {
         for size in (("bboxwidth", "bboxheight"), ("w", "h"), ("width", "height"))
     },
 }
+_POINTS = [
+    tuple(pattern.format(axis) for axis in "xy")
+    for pattern in (
+        *("{}", "{}center", "center{}", "c{}", "{}c", "centroid{}", "centroid{}px", "point{}", "p{}", "{}px"),
+        *("pixel{}", "{}pixel", "pos{}", "{}pos", "{}coord", "{}coordinate"),
+    )
+] + [("col", "row"), ("column", "row")]
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _HEADER_WITHIN_LINES = 20
 _EXPECTED = "a header with the columns image, label, x1, y1, x2, y2"
+
+# Points with no class may well be the positions of a camera.
+Kind = Literal["boxes", "scores", "points", "positions"]
 
 
 class _Header(NamedTuple):
@@ -56,16 +67,24 @@ class _Header(NamedTuple):
     delimiter: str
     columns: list[str]
     box: tuple[str, ...]
+    spellings: list[str]
+
+    @property
+    def kind(self) -> "Kind":
+        if len(self.box) > 2:
+            return "scores" if "score" in self.columns else "boxes"
+        return "points" if set(self.columns) & set(LABEL_COLUMNS) else "positions"
 
 
 class Row(NamedTuple):
-    """`points` is empty in a row that only lists an image."""
+    """`points` is empty in a row that only lists an image. `stated` is x, y, width, height, if a box is given so."""
 
     image: str
     label: str
     points: list[float]
     cells: dict[str, str]
     line: int
+    stated: list[float]
 
 
 def as_text(value: str) -> str:
@@ -87,27 +106,30 @@ def _header(text: str) -> _Header | None:
         for delimiter in ",;\t| ":
             cells = next(csv.reader([content.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
             columns = [column_name(cell) for cell in cells]
-            box = next((layout for layout in _LAYOUTS if set(layout) <= set(columns)), None)
+            box = next((layout for layout in (*_LAYOUTS, *_POINTS) if set(layout) <= set(columns)), None)
             if box and set(columns) & set(_IMAGE_COLUMNS):
-                return _Header(line, delimiter, columns, box)
+                return _Header(line, delimiter, columns, box, [cell.strip() for cell in cells])
     return None
 
 
-def find(tree: Tree) -> dict[File, bool]:
-    """The tables of boxes, and whether each holds a detector's scores."""
+def find(tree: Tree) -> dict[File, Kind]:
+    """The tables of labels, and what each holds."""
     headers = {file: _header(read_text(tree.path(file), Problems(strict=False))) for file in tree.files("csv", "tsv")}
-    found = {file: "score" in header.columns for file, header in headers.items() if header}
+    found = {file: header.kind for file, header in headers.items() if header}
     # A damaged val.csv must be reported, not passed over.
-    return found and {file: False for file in headers if split_of_root(file.stem)} | found
+    usual: Kind = "points" if set(found.values()) == {"points"} else "boxes"
+    return found and {file: usual for file in headers if split_of_root(file.stem)} | found
 
 
-def _parse(file: str, add: Callable[[Row], None], problems: Problems) -> None:
+def _parse(file: str, add: Callable[[Row], None], problems: Problems, field: str | None = None) -> None:
     text = read_text(file, problems)
     if not (header := _header(text)):
         problems.malformed(file, f"expected {_EXPECTED}", 1)
         return
     image_column = next(name for name in _IMAGE_COLUMNS if name in header.columns)
-    label_column = next((name for name in LABEL_COLUMNS if name in header.columns), "")
+    label_column = column_name(field) if field else next((x for x in LABEL_COLUMNS if x in header.columns), "")
+    if field and not (label_column and label_column in header.columns):
+        raise unknown(f"column of {Path(file).name}", field, filter(None, header.spellings))
     if repeated := [
         name for name in (image_column, label_column, *header.box) if name and header.columns.count(name) > 1
     ]:
@@ -130,7 +152,8 @@ def _parse(file: str, add: Callable[[Row], None], problems: Problems) -> None:
                 label = cells.get(label_column, "") if label_column else "object"
                 if any(box) and not label:
                     raise ValueError("the box has no label")
-                add(Row(_from_text(image), _from_text(label), _points(box, header) if any(box) else [], cells, line))
+                points, stated = _points(box, header) if any(box) else ([], [])
+                add(Row(_from_text(image), _from_text(label), points, cells, line, stated))
             except ValueError as error:
                 problems.malformed(file, error, line)
     except csv.Error as error:
@@ -144,12 +167,20 @@ def _number_cells(cells: list[str], header: _Header) -> list[str]:
     return [cell.replace(",", ".") for cell in cells]
 
 
-def _points(cells: list[str], header: _Header) -> list[float]:
+def _points(cells: list[str], header: _Header) -> tuple[list[float], list[float]]:
     points = numbers(_number_cells(cells, header) if "," in "".join(cells) else cells)
-    if (before := _LAYOUTS[header.box]) is None:
-        return points
+    if (before := _LAYOUTS.get(header.box)) is None:
+        return points, []
     x, y, width, height = points
-    return [x - before * width, y - before * height, x + (1 - before) * width, y + (1 - before) * height]
+    return [x - before * width, y - before * height, x + (1 - before) * width, y + (1 - before) * height], points
+
+
+def _is_point_with_image_size(row: Row, size: tuple[int, int] | None, expected: bool) -> bool:
+    """Beside x and y, a width and height may be the image's. A box of that size could only be all of the image."""
+    if not row.stated or not size:
+        return bool(row.stated) and expected
+    whole = all(abs(given - edge) <= 1 for given, edge in zip(row.points, (0, 0, *size), strict=True))
+    return tuple(row.stated[2:]) == size and (expected or not whole)
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
@@ -179,11 +210,13 @@ def _read_file(tree: Tree, file: File, own_split: str | None, claims: Claims, bu
                 own[path, split] = builder.image(split or tree.split_of(path), path, source)
             images[row.image, stated] = own.get((path, split))
         if row.points and (image := images[row.image, stated]) is not None:
-            add_shape = builder.box if len(row.points) == 4 else builder.outline
-            add_shape(image, builder.label(row.label), row.points, row.line)
-            reach = max(reach, *row.points)
+            is_point = _is_point_with_image_size(row, builder.size(image), bool(builder.options.point_size))
+            points = row.stated[:2] if is_point else row.points
+            add_shape = builder.point if len(points) == 2 else builder.box if len(points) == 4 else builder.outline
+            add_shape(image, builder.label(row.label), points, row.line)
+            reach = max(reach, *points)
 
-    _parse(source, add, builder.problems)
+    _parse(source, add, builder.problems, builder.options.label_field)
     if 0 < reach <= 1:
         builder.problems.malformed(source, "the coordinates look like fractions of the image: give them in pixels")
     claims.log_skipped(source, sum(image is None for image in images.values()), len(images))
@@ -192,6 +225,8 @@ def _read_file(tree: Tree, file: File, own_split: str | None, claims: Claims, bu
 def read_results(file: Path, findings: Findings) -> None:
     def add(row: Row) -> None:
         image = findings.image(f"{row.image}#{row.cells['frame']}" if row.cells.get("frame") else row.image)
+        if len(row.points) == 2:
+            raise ValueError(f"expected boxes, under {_EXPECTED}")
         if row.points:
             score = row.cells.get("score") or row.cells.get("confidence") or row.cells.get("conf")
             if not score:

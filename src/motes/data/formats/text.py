@@ -7,6 +7,7 @@ from itertools import islice
 from motes.data.problems import Problems
 
 Splitter = Callable[[str], list[str]]
+_GLANCE = 1 << 16
 
 
 def read_text(file: str | os.PathLike[str], problems: Problems) -> str:
@@ -21,6 +22,17 @@ def read_text(file: str | os.PathLike[str], problems: Problems) -> str:
     except OSError as error:
         problems.malformed(file, error.strerror)
     return ""
+
+
+def glance(file: str | os.PathLike[str]) -> bytes:
+    """The start and the end of a file, by which to tell its format. One that cannot be read is of none."""
+    try:
+        with open(file, "rb") as stream:  # noqa: PTH123
+            head = stream.read(_GLANCE)
+            stream.seek(max(stream.tell(), stream.seek(0, 2) - _GLANCE))
+            return (head + stream.read()).lstrip(b"\xef\xbb\xbf \t\r\n")
+    except OSError:
+        return b""
 
 
 def _punctuated_fields(line: str) -> list[str]:

@@ -66,6 +66,33 @@ class Tree:
             elif self._deep and name not in ("__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information"):
                 self._list((*folder, name), above | {real})
 
+    def reach(self, path: Path) -> File:
+        """A file or folder that may lie anywhere. If it lies outside, the labels in its folder join the tree."""
+        for root, own in (
+            (self.root.absolute(), path.absolute()),
+            (self.root.resolve(), path.parent.resolve() / path.name),
+        ):
+            steps = Path(os.path.relpath(own, root)).parts
+            if steps[:1] != ("..",) and self.root.joinpath(*steps).resolve() == path.resolve():
+                break
+        else:
+            outside = Tree(path) if path.is_dir() else Tree(path.parent, deep=False)
+            home = steps if path.is_dir() else steps[:-1]
+            for suffix, files in outside._by_suffix.items():
+                if not is_image(f"image.{suffix}"):
+                    known = set(self._by_suffix[suffix])
+                    joined = (File((*home, *file.folder), file.name) for file in files)
+                    self._by_suffix[suffix] += [file for file in joined if file not in known]
+        return File(steps[:-1], steps[-1] if steps else "")
+
+    def label_home(self, folder: Folder) -> Folder:
+        """What tells a set of labels from another: `v2` for `v2/train/day`, if images have the other two folders."""
+        return tuple(part for part in folder if part not in self._image_folders and not split_of_root(part))
+
+    @cached_property
+    def _image_folders(self) -> set[str]:
+        return {part for folder in {image.folder for image in self.images} for part in folder}
+
     def files(self, *suffixes: str) -> list[File]:
         """The files with these suffixes, given in lower case with no dot."""
         return [file for suffix in suffixes for file in self._by_suffix.get(suffix, ())]

@@ -1,4 +1,4 @@
-"""Polygons in GeoJSON, GeoPackage or shapefiles, laid over rasters."""
+"""Polygons and points in GeoJSON, GeoPackage or shapefiles, laid over rasters."""
 
 import logging
 from collections import defaultdict
@@ -13,18 +13,17 @@ from motes.data.formats.builder import Builder, bounds, is_upright
 from motes.data.formats.classes import declare_classes
 from motes.data.formats.coco import FAULTS, key
 from motes.data.formats.findings import Findings
+from motes.data.formats.layer_choice import choose_layers
 from motes.data.formats.layers import Layer, read_layers
 from motes.data.formats.table import LABEL_COLUMNS
 from motes.data.formats.tree import File, Tree
 from motes.data.images import open_picture
-from motes.data.names import Endings, path_parts, split_of_file
+from motes.data.names import Endings, path_parts
 from motes.data.picture import Georeference
 from motes.data.problems import ORPHAN, Problems
-from motes.errors import ImageError, MotesError
+from motes.errors import ImageError, MotesError, unknown
 
 logger = logging.getLogger(__name__)
-
-SUFFIXES = ("gpkg", "shp", "geojson")
 
 
 def _matrix(georeference: Georeference | None) -> np.ndarray:
@@ -39,6 +38,10 @@ def _outline(shape: Any, to_map: np.ndarray) -> np.ndarray:
     parts = shapely.get_parts(shape)
     plain = len(parts) == 1 and shapely.get_num_interior_rings(parts[0]) == 0
     points = shapely.get_coordinates(shape if plain else shape.convex_hull)[:-1]
+    return _in_pixels(points, to_map)
+
+
+def _in_pixels(points: np.ndarray, to_map: np.ndarray) -> np.ndarray:
     return np.linalg.solve(to_map[:2, :2], (points - to_map[:2, 2]).T).T
 
 
@@ -48,7 +51,7 @@ class _Raster(NamedTuple):
     georeference: Georeference | None
 
 
-def _rasters(tree: Tree, stems: set[str], problems: Problems) -> list[_Raster]:
+def _rasters(tree: Tree, stems: set[str | None], problems: Problems) -> list[_Raster]:
     rasters = []
     for file in tree.images:
         if file.stem in stems or file.name.lower().endswith((".tif", ".tiff", ".jp2")):
@@ -61,24 +64,19 @@ def _rasters(tree: Tree, stems: set[str], problems: Problems) -> list[_Raster]:
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    layers = [(file, layer) for file in files for layer in read_layers(tree.path(file), builder.problems)]
-    # A detector's results count only where there is nothing else, and a layer is often exported in several formats.
-    chosen = [
-        (file, layer) for file, layer in layers if not any("score" in row for row in layer.attributes[:1])
-    ] or layers
-    chosen = [(file, layer) for file, layer in chosen if Path(file.name).suffix == Path(chosen[0][0].name).suffix]
-    if unread := sorted(file.name for file in set(files) - {file for file, _ in chosen}):
-        logger.info("reading %s, and not %s", ", ".join(file.name for file, _ in chosen[:5]), ", ".join(unread[:5]))
+    parts = choose_layers(tree, files, builder)
     declare_classes(tree, builder)
-    rasters = _rasters(tree, {file.stem for file in files}, builder.problems)
-    by_stem = defaultdict(list)
+    rasters = _rasters(tree, {part.raster for part in parts}, builder.problems)
+    by_stem: dict[str | None, list[_Raster]] = defaultdict(list)
     for raster in rasters:
         by_stem[raster.file.stem].append(raster)
     images: dict[tuple[File, str | None], int] = {}
-    for file, layer in chosen:
-        # A file named after a raster labels that one alone. Any other labels whatever lies under it.
-        split = split_of_file(file.stem) or tree.split(file.folder)
-        under = by_stem.get(file.stem) or [raster for raster in rasters if raster.georeference]
+    by_folder = len({part.file.folder for part in parts}) > 1
+    for file, layer, _, split, stem, _ in parts:
+        # A layer named after a raster labels that one alone. Any other labels whatever lies under it.
+        under = by_stem.get(stem) or [raster for raster in rasters if raster.georeference]
+        if by_folder:  # Two folders may be two dates of the same ground.
+            under = [raster for raster in under if raster.file.folder[: len(file.folder)] == file.folder] or under
         under = [raster for raster in under if not split or tree.split(raster.file.folder) in (split, None)]
         _lay_over(layer, tree, tree.path(file), split, under, images, builder)
     if bare := len(rasters) - len({file for file, _ in images}):
@@ -97,9 +95,16 @@ def _lay_over(
 ) -> None:
     import shapely
 
-    names = _class_names(layer, source, builder.problems)
+    names = _class_names(layer, source, builder)
     indexes: dict[str | None, shapely.STRtree] = {}
     placed = set()
+
+    def image(file: File) -> int:
+        place = file, split or tree.split(file.folder)
+        if place not in images:
+            images[place] = builder.image(place[1], tree.path(file), source)
+        return images[place]
+
     for file, (width, height), georeference in rasters:
         crs, to_map = georeference.crs if georeference else None, _matrix(georeference)
         if crs not in indexes:
@@ -111,19 +116,23 @@ def _lay_over(
             np.array([(0, 0, 1), (width, 0, 1), (width, height, 1), (0, height, 1)]) @ to_map[:2].T
         )
         for row in sorted(indexes[crs].query(footprint).tolist()):
-            points = _outline(indexes[crs].geometries[row], to_map) if names[row] else np.zeros((1, 2))
+            shape = indexes[crs].geometries[row]
+            if names[row] and "Point" in shape.geom_type:
+                points = _in_pixels(shapely.get_coordinates(shape), to_map)
+                for point in points[((points >= 0) & (points <= (width, height))).all(axis=1)].tolist():
+                    builder.point(image(file), builder.label(names[row]), point, row + 1)
+                    placed.add(row)
+                continue
+            points = _outline(shape, to_map) if names[row] else np.zeros((1, 2))
             visible = points.clip(0, (width, height))
             if not (area := np.ptp(visible, axis=0).prod()) > 1e-3:
                 continue
-            place = file, split or tree.split(file.folder)
-            if place not in images:
-                images[place] = builder.image(place[1], tree.path(file), source)
             # An object that lies mostly on the next raster is no fair example on this one.
             ignored = bool(area < np.ptp(points, axis=0).prod() / 2)
             # Cutting a turned box at the edge would change its angle.
             points = points if len(points) == 4 and not is_upright(points[None])[0] else visible
             try:
-                builder.outline(images[place], builder.label(names[row]), points.ravel().tolist(), row + 1, ignored)
+                builder.outline(image(file), builder.label(names[row]), points.ravel().tolist(), row + 1, ignored)
             except ValueError as error:
                 builder.problems.malformed(source, f"feature {row + 1}: {error}")
             placed.add(row)
@@ -132,19 +141,22 @@ def _lay_over(
         builder.problems.note(ORPHAN, source, message)
 
 
-def _class_names(layer: Layer, source: str, problems: Problems) -> list[str]:
+def _class_names(layer: Layer, source: str, builder: Builder) -> list[str]:
     """The class of each feature, or nothing for one that cannot be used."""
-    fields = {field for attributes in layer.attributes for field in attributes}
-    column = next((name for name in (*LABEL_COLUMNS, "type", "typeid") if name in fields), None)
+    problems, field = builder.problems, builder.options.label_field
+    column = layer.field(field) if field else layer.field(*LABEL_COLUMNS, "type", "typeid")
+    if field and not column and layer.attributes:
+        raise unknown(f"field of {Path(source).name}", field, layer.fields or ["(it has none)"])
     if not column and layer.attributes:
-        logger.info("%s has no attribute `label` or `class`, so all its features are of the class `object`", source)
+        others = f": --label-field takes one of {', '.join(layer.fields[:20])}" * bool(layer.fields)
+        logger.info("%s has no attribute `label` or `class`, so all its features are `object`%s", source, others)
     names = []
     for number, (shape, attributes) in enumerate(zip(layer.shapes, layer.attributes, strict=True), 1):
         value = attributes.get(column) if column else "object"
         name = "" if value is None or value != value or shape is None or shape.is_empty else key(value).strip()
-        if name and "Polygon" not in shape.geom_type:
+        if name and not shape.geom_type.endswith(("Polygon", "Point")):
             name = ""
-            problems.malformed(source, f"feature {number} is a {shape.geom_type}, which has no size: draw polygons")
+            problems.malformed(source, f"feature {number} is a {shape.geom_type}, but labels are polygons or points")
         elif not name and shape is not None and not shape.is_empty:
             problems.malformed(source, f"feature {number} has no `{column}`")
         names.append(name)
@@ -155,11 +167,13 @@ def read_results(file: Path, samples: Sequence[Sample], findings: Findings) -> N
     """Detections on a map, with the attributes `image`, `label` and `score`, go back into their rasters' pixels."""
     paths = Endings([sample.path.absolute().parts for sample in samples])
     for layer in read_layers(str(file), findings.problems):
-        if not all({"image", "label", "score"} <= attributes.keys() for attributes in layer.attributes):
+        fields = [layer.field(name) or name for name in ("image", "label", "score")]
+        image_field, label_field, score_field = fields
+        if not all(set(fields) <= attributes.keys() for attributes in layer.attributes):
             raise MotesError(f"{file}: every feature needs the attributes image, label and score")
         by_image = defaultdict(list)
         for row, attributes in enumerate(layer.attributes):
-            by_image[str(attributes["image"])].append(row)
+            by_image[str(attributes[image_field])].append(row)
         for name, rows in by_image.items():
             image = findings.image(name)
             for position in paths.find(path_parts(name))[0][:1]:
@@ -173,6 +187,6 @@ def read_results(file: Path, samples: Sequence[Sample], findings: Findings) -> N
                             layer.attributes[row],
                         )
                         points = points if len(points) == 8 else bounds(points)
-                        findings.add(image, str(attributes["label"]), float(attributes["score"]), points)
+                        findings.add(image, str(attributes[label_field]), float(attributes[score_field]), points)
                     except FAULTS:
                         raise MotesError(f"{file}: feature {row + 1} is no polygon with a score") from None

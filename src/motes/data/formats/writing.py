@@ -19,6 +19,8 @@ from motes.files import atomic
 logger = logging.getLogger(__name__)
 
 NUMBER = "%.12g"
+_XML_ESCAPES = {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;", ord('"'): "&quot;"}
+_XML_ESCAPES |= dict.fromkeys((*range(32), 0xFFFE, 0xFFFF), " ")
 
 
 class Page(NamedTuple):
@@ -67,6 +69,11 @@ def format_rows(*columns: np.ndarray | None, separator: str = " ", template: str
 
 def lines(rows: Iterable[str]) -> str:
     return "".join(f"{row}\n" for row in rows)
+
+
+def xml_text(text: str) -> str:
+    """A name as the content of an element or of an attribute in double quotes."""
+    return text.encode(errors="replace").decode().translate(_XML_ESCAPES)
 
 
 def open_text(path: Path, mode: str = "w") -> TextIO:

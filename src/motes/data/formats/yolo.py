@@ -112,7 +112,8 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
 
 
 def read_results(tree: Tree, files: list[File], findings: Findings, dataset: Dataset) -> None:
-    names = ClassFiles(tree, findings.problems).near(()) or (() if dataset.format == "yolo" else dataset.classes)
+    own = [origin.name for origin in dataset.origins] or dataset.classes
+    names = ClassFiles(tree, findings.problems).near(()) or (() if dataset.format == "yolo" else own)
     findings.in_fractions = True
 
     def add(image: int, fields: list[str], line: int) -> None:

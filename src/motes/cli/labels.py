@@ -1,0 +1,75 @@
+"""The options that say how a dataset's labels are read."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from motes.cli.commands.predict import Gsd, class_names
+from motes.data.label_options import LabelOptions
+from motes.errors import MotesError
+
+Command = Callable[..., None]
+
+
+def _gather(
+    classes: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Keep only these classes. The rest become background.")
+    ] = None,
+    rename: Annotated[
+        list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a class, before --classes. Repeat it to merge.")
+    ] = None,
+    label_field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The CSV column or GIS attribute that holds the class.")
+    ] = None,
+    labels: Annotated[
+        str | None, typer.Option(metavar="FILE[:LAYER]", help="The labels to read, if the folder holds several.")
+    ] = None,
+    oriented: Annotated[
+        bool | None,
+        typer.Option("--oriented/--horizontal", help="The kind of box to make of outlines.", show_default=False),
+    ] = None,
+    area: Annotated[
+        str | None, typer.Option(metavar="FILE[:LAYER]", help="Polygons around what was labelled. The rest is ignored.")
+    ] = None,
+    gsd: Gsd = None,
+    point_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="The width of objects that points mark: 12 pixels, or 1.5m.")
+    ] = None,
+) -> LabelOptions:
+    return LabelOptions(
+        class_names(classes), _renames(rename or []), label_field, labels, oriented, area, gsd, point_size
+    )
+
+
+def _renames(given: list[str]) -> dict[str, str]:
+    renames: dict[str, str] = {}
+    for text in given:
+        for pair in text.split(",") if all("=" in part for part in text.split(",")) else [text]:
+            old, _, new = map(str.strip, pair.rpartition("="))
+            if not old:
+                raise MotesError(f"--rename takes OLD=NEW, not {pair!r}")
+            if renames.setdefault(old, new) != new:
+                raise MotesError(f"--rename gives {old!r} two names")
+    return renames
+
+
+def reads_labels(*without: str) -> Callable[[Command], Command]:
+    """Give a command all label options but those named. It receives them together, as its argument `labels`."""
+    added = {name: option for name, option in inspect.signature(_gather).parameters.items() if name not in without}
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            labels = _gather(**{name: arguments.pop(name) for name in added})
+            command(labels=labels, **arguments)
+
+        own = [option for name, option in inspect.signature(command).parameters.items() if name != "labels"]
+        parameters = [*own, *added.values()]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
