@@ -94,7 +94,11 @@ def settled(network):
     """An untrained network whose norms have seen noise. Without that its maps fade to denormals, which are slow."""
     import torch
 
-    torch.optim.swa_utils.update_bn([torch.rand(2, 3, 256, 256)], network)
+    for norm in network.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.momentum = 1.0
+    with torch.no_grad():
+        network.train()(torch.rand(2, 3, 256, 256))
     return network.eval()
 
 

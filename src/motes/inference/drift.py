@@ -8,8 +8,9 @@ from torch import Tensor
 
 from motes.inference.runtimes import Engine
 
-# Batch, and height and width in strides. None is the shape that was traced; odd and even sides both occur.
-PROBES = ((1, 5, 4), (3, 1, 3))
+# Batch, and height and width in strides. None is the shape that was traced, and odd and even sides both occur. The
+# smallest goes first, to show up a runtime that keeps kernels from one shape for the next.
+PROBES = ((1, 1, 1), (1, 5, 4), (3, 1, 3))
 
 
 def drift(engine: Engine, reference: Callable[[Tensor], Sequence[Tensor]], bands: int, stride: int) -> str | None:
@@ -28,6 +29,6 @@ def drift(engine: Engine, reference: Callable[[Tensor], Sequence[Tensor]], bands
         for ours, theirs in zip(found, expected, strict=True):
             # A few cells may differ, because the last bit can tip an oriented box from 45 degrees to -45.
             astray = ~np.isclose(ours, theirs, 2e-3, 2e-5 * max(1, np.abs(theirs).max())).all(-1)
-            if astray.mean() > 0.002:
+            if astray.sum() > 1 + 0.002 * astray.size:
                 return f"{astray.mean():.1%} of its cells differ, by up to {np.abs(ours - theirs).max():.2g}"
     return None

@@ -46,11 +46,13 @@ def onnx_engine(graph: bytes) -> Engine:
 
 
 def openvino_engine(model: Any) -> Engine:
-    # Left to itself OpenVINO computes in 16 bits where the processor can, which moves boxes by whole pixels.
     settings = {
+        # Left to itself OpenVINO computes in 16 bits where the processor can, which moves boxes by whole pixels.
         "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
         "ENABLE_CPU_PINNING": False,
+        # In 2026.5 the fused kernels that are made for a 32 x 32 input are reused for larger ones, with wrong results.
+        "SNIPPETS_MODE": "DISABLE",
     }
     compiled = import_openvino().Core().compile_model(model, "CPU", settings)
     # A request serves one caller at a time, so each call has its own.

@@ -19,6 +19,7 @@ from motes.inference.exported import SUFFIXES, XML_NAME, parts, read_exported, r
 from motes.inference.graph import forward_graph
 from motes.inference.quantisation import CALIBRATION_TILES, Collector, quantise
 from motes.inference.runtimes import import_openvino
+from motes.inference.sources import Source
 from motes.models.card import ModelCard
 from motes.models.file import load_model
 from motes.workflows.evaluate import evaluate
@@ -101,8 +102,9 @@ def _destination(out: Path, format: str | None) -> tuple[Path, str]:
 
 
 def _calibration(data: Dataset, card: ModelCard, stride: int) -> Collector:
-    paths = sorted({sample.path for sample in data.split("train") if sample.readable})
-    chosen = random.Random(0).sample(paths, min(len(paths), CALIBRATION_TILES))
+    samples = [sample for sample in data.split("train") if sample.readable]
+    drawn = random.Random(0).sample(samples, min(len(samples), CALIBRATION_TILES))
+    chosen = [Source(str(number), sample.path, area=sample.area) for number, sample in enumerate(drawn)]
     logger.info("calibrating on %d training images", len(chosen))
     collector = Collector(stride)
     for _ in Detector(collector, card, "").stream(chosen, on_error=lambda error: logger.warning("%s", error)):
