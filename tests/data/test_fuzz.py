@@ -13,6 +13,7 @@ from motes.data.loading import open_dataset, read_dataset
 from motes.data.problems import Problems
 from motes.data.results import read_predictions
 from motes.errors import MotesError
+from tests.data.formats.test_tasks import CAR, CVAT_BOX, answer, cvat, task
 from tests.data.layouts import DIAMOND, DOTA_ROW, IMAGE, YOLO_ROW, coco, voc, write
 
 ROUNDS = int(os.environ.get("MOTES_FUZZ_ROUNDS", "80"))
@@ -57,6 +58,8 @@ LABELS = {
     "csv": ("x.csv", "image,label,x1,y1,x2,y2\na.png,person,20,10,60,40\n"),
     "yaml": ("data.yaml", "path: here\ntrain: [photos]\nnc: 2\nnames: {0: car, 1: person}\n"),
     "list": ("train.txt", "x/a.png\n"),
+    "cvat": ("x.xml", cvat(CVAT_BOX.format('rotation="30" '), '<polygon label="car" points="1,1;9,1;5,9"/>')),
+    "label-studio": ("x.json", json.dumps([task(answer(CAR | {"rotation": 30}, {"points": DIAMOND}))])),
     "geojson": ("a.geojson", json.dumps({"features": [FEATURE]})),
 }
 RESULTS = {

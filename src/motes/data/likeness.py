@@ -1,66 +1,86 @@
 """Finds images that show nearly the same: re-encoded or resized copies, and neighbouring frames of a video.
 
-Images with a like spread of light are candidates. A pair of those counts if its finer detail agrees too, once one is
-moved onto the other.
+Images with a like spread of light are candidates. A pair of those counts if one small movement of the camera takes many
+corners of the one, all over it, onto corners of the other that look the same.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-SIDE = 48
+SIDE = 224
 _COARSE = 6
-_TREES, _LEAF, _CANDIDATES = 8, 1024, 3
-_LEAST_COARSE, _LEAST_FINE = 0.6, 0.7
-_FARTHEST_SHIFT = SIDE // 6
-# The least spread of detail, in 255ths of an image's range. A blank or smooth image resembles too many others.
-_LEAST_DETAIL = 1.5
+_TREES, _LEAF, _CANDIDATES = 8, 1024, 5
+_LEAST_ALIKE = 0.5
+_CELLS, _CORNERS_A_CELL = 4, 10
+_LEAST_MATCHES = 20
+# A logo or a clock that is burnt into every frame matches too, but in few cells.
+_LEAST_CELLS = 7
+_FARTHEST_MOVE = SIDE / 4
 
 
-def thumbnail(values: np.ndarray) -> np.ndarray:
-    """(H, W, bands) pixels as (SIDE, SIDE) uint8 grey at full contrast."""
-    grey = cv2.resize(values.mean(axis=2, dtype=np.float32), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
-    return ((grey - grey.min()) * (255 / (np.ptp(grey) or 1))).round().astype(np.uint8)
+class Likeness(NamedTuple):
+    """At most 7 KB that stand for an image, squeezed to SIDE by SIDE.
+
+    Attributes:
+        light: its lowest frequencies, as a unit vector.
+        places, looks: the (N, 2) positions and the (N, 32) ORB descriptors of its corners.
+    """
+
+    light: np.ndarray
+    places: np.ndarray
+    looks: np.ndarray
 
 
-def near_duplicates(thumbnails: np.ndarray, groups: np.ndarray) -> dict[int, int]:
-    """For each of (N, SIDE, SIDE) thumbnails that has a near duplicate in a group of a lower number, that one."""
-    coarse = np.array([_coarse(picture) for picture in thumbnails])
+def describe(values: np.ndarray) -> Likeness:
+    """From (H, W, bands) pixels of any range."""
+    small = cv2.resize(np.ascontiguousarray(values), (SIDE, SIDE), interpolation=cv2.INTER_AREA).reshape(
+        SIDE * SIDE, -1
+    )
+    grey = (small @ np.ones(small.shape[1], np.float32)).reshape(SIDE, SIDE)
+    picture = ((grey - grey.min()) * (255 / (np.ptp(grey) or 1))).astype(np.uint8)
+    # The frequencies of a photo fall as 1 / f, which the weights even out.
+    weights = np.hypot(*np.indices((_COARSE, _COARSE), np.float32))
+    light = (cv2.dct(picture.astype(np.float32))[:_COARSE, :_COARSE] * weights).ravel()
+    # The best corners of each cell, since the best of all would crowd into one part.
+    corners = cv2.goodFeaturesToTrack(picture[16:-16, 16:-16], 1000, 0.005, 5)
+    places = np.zeros((0, 2), np.float32) if corners is None else corners.reshape(-1, 2) + 16
+    cells = _cells(places)
+    places = np.concatenate([places[cells == cell][:_CORNERS_A_CELL] for cell in range(_CELLS**2)])
+    upright = [cv2.KeyPoint(x, y, 31, 0) for x, y in places.tolist()]
+    kept, looks = cv2.ORB.create(nlevels=1, edgeThreshold=16).compute(picture, upright)
+    places = np.array([corner.pt for corner in kept], np.float32).reshape(-1, 2)
+    return Likeness(light / (np.linalg.norm(light) or 1), places, looks)
+
+
+def _cells(places: np.ndarray) -> np.ndarray:
+    return (places * (_CELLS / SIDE)).astype(int) @ (1, _CELLS)
+
+
+def near_duplicates(images: Sequence[Likeness], groups: np.ndarray) -> dict[int, int]:
+    """For the position of each image that has a near duplicate in a group of a lower number, the position of that."""
     found = {}
-    for row, candidates in _candidates(coarse, groups):
+    for row, candidates in _candidates(np.array([image.light for image in images]), groups):
         for other in candidates:
-            if agreement(thumbnails[row], thumbnails[other]) >= _LEAST_FINE:
+            if _same_view(images[row], images[other]):
                 found[row] = other
                 break
     return found
 
 
-def agreement(first: np.ndarray, second: np.ndarray) -> float:
-    """The correlation of two thumbnails' detail where they overlap, at the best shift."""
-    one, two = _detail(first), _detail(second)
-    reach = _FARTHEST_SHIFT
-    _, _, _, (x, y) = cv2.minMaxLoc(cv2.matchTemplate(two, one[reach:-reach, reach:-reach], cv2.TM_CCORR))
-    x, y = x - reach, y - reach
-    one, two = (
-        picture[max(0, down) : SIDE + min(0, down), max(0, across) : SIDE + min(0, across)]
-        for picture, across, down in ((one, -x, -y), (two, x, y))
-    )
-    spreads = np.sqrt([(one * one).mean(), (two * two).mean()])
-    return float((one * two).mean() / spreads.prod()) if spreads.min() >= _LEAST_DETAIL else 0.0
-
-
-def _detail(picture: np.ndarray) -> np.ndarray:
-    """Without the lighting, and without what a shift by part of a pixel would change."""
-    values = picture.astype(np.float32)
-    return cv2.GaussianBlur(values, (0, 0), 0.7) - cv2.GaussianBlur(values, (0, 0), 2)
-
-
-def _coarse(picture: np.ndarray) -> np.ndarray:
-    """The lowest frequencies as a unit vector. In photos they fall as 1 / f, which the weights even out."""
-    weights = np.hypot(*np.indices((_COARSE, _COARSE), np.float32))
-    vector = (cv2.dct(picture.astype(np.float32))[:_COARSE, :_COARSE] * weights).ravel()
-    return vector / (np.linalg.norm(vector) or 1)
+def _same_view(first: Likeness, second: Likeness) -> bool:
+    if min(len(first.places), len(second.places)) < _LEAST_MATCHES:
+        return False
+    matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(first.looks, second.looks)
+    starts, ends = first.places[[x.queryIdx for x in matches]], second.places[[x.trainIdx for x in matches]]
+    near = np.hypot(*(ends - starts).T) <= _FARTHEST_MOVE
+    if near.sum() < _LEAST_MATCHES:
+        return False
+    _, agreeing = cv2.estimateAffine2D(starts[near], ends[near], ransacReprojThreshold=3, maxIters=200, refineIters=0)
+    cells = _cells(starts[near][agreeing.ravel() > 0])
+    return len(cells) >= _LEAST_MATCHES and len(set(cells)) >= _LEAST_CELLS
 
 
 def _candidates(vectors: np.ndarray, groups: np.ndarray) -> Iterator[tuple[int, list[int]]]:
@@ -75,7 +95,7 @@ def _candidates(vectors: np.ndarray, groups: np.ndarray) -> Iterator[tuple[int, 
                 columns = alike.argmax(axis=1)
                 values = alike[np.arange(len(later)), columns]
                 alike[np.arange(len(later)), columns] = -1
-                for at in np.flatnonzero(values >= _LEAST_COARSE).tolist():
+                for at in np.flatnonzero(values >= _LEAST_ALIKE).tolist():
                     best.setdefault(int(later[at]), {})[int(leaf[columns[at]])] = float(values[at])
     for row, others in sorted(best.items()):
         yield row, sorted(others, key=others.__getitem__, reverse=True)[:_CANDIDATES]

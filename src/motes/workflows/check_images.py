@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from motes.data import likeness
 from motes.data.dataset import Dataset
 from motes.data.images import open_picture
+from motes.data.likeness import SIDE, Likeness, describe, near_duplicates
 from motes.data.picture import Window
 from motes.data.problems import LEAK, Problems
 from motes.errors import ImageError
@@ -25,7 +25,7 @@ def check_images(dataset: Dataset, problems: Problems) -> None:
     files = [(split, sample.path) for split, samples in dataset.splits.items() for sample in samples if sample.readable]
     compared = len(dataset.splits) > 1
 
-    def decode(start: int) -> list[np.ndarray | ImageError | None]:
+    def decode(start: int) -> list[Likeness | ImageError | None]:
         return [_decode(path, compared) for _, path in files[start : start + _IMAGES_A_TASK]]
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
@@ -36,18 +36,18 @@ def check_images(dataset: Dataset, problems: Problems) -> None:
     if not compared:
         return
     copies = _check_copies(files, problems)
-    seen = {file: x for file, x in zip(files, results, strict=True) if isinstance(x, np.ndarray) and file not in copies}
+    seen = {file: x for file, x in zip(files, results, strict=True) if isinstance(x, Likeness) and file not in copies}
     if files := list(seen):
         groups = np.array([list(dataset.splits).index(split) for split, _ in files])
-        for row, other in likeness.near_duplicates(np.array(list(seen.values())), groups).items():
+        for row, other in near_duplicates(list(seen.values()), groups).items():
             (split, path), (earlier, original) = files[row], files[other]
             problems.note(NEAR_LEAK, path, f"this {split} image looks nearly the same as {original} in {earlier}")
 
 
-def _decode(path: Path, wanted: bool) -> np.ndarray | ImageError | None:
+def _decode(path: Path, wanted: bool) -> Likeness | ImageError | None:
     """A photo is decoded to its end. Of a vast raster only the corner that is written last is read.
 
-    The thumbnail is returned if it is `wanted` and shows all of the image.
+    Its likeness is returned if it is `wanted` and shows all of the image.
     """
     try:
         with open_picture(path) as picture:
@@ -56,11 +56,11 @@ def _decode(path: Path, wanted: bool) -> np.ndarray | ImageError | None:
                 min(side, _LARGEST_SIDE_READ) if path.suffix.lower() in _RASTERS else side for side in size
             )
             corner = Window(picture.width - width, picture.height - height, width, height)
-            shrink = np.clip(min(width, height) // (2 * likeness.SIDE), 1, 16).item()
+            shrink = np.clip(min(width, height) // (SIDE if wanted else 1), 1, 16).item()
             values = picture.read(corner, (width // shrink, height // shrink)).values
     except ImageError as error:
         return error.with_traceback(None)
-    return likeness.thumbnail(values) if wanted and (width, height) == size else None
+    return describe(values) if wanted and (width, height) == size else None
 
 
 def _check_copies(files: list[tuple[str, Path]], problems: Problems) -> set[tuple[str, Path]]:
