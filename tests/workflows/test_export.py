@@ -27,6 +27,16 @@ from tests.nn.checks import randomised
 FILES = ["model.onnx", "model.xml"]
 
 
+def responsive(network):
+    """Norms that have seen an input keep the signal alive in the deepest layers, where a fault could otherwise hide."""
+    for norm in randomised(network).modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.momentum = 1.0
+    with torch.no_grad():
+        network(torch.randn(2, 4, 96, 96))
+    return network.eval()
+
+
 @pytest.fixture(scope="module")
 def photo(scenes):
     return sorted(path for path in scenes.rglob("*") if path.suffix in (".jpg", ".png"))[0]
@@ -39,7 +49,7 @@ def photo(scenes):
 )
 def test_every_preset_exports_with_free_shapes(preset, oriented, name, tmp_path):
     torch.manual_seed(0)
-    network = randomised(PRESETS[preset].build(4, 2, oriented)).eval()
+    network = responsive(PRESETS[preset].build(4, 2, oriented))
     card = plain_card(4, ("bee", '蜂 <&">'), architecture=describe(PRESETS[preset]), oriented=oriented)
     save_model(tmp_path / "model.safetensors", network, card)
     exported = read_exported(export(tmp_path, tmp_path / name).path)
