@@ -10,6 +10,9 @@ from motes.cli.app import main
 from motes.data.scenes import write_scenes
 from tests.made import SMALL
 
+# Some tests import these runtimes themselves, which would otherwise report their use over the network.
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

@@ -6,19 +6,23 @@ from typing import TYPE_CHECKING, Any
 from motes.errors import ImageError, MotesError
 
 if TYPE_CHECKING:
+    from motes.data.loading import open_dataset
     from motes.geometry.detections import Detections
     from motes.inference.detector import Detector, load
     from motes.workflows.evaluate import evaluate
+    from motes.workflows.export import export
     from motes.workflows.train import train
 
-__all__ = ["Detections", "Detector", "ImageError", "MotesError", "evaluate", "load", "train"]
+__all__ = ["Detections", "Detector", "ImageError", "MotesError", "evaluate", "export", "load", "open_dataset", "train"]
 
 # Imported on first use, because torch takes seconds to load and `motes --help` should not.
 _HOMES = {
     "Detections": "geometry.detections",
     "Detector": "inference.detector",
     "evaluate": "workflows.evaluate",
+    "export": "workflows.export",
     "load": "inference.detector",
+    "open_dataset": "data.loading",
     "train": "workflows.train",
 }
 

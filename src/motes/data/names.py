@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import takewhile
 
+from motes.errors import unknown
+
 SPLITS = ("train", "val", "test")
 # Not a split of its own: it supplies the training images where nothing else does.
 TRAINVAL = "trainval"
@@ -63,6 +65,17 @@ def stem_of(name: str) -> str:
 def loose(name: str) -> str:
     """A class name as tools agree on it: `Small vehicle`, `small-vehicle` and `small_vehicle` are one."""
     return re.sub(r"[\s_-]+", "-", unicodedata.normalize("NFKC", name).casefold().strip().rstrip("."))
+
+
+def choose_classes(classes: Sequence[str], wanted: Sequence[str] | None) -> list[int]:
+    """The positions in `classes` of the `wanted` names, in any spelling, or else all of them."""
+    wanted = [wanted] if isinstance(wanted, str) else wanted or classes
+    known = [loose(name) for name in classes]
+    for name in wanted:
+        if loose(name) not in known:
+            raise unknown("class", name, classes)
+    chosen = set(map(loose, wanted))
+    return [label for label, name in enumerate(known) if name in chosen]
 
 
 class Endings:

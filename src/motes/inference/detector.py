@@ -1,13 +1,15 @@
 """A model that is ready to use."""
 
 import logging
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from motes.data.names import choose_classes
 from motes.data.prediction import Prediction
 from motes.errors import ImageError, MotesError, unknown
 from motes.geometry.detections import Detections
@@ -46,7 +48,14 @@ class Detector:
         return f"Detector({self.name!r}, classes={self.card.classes})"
 
     def predict(
-        self, image: Any, threshold: float | None = None, scale: float | None = None, tile: int | str | None = None
+        self,
+        image: Any,
+        threshold: float | None = None,
+        scale: float | None = None,
+        tile: int | str | None = None,
+        *,
+        gsd: float | None = None,
+        classes: Sequence[str] | None = None,
     ) -> Detections:
         """The objects in one image: a path, an (H, W, bands) array with colour as RGB, or a PIL image.
 
@@ -54,8 +63,10 @@ class Detector:
             threshold: the lowest score to keep. By default each class has the one that was tuned on validation.
             scale: enlarge the image by this factor in place of the model's own.
             tile: the largest tile's side in the network's pixels, or "soda" or "dota" for those benchmarks' slicing.
+            gsd: metres a pixel, if the image has no georeference. A model that knows its own rescales to that.
+            classes: the names of the classes to keep. Labels stay positions among all the model's classes.
         """
-        results = self.stream([image], threshold, scale, tile)
+        results = self.stream([image], threshold, scale, tile, gsd=gsd, classes=classes)
         folder = isinstance(image, str | os.PathLike) and Path(image).is_dir()
         if folder or (first := next(results)).frame is not None:
             raise MotesError(f"{image} is more than one image: use detector.stream() for folders and video")
@@ -68,6 +79,9 @@ class Detector:
         scale: float | None = None,
         tile: int | str | None = None,
         on_error: OnError | None = None,
+        *,
+        gsd: float | None = None,
+        classes: Sequence[str] | None = None,
     ) -> Iterator[Prediction]:
         """A prediction for each image or video frame, in order, from one or many files, folders or arrays.
 
@@ -78,8 +92,14 @@ class Detector:
             raise MotesError(f"the threshold must be from 0 to 1, not {threshold}")
         if scale is not None and not 0 < scale <= LARGEST_SCALE:
             raise MotesError(f"the scale must be above 0 and at most {LARGEST_SCALE:g}, not {scale}")
-        thresholds = self.card.thresholds if threshold is None else (threshold,) * len(self.card.classes)
-        pipeline = Pipeline(self.runner, self.card, thresholds, scale, _tiling(tile))
+        if gsd is not None and not 0 < gsd < math.inf:
+            raise MotesError(f"the ground resolution must be above 0 metres a pixel, not {gsd}")
+        if gsd and not self.card.resolution:
+            logger.warning("%s does not know its ground resolution, so the one given changes nothing", self.name)
+        thresholds = [math.inf] * len(self.card.classes)
+        for label in choose_classes(self.card.classes, classes):
+            thresholds[label] = self.card.thresholds[label] if threshold is None else threshold
+        pipeline = Pipeline(self.runner, self.card, thresholds, scale, _tiling(tile), gsd)
         listed = list_sources(sources)
         self.runner.expect(len(listed))
         return pipeline.run(with_frames(listed, on_error or _raise), on_error or _raise)
@@ -105,8 +125,8 @@ def load(model: str | os.PathLike[str] | None = None, device: str | torch.device
     path = BUNDLED if model is None else Path(model)
     if str(model) in PRESETS and not path.exists():
         raise MotesError(f"{model} is a preset, without weights: train it first, or leave the model out")
-    name = "the bundled mote-s, trained on drone photos" if model is None else str(model)
     chosen, file = choose_device(device), model_file(path)
+    name = "the bundled mote-s, trained on drone photos" if file == BUNDLED else str(model)
     if export := exported_file(file if file.exists() else path):
         exported = read_exported(export)
         if chosen.type != "cpu":

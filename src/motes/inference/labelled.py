@@ -18,4 +18,4 @@ def predict_samples(
 ) -> Iterator[Prediction]:
     """Predict inside each sample's area. A prediction's `name` is the position of its sample."""
     sources = [Source(str(position), x.path, x.path, area=x.area) for position, x in enumerate(samples)]
-    return detector.stream(sources, threshold, scale, on_error=on_error, **({"gsd": gsd} if gsd else {}))
+    return detector.stream(sources, threshold, scale, on_error=on_error, gsd=gsd)

@@ -20,7 +20,8 @@ from motes.errors import ImageError
 from motes.geometry.detections import Detections
 from motes.geometry.oriented import enclosing, rectangle_to_corners
 from motes.geometry.suppression import suppress
-from motes.inference.bands import Levels, check_bands, check_levels, conform, scaling
+from motes.inference.assembly import Loaded, assemble
+from motes.inference.bands import Levels, check_bands, check_levels, conform
 from motes.inference.devices import upload, usable_cores
 from motes.inference.prefetch import prefetch
 from motes.inference.runner import Runner
@@ -50,11 +51,11 @@ class _Job:
 
 
 class _Piece(NamedTuple):
-    """A tile and its pixels (bands, H, W) in the picture's units: None if it is unreadable or holds no data."""
+    """A tile of a job, or None for a job that failed at once. It stays unloaded if it is unreadable or empty."""
 
     job: _Job
     tile: Tile | None
-    pixels: Tensor | None = None
+    loaded: Loaded | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Pipeline:
     """One run's settings.
 
     Attributes:
-        thresholds: the lowest score to keep, for each class.
+        thresholds: the lowest score to keep, for each class. Infinity leaves a class out.
         scale: replaces the card's.
         tile: replaces the runner's tile side, or names a benchmark's fixed tiling.
         gsd: metres a pixel in images that have no georeference.
@@ -81,7 +82,7 @@ class Pipeline:
         ahead = workers + (0 if self.runner.device.type == "cpu" else 8)
         pieces = prefetch(self._read, (piece for source in sources for piece in self._cut(source)), workers, ahead)
         for batch in self._batches(pieces):
-            self._detect([piece for piece in batch if piece.pixels is not None])
+            self._detect(batch)
             for job, _, _ in batch:
                 job.tiles_left -= 1
                 if job.tiles_left:
@@ -125,7 +126,7 @@ class Pipeline:
                 if job.decode_on_device:
                     job.decode_on_device, job.on_device = False, job.picture.read_on(self.runner.device)
             if job.on_device is not None:
-                return _Piece(job, tile, job.on_device[:, *tile.window.slices])
+                return _Piece(job, tile, Loaded(tile, job.on_device[:, *tile.window.slices], job.picture.full_scale))
             pixels = job.picture.read(tile.window, tile.size if tile.grid.scale < 1 else None)
         except ImageError as error:
             job.error = error
@@ -135,7 +136,8 @@ class Pipeline:
         job.levels.append(Levels.of(pixels, job.picture.full_scale))
         values = conform(pixels, job.picture.full_scale, self.card)
         values = np.require(values, np.uint8 if values.dtype == np.uint8 else np.float32, "CW")
-        return _Piece(job, tile, upload(torch.from_numpy(values), self.runner.device).permute(2, 0, 1))
+        planes = upload(torch.from_numpy(values), self.runner.device).permute(2, 0, 1)
+        return _Piece(job, tile, Loaded(tile, planes, job.picture.full_scale))
 
     def _batches(self, pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
         batch: list[_Piece] = []
@@ -153,28 +155,13 @@ class Pipeline:
 
     def _detect(self, pieces: Sequence[_Piece]) -> None:
         """Run one batch, and hand each tile's share of the result to its job."""
-        if not pieces:
+        if not (ready := [(piece.job, piece.loaded) for piece in pieces if piece.loaded]):
             return
-        images, found = self._survivors(self.runner(self._assemble(pieces), min(self.thresholds)))
-        for position, (job, tile, _) in enumerate(pieces):
-            assert tile
+        batch = assemble([loaded for _, loaded in ready], self.card, self.runner)
+        images, found = self._survivors(self.runner(batch, min(self.thresholds)))
+        for position, (job, (tile, _, _)) in enumerate(ready):
             part = _to_source(found[images == position], tile)
             job.parts.append(part[tile.owns(part.boxes)])
-
-    def _assemble(self, pieces: Sequence[_Piece]) -> Tensor:
-        """Scale, resize and pad. The padding is zero, which is each band's mean."""
-        assert pieces[0].tile
-        width, height = pieces[0].tile.shape
-        shape = len(pieces), height, width, self.card.bands
-        batch = torch.zeros(shape, dtype=self.runner.dtype, device=self.runner.device).permute(0, 3, 1, 2)
-        for slot, (job, tile, pixels) in zip(batch, pieces, strict=True):
-            assert tile and job.picture and pixels is not None
-            gain, offset = upload(torch.from_numpy(np.stack(scaling(self.card, job.picture.full_scale))), slot.device)
-            image, size = torch.addcmul(offset[:, None, None], pixels, gain[:, None, None])[None], tile.size[::-1]
-            if image.shape[2:] != size:
-                image = torch.nn.functional.interpolate(image, size, mode="area" if tile.grid.scale < 1 else "bilinear")
-            slot[:, : size[0], : size[1]] = image[0]
-        return batch
 
     def _survivors(self, candidates: Candidates) -> tuple[np.ndarray, Detections]:
         """Suppress within each tile and class, and bring the rest to the host with their tiles' positions."""

@@ -57,7 +57,7 @@ class Tile(NamedTuple):
     def owns(self, boxes: np.ndarray) -> np.ndarray:
         """Which of the (N, 4) boxes that this tile found, in source pixels, it answers for."""
         grid = self.grid
-        if grid.keeps_all:
+        if grid.keeps_all or (grid.finer is None and len(grid.axes[0].starts) == len(grid.axes[1].starts) == 1):
             return np.ones(len(boxes), bool)
         guard = GUARD / grid.scale
         owned = np.ones(len(boxes), bool)

@@ -12,6 +12,7 @@ import torch
 
 from motes.data.dataset import Dataset
 from motes.errors import MotesError, unknown
+from motes.inference.exported import refuse_exported
 from motes.models.card import UNTUNED_THRESHOLD, ModelCard
 from motes.models.file import build, load_model, model_file
 from motes.models.network import Network
@@ -89,6 +90,7 @@ def _source_model(model: str) -> tuple[Network, ModelCard] | None:
     path = model_file(Path(model))
     if not path.exists() and path.stem == model:
         raise unknown("preset", model, [*PRESETS, "bundled"])
+    refuse_exported(path if path.exists() else Path(model), "training")
     return load_model(path)
 
 

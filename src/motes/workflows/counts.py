@@ -12,7 +12,7 @@ import numpy as np
 
 from motes.data.formats.table import as_text
 from motes.data.formats.writing import open_text
-from motes.data.names import loose
+from motes.data.names import choose_classes
 from motes.data.picture import Georeference
 from motes.data.prediction import Prediction
 from motes.errors import MotesError
@@ -47,8 +47,7 @@ class CountTable:
 
     @property
     def labels(self) -> list[int]:
-        wanted = {loose(name) for name in self.chosen or self.classes}
-        return [label for label, name in enumerate(self.classes) if loose(name) in wanted]
+        return choose_classes(self.classes, self.chosen)
 
     @property
     def names(self) -> list[str]:

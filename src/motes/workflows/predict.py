@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from motes.data.formats.coco_results import read_image_ids
 from motes.data.images import open_picture
@@ -76,15 +75,15 @@ def predict(
 
         zones = zones_over(outputs.zones, outputs.zone_field, outputs.zone_layer, list(rasters.values()))
     image_ids = read_image_ids(outputs.image_ids) if outputs.image_ids else None
-    card, options = detector.card, stream_options(gsd, classes)
+    card = detector.card
 
     def stream(chosen: Sequence[Source]) -> Iterator[Prediction]:
-        return detector.stream(chosen, threshold, scale, tile, tally.fail, **options)
+        return detector.stream(chosen, threshold, scale, tile, tally.fail, gsd=gsd, classes=classes)
 
     with ExitStack() as stack:
         journal = None
         if outputs.paths and len(sources) > 1 and detector.path:
-            settings = json.dumps([stamp(detector.path), threshold, scale, tile, options, str(outputs.draw)])
+            settings = json.dumps([stamp(detector.path), threshold, scale, tile, gsd, classes, str(outputs.draw)])
             journal = stack.enter_context(closing(Journal(outputs.paths[0], settings)))
         for path in outputs.paths:
             # Only drawings appear before a run ends, so only they can be a killed attempt's own.
@@ -105,11 +104,6 @@ def predict(
         if journal:
             journal.discard()
     return tally
-
-
-def stream_options(gsd: float | None, classes: Sequence[str] | None) -> dict[str, Any]:
-    """Those keyword arguments of `Detector.stream` that are set."""
-    return {name: value for name, value in (("gsd", gsd), ("classes", classes)) if value is not None}
 
 
 def check_apart(outputs: Sequence[Path]) -> None:

@@ -18,7 +18,7 @@ from motes.inference import tracking
 from motes.inference.detector import load
 from motes.inference.sources import Source, list_sources
 from motes.workflows.counts import CountTable
-from motes.workflows.predict import check_apart, stream_options
+from motes.workflows.predict import check_apart
 from motes.workflows.tally import Tally
 from motes.workflows.traffic import Traffic, counted_at_lines
 
@@ -53,7 +53,7 @@ def track(
     logger.info("tracking with %s", detector.name)
     tally, sources, table = Tally(), _numbered(sources), CountTable(counts, detector.card.classes, classes)
     highest: Counter[Path | None] = Counter()
-    results = detector.stream(sources, threshold, scale, tile, tally.fail, **stream_options(gsd, classes))
+    results = detector.stream(sources, threshold, scale, tile, tally.fail, gsd=gsd, classes=classes)
     results = _noting_highest(
         tracking.track(tally.watch(results, [item.path for item in sources], "tracking")), highest
     )
