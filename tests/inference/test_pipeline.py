@@ -8,10 +8,13 @@ import torch
 from PIL import Image
 
 import motes
+from motes.data.dataset import Dataset
 from motes.data.scenes import make_scene
 from motes.inference.devices import choose_device
 from motes.inference.sources import list_sources
-from tests.made import assert_same_boxes, painted, stand_in, write_raster
+from motes.models.network import Candidates
+from motes.workflows.predict import Outputs, predict
+from tests.made import BlobFinder, assert_same_boxes, painted, plain_card, saved_sample, stand_in, write_raster
 
 SCENE, OBJECTS, _ = make_scene(1000, (1100, 900))
 BOX = (40, 30, 60, 44)
@@ -60,6 +63,28 @@ def test_each_class_has_its_own_default_threshold(detector):
     found = detector.predict(SCENE)
     assert set(found.names) == {"sheep", "bush"}
     assert found.scores[found.labels == 0].min() < 0.4 <= found.scores[found.labels == 2].min()
+
+
+class Undecided(BlobFinder):
+    """Also calls each object the second class, at half the score."""
+
+    def __call__(self, images, threshold):
+        found = super().__call__(images, threshold)
+        again = found._replace(scores=found.scores / 2, labels=found.labels + 1)
+        return Candidates(*map(torch.cat, zip(found, again, strict=True)))
+
+
+def test_an_object_has_one_class_unless_a_threshold_is_given_and_always_counts_once(tmp_path):
+    sample = saved_sample(tmp_path / "a.png", painted((99, 99), [BOX]), [BOX], [1])
+    detector = motes.Detector(Undecided(), plain_card(classes=("car", "van")), "undecided")
+    assert detector.predict(sample.path).names == ["car"]
+    assert detector.predict(sample.path, classes=["van"]).names == []
+    found = detector.predict(sample.path, threshold=0.1)
+    assert (found.names, found.runner_up.tolist(), found.distinct().names) == (["car", "van"], [False, True], ["car"])
+    predict(detector, [sample.path], Outputs(counts=tmp_path / "n.csv"), threshold=0.1)
+    assert (tmp_path / "n.csv").read_text() == "image,car,van\na.png,1,0\n"
+    summary = motes.evaluate(detector, Dataset(tmp_path, "made", ("car", "van"), (0, 1), {"val": [sample]})).summary
+    assert (summary["AP"], summary["recall"], summary["count_bias"]) == (100, 0, 0)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 700), (33, 2)])

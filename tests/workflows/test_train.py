@@ -210,3 +210,12 @@ def test_a_model_fitted_to_squares_at_30_degrees_recovers_the_angle(tmp_path):
 def test_a_gpu_learns_from_replayed_graphs(scenes, tmp_path, compiled):
     settings = SMALL | {"scale": 1, "rate": 0.01, "compile": compiled}
     assert brief(scenes, tmp_path, epochs=4, settings=settings, device="cuda").card.scores["AP50"] > 75
+
+
+def test_an_image_resized_after_labelling_is_named_and_not_learnt_from(cli, scenes, tmp_path):
+    shutil.copytree(scenes, tmp_path / "data")
+    resized = next((tmp_path / "data/train").iterdir())
+    cv2.imwrite(str(resized), cv2.imread(str(resized))[::2, ::2])
+    err = cli("train", tmp_path / "data", "--out", tmp_path / "run", "--epochs", 0.02, *SET_SMALL).err
+    assert f"{resized.name}: is 192 x 128 pixels, but was labelled as 384 x 256" in err
+    assert "on 23 images" in err

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from motes.cli.commands.predict import Gsd, class_names
+from motes.cli.options import Gsd, class_names
 from motes.data.label_options import LabelOptions
 from motes.errors import MotesError
 

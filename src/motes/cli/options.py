@@ -15,3 +15,14 @@ Threshold = Annotated[
 Tile = Annotated[
     str | None, typer.Option(help="The largest tile's side, or soda or dota for their slicing. Default: by device.")
 ]
+KeptClasses = Annotated[
+    list[str] | None, typer.Option("--classes", metavar="A,B", help="Keep only these classes. Default: all.")
+]
+Gsd = Annotated[
+    float | None, typer.Option(metavar="METRES", help="A pixel's side on the ground, in images with no georeference.")
+]
+
+
+def class_names(given: list[str] | None) -> list[str] | None:
+    """The names in one or several --classes."""
+    return [name.strip() for name in ",".join(given).strip(", ").split(",")] if given else None

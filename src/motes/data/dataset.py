@@ -45,8 +45,9 @@ class Sample:
         size: width and height in pixels.
         source_id: the image's id in the label file, where it has one.
         label_file: where the labels were read, if anywhere.
-        readable: false if the image is missing or has a broken header. The labels can still score saved
-            predictions, and `size` is what the label file states, or else as far as the labels reach.
+        readable: false if the image is missing, has a broken header or is not the size that was labelled.
+            The labels can still score saved predictions, and `size` is what the label file states,
+            or else as far as the labels reach.
         area: the part of the image to use, as a shapely geometry in pixels, or None for all of it.
     """
 

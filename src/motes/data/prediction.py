@@ -1,6 +1,6 @@
 """Detections together with the image that they belong to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from motes.data.picture import Georeference
@@ -24,3 +24,7 @@ class Prediction:
     path: Path | None = None
     georeference: Georeference | None = None
     frame: int | None = None
+
+    def distinct(self) -> "Prediction":
+        """With one box an object."""
+        return replace(self, detections=self.detections.distinct())

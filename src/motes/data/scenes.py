@@ -10,6 +10,8 @@ import numpy as np
 from motes.files import atomic, write_text
 
 CLASSES = ("sheep", "car", "bush")
+# For each class, the least width and length, and the limits that they stay below.
+_SIDES = np.array([((5, 7), (8, 11)), ((6, 12), (9, 19)), ((9, 9), (17, 17))])
 _SPACING = 24
 
 
@@ -29,7 +31,7 @@ def make_scene(seed: int, size: tuple[int, int] = (384, 256)) -> tuple[np.ndarra
     labels = random.integers(len(CLASSES), size=len(cells))
     boxes = np.zeros((len(cells), 4))
     for box, cell, label in zip(boxes, cells, labels, strict=True):
-        sides = random.permutation(random.integers(*[((5, 7), (8, 11)), ((6, 12), (9, 19)), (9, 17)][label], 2))
+        sides = random.permutation(random.integers(*_SIDES[label]))
         corner = np.array([cell % columns, cell // columns]) * _SPACING + random.integers(0, _SPACING - sides)
         box[:] = *corner, *(corner + sides)
         _paint(pixels[corner[1] : corner[1] + sides[1], corner[0] : corner[0] + sides[0]], CLASSES[label], random)
@@ -51,7 +53,8 @@ def write_scenes(folder: Path, counts: Mapping[str, int], class_ids: tuple[int, 
     """A COCO dataset with so many scenes in each split."""
     seed = 0
     for split, count in counts.items():
-        images, annotations = [], []
+        images: list[dict[str, object]] = []
+        annotations: list[dict[str, object]] = []
         for image_id in range(1, count + 1):
             pixels, boxes, labels = make_scene(seed := seed + 1)
             name = f"scene-{seed:03}.png"

@@ -34,7 +34,11 @@ def score(
     scorer = _Scorer(samples, detections, len(names), protocol)
     summary, precisions = scorer.summarise()
     objects = scorer.count(protocol.scope)
-    best, claimed, right = scorer.operate(objects, thresholds, goal)
+    # The operating point is that of default prediction, which gives each object one class.
+    distinct = [found.distinct() for found in detections]
+    same = sum(map(len, distinct)) == sum(map(len, detections))
+    operator = scorer if same else _Scorer(samples, distinct, len(names), protocol)
+    best, claimed, right = operator.operate(objects, thresholds, goal)
     shown = best if thresholds is None else thresholds if len(thresholds) == len(names) else [None]
     at_half = protocol.named_ious.get("AP50")
     per_class = tuple(

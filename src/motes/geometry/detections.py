@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-_COLUMNS = ("boxes", "scores", "labels", "corners", "tracks")
+_COLUMNS = ("boxes", "scores", "labels", "corners", "tracks", "runner_up")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +21,7 @@ class Detections:
         classes: every class name that the detector knows.
         corners: (N, 4, 2) x, y around each oriented box, which `boxes` then encloses. None for horizontal boxes.
         tracks: (N,) integer identities across the frames of a video, or None.
+        runner_up: (N,) true for a second guess at an object that has a better box of another class, or None.
     """
 
     boxes: np.ndarray
@@ -29,6 +30,7 @@ class Detections:
     classes: tuple[str, ...] = ()
     corners: np.ndarray | None = None
     tracks: np.ndarray | None = None
+    runner_up: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         shapes = {name: column.shape for name, column in self.columns().items()}
@@ -50,6 +52,10 @@ class Detections:
     def names(self) -> list[str]:
         """The class name of each box."""
         return [self.classes[label] for label in self.labels.tolist()]
+
+    def distinct(self) -> Self:
+        """One box an object: without the second guesses, which help AP but would be counted twice."""
+        return self if self.runner_up is None else replace(self[~self.runner_up], runner_up=None)
 
     def __len__(self) -> int:
         return len(self.scores)

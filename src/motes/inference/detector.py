@@ -60,7 +60,8 @@ class Detector:
         """The objects in one image: a path, an (H, W, bands) array with colour as RGB, or a PIL image.
 
         Args:
-            threshold: the lowest score to keep. By default each class has the one that was tuned on validation.
+            threshold: keep every class of every box that scores this much. By default each class has the threshold
+                that was tuned on validation, and each object has one class.
             scale: enlarge the image by this factor in place of the model's own.
             tile: the largest tile's side in the network's pixels, or "soda" or "dota" for those benchmarks' slicing.
             gsd: metres a pixel, if the image has no georeference. A model that knows its own rescales to that.
@@ -102,7 +103,8 @@ class Detector:
         pipeline = Pipeline(self.runner, self.card, thresholds, scale, _tiling(tile), gsd)
         listed = list_sources(sources)
         self.runner.expect(len(listed))
-        return pipeline.run(with_frames(listed, on_error or _raise), on_error or _raise)
+        results = pipeline.run(with_frames(listed, on_error or _raise), on_error or _raise)
+        return results if threshold is not None else map(Prediction.distinct, results)
 
 
 def _tiling(tile: int | str | None) -> int | FixedTiling | None:

@@ -48,7 +48,7 @@ def _trace(module: nn.Module, images: Tensor, outputs: Sequence[str]) -> bytes:
         torch.onnx.export(
             module,
             (images,),
-            file,  # type: ignore[arg-type]
+            file,
             dynamo=False,
             opset_version=OPSET,
             input_names=[INPUT],

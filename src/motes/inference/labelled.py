@@ -16,6 +16,6 @@ def predict_samples(
     scale: float | None = None,
     gsd: float | None = None,
 ) -> Iterator[Prediction]:
-    """Predict inside each sample's area. A prediction's `name` is the position of its sample."""
-    sources = [Source(str(position), x.path, x.path, area=x.area) for position, x in enumerate(samples)]
+    """Predict inside each readable sample's area. A prediction's `name` is the position of its sample."""
+    sources = [Source(str(at), x.path, x.path, area=x.area) for at, x in enumerate(samples) if x.readable]
     return detector.stream(sources, threshold, scale, on_error=on_error, gsd=gsd)

@@ -31,6 +31,8 @@ from motes.models.card import ModelCard
 from motes.models.network import Candidates
 
 SUPPRESSION_IOU = 0.5
+# Boxes of different classes that overlap more than this are guesses at one object. A rider and a bicycle stay two.
+SAME_OBJECT_IOU = 0.7
 LARGEST_SCALE = 16.0
 _LARGEST_BATCH = 32
 
@@ -135,7 +137,7 @@ class Pipeline:
             return piece
         job.levels.append(Levels.of(pixels, job.picture.full_scale))
         values = conform(pixels, job.picture.full_scale, self.card)
-        values = np.require(values, np.uint8 if values.dtype == np.uint8 else np.float32, "CW")
+        values = np.require(values, np.uint8 if values.dtype == np.uint8 else np.float32, ["C", "W"])
         planes = upload(torch.from_numpy(values), self.runner.device).permute(2, 0, 1)
         return _Piece(job, tile, Loaded(tile, planes, job.picture.full_scale))
 
@@ -186,12 +188,16 @@ class Pipeline:
         check_levels(job.picture, job.levels, self.card)
         size = job.picture.width, job.picture.height
         found = Detections.concatenate([Detections.empty(self.card.classes, self.card.oriented), *job.parts])
-        found = found[found.scores >= np.array(self.thresholds, np.float32)[found.labels]]
         if len(job.parts) > 1:
             iou = self.tile.merge_iou if isinstance(self.tile, FixedTiling) else SUPPRESSION_IOU
             found = found[suppress(found.boxes, found.scores, found.labels, iou, found.corners)]
-        source = job.source
-        return Prediction(source.name, size, _inside(found, size), source.path, job.picture.georeference, source.frame)
+        found = _inside(found, size)
+        if len(self.card.classes) > 1:
+            runner_up = np.ones(len(found), bool)
+            runner_up[suppress(found.boxes, found.scores, 0 * found.labels, SAME_OBJECT_IOU, found.corners)] = False
+            found = replace(found, runner_up=runner_up)
+        found, source = found[found.scores >= np.array(self.thresholds, np.float32)[found.labels]], job.source
+        return Prediction(source.name, size, found, source.path, job.picture.georeference, source.frame)
 
 
 def _to_source(found: Detections, tile: Tile) -> Detections:
@@ -206,5 +212,5 @@ def _to_source(found: Detections, tile: Tile) -> Detections:
 def _inside(found: Detections, size: tuple[int, int]) -> Detections:
     """Drop what lies in the padding, and trim horizontal boxes to the image. Oriented ones stay rectangles."""
     trimmed = found.boxes.clip(0, np.array(size * 2, np.float32))
-    shown = (trimmed[:, 2:] > trimmed[:, :2]).all(1)
+    shown = np.flatnonzero((trimmed[:, 2:] > trimmed[:, :2]).all(1))
     return (replace(found, boxes=trimmed) if found.corners is None else found)[shown]

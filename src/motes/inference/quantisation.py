@@ -83,7 +83,8 @@ def quantise(graph: bytes, tiles: Iterable[np.ndarray], format: str) -> bytes:
 
 def _before_convolutions(nodes: Sequence[Any]) -> list[str]:
     """The names of the nodes, given in running order, whose results reach a convolution."""
-    names, needed = [], set()
+    names: list[str] = []
+    needed: set[str] = set()
     for node in reversed(nodes):
         if reaches := not needed.isdisjoint(node.output):
             names.append(node.name)

@@ -9,6 +9,7 @@ and comes whole from a coarser pass. Lengths are in the network's pixels unless 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -98,6 +99,7 @@ class Grid:
         return missed & self.finer.may_miss(boxes) if self.finer else missed
 
 
+@lru_cache(maxsize=64)  # A folder's photos mostly share one size.
 def plan_tiles(region: Window, scale: float, side: int, stride: int, largest: float | None) -> list[Grid]:
     """The passes over a region of the source: one tile if it has at most `side` squared pixels.
 

@@ -28,10 +28,10 @@ def orthogonalise(stacks: Sequence[Tensor]) -> list[Tensor]:
     gram = torch.cat([stack @ stack.mT for stack in stacks])
     energy = gram.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-30
     identity = torch.eye(gram.shape[1], device=gram.device)
-    gram, factor = gram / energy, None
+    gram, factor = gram / energy, identity
     for remaining in reversed(range(5)):
         polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c) + a * identity
-        factor = polynomial if factor is None else polynomial @ factor
+        factor = polynomial if factor is identity else polynomial @ factor
         if remaining:
             gram = polynomial @ gram @ polynomial
     factors = (factor * energy.rsqrt()).split([len(stack) for stack in stacks])

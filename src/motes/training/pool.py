@@ -172,7 +172,7 @@ class Pool:
     def _convert(self, values: np.ndarray, full_scale: float) -> np.ndarray:
         if self._eight_bit:
             eight = values if values.dtype == np.uint8 else (values * (255 / full_scale)).round().clip(0, 255)
-            return np.require(eight, np.uint8, "CW")
+            return np.require(eight, np.uint8, ["C", "W"])
         gain, offset = scaling(self._card, full_scale)
         return (values * gain + offset).clip(-1e4, 1e4).astype(np.float16)
 

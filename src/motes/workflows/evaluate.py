@@ -150,8 +150,10 @@ def _predict(
     """The detections in each image that can be read, by the position of its sample."""
     from motes.inference.labelled import predict_samples
 
-    if not any(sample.path.is_file() for sample in samples):
-        raise MotesError(f"the split's images are missing, such as {samples[0].path}")
+    if not any(sample.readable for sample in samples):
+        raise MotesError(f"the split's images are missing or unusable, such as {samples[0].path}")
+    if unusable := sum(not sample.readable for sample in samples):
+        logger.warning("%d images of the split are missing or unusable; their objects count as missed", unusable)
 
     def skip(error: ImageError) -> None:
         logger.warning("%s; its objects count as missed", error)

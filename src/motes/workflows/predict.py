@@ -91,6 +91,8 @@ def predict(
 
         results = _resuming(journal, sources, stream, card.classes) if journal else stream(sources)
         results = stack.enter_context(closing(tally.watch(results, [source.path for source in sources], "predicting")))
+        if outputs.counts or outputs.zones:
+            results = map(Prediction.distinct, results)
         if outputs.draw:
             results = record(results, outputs.draw)
         if outputs.zones:

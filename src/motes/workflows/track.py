@@ -54,6 +54,7 @@ def track(
     tally, sources, table = Tally(), _numbered(sources), CountTable(counts, detector.card.classes, classes)
     highest: Counter[Path | None] = Counter()
     results = detector.stream(sources, threshold, scale, tile, tally.fail, gsd=gsd, classes=classes)
+    results = map(Prediction.distinct, results)
     results = _noting_highest(
         tracking.track(tally.watch(results, [item.path for item in sources], "tracking")), highest
     )

@@ -4,21 +4,9 @@ from typing import Annotated
 
 import typer
 
-from motes.cli.options import Device, Model, Overwrite, Scale, Threshold, Tile
+from motes.cli.options import Device, Gsd, KeptClasses, Model, Overwrite, Scale, Threshold, Tile, class_names
 
 logger = logging.getLogger(__name__)
-
-KeptClasses = Annotated[
-    list[str] | None, typer.Option("--classes", metavar="A,B", help="Keep only these classes. Default: all.")
-]
-Gsd = Annotated[
-    float | None, typer.Option(metavar="METRES", help="A pixel's side on the ground, in images with no georeference.")
-]
-
-
-def class_names(given: list[str] | None) -> list[str] | None:
-    """The names in one or several --classes."""
-    return [name.strip() for name in ",".join(given).strip(", ").split(",")] if given else None
 
 
 def run(
@@ -27,7 +15,10 @@ def run(
     out: Annotated[
         Path | None, typer.Option(help="A .csv, .json, .geojson or .gpkg file, or a folder. Default: print CSV.")
     ] = None,
-    format: Annotated[str | None, typer.Option(help="For a folder: yolo, voc, visdrone, dota or uavdt.")] = None,
+    format: Annotated[
+        str | None,
+        typer.Option(help="For a folder: yolo, voc, visdrone, dota or uavdt. Also cvat, label-studio, coco-results."),
+    ] = None,
     threshold: Threshold = None,
     draw: Annotated[Path | None, typer.Option(help="A folder for images with the boxes drawn on.")] = None,
     counts: Annotated[

@@ -3,8 +3,7 @@ from typing import Annotated
 
 import typer
 
-from motes.cli.commands.predict import Gsd, KeptClasses, class_names
-from motes.cli.options import Device, Model, Overwrite, Scale, Threshold, Tile
+from motes.cli.options import Device, Gsd, KeptClasses, Model, Overwrite, Scale, Threshold, Tile, class_names
 
 
 def run(

@@ -94,8 +94,9 @@ class Builder:
         try:
             stated, size = size, image_size(file)
             if stated and stated != size:
-                message = "is {} x {} pixels, but was labelled as {} x {}: its boxes may be misplaced"
+                message = "is {} x {} pixels, but was labelled as {} x {}: its boxes are in doubt, so it is left out"
                 self.problems.note("wrong image size", file, message.format(*size, *stated))
+                size, readable = stated, False
         except ImageError as error:
             readable = False
             self.problems.image(file, error)
