@@ -23,16 +23,18 @@ def network(request):
     return PRESETS[request.param[0]].build(4, 2, request.param[1])
 
 
-def test_the_loss_reaches_the_first_layer_and_falls(network):
+def test_the_loss_reaches_the_first_layer_and_the_boxes_improve(network):
+    """The class term need not fall: its soft targets rise as the boxes improve."""
     optimiser, losses = torch.optim.Adam(network.parameters(), 1e-3), []
-    for _ in range(12):
-        losses.append(sum(network.loss(IMAGES, TARGETS, START).values()))
+    for _ in range(24):
+        terms = network.loss(IMAGES, TARGETS, START)
+        losses.append(terms["box"].item())
         optimiser.zero_grad()
-        losses[-1].backward()
+        sum(terms.values()).backward()
         optimiser.step()
     assert all(x.grad is None or x.grad.isfinite().all() for x in network.parameters())
     assert next(network.parameters()).grad.any()
-    assert losses[-1] < losses[0]
+    assert sum(losses[-4:]) < 0.8 * sum(losses[:4])
 
 
 def test_a_batch_without_objects_teaches_only_background(network):

@@ -82,7 +82,7 @@ def test_objects_in_unreadable_images_are_missed(pests, caplog):
     (pests / "val/3.png").unlink()
     metrics = motes.evaluate(Perfect(), pests)
     assert (metrics.images, metrics.unreadable, metrics.summary["AR"]) == (4, 2, 50)
-    assert caplog.text.count("count as missed") == 2
+    assert "2 images of the split are missing or unusable; their objects count as missed" in caplog.text
 
 
 def test_without_a_validation_split_a_model_is_scored_on_what_training_holds_out(tmp_path, moths_found):
