@@ -137,7 +137,7 @@ def test_a_bad_option_is_named(options, message):
         stand_in().predict(painted((64, 64), []), **options)
 
 
-@pytest.mark.parametrize(("name", "message"), [("tpu", "unknown device"), ("cuda:99", "has no device")])
+@pytest.mark.parametrize(("name", "message"), [("tpu", "unknown device"), ("cuda:99", "has no such device")])
 def test_a_bad_device_is_named(name, message):
     with pytest.raises(motes.MotesError, match=message):
         choose_device(name)

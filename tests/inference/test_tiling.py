@@ -34,7 +34,7 @@ def test_an_image_that_fits_is_one_tile():
 
 
 def test_passes_stop_at_the_largest_object_that_the_model_knows():
-    assert [len(plan_tiles(Window(0, 0, 40000, 40000), 1, 2048, 32, largest)) for largest in (100, 400, None)] == [
+    assert [len(plan_tiles(Window(0, 0, 40000, 40000), 1, 2048, 32, largest)) for largest in (100, 300, None)] == [
         1,
         2,
         4,
@@ -67,6 +67,11 @@ def test_an_object_of_five_margins_gives_one_whole_box():
     x, y = np.subtract(seams(), 5 * MARGIN // 2)
     box = x, y, x + 5 * MARGIN, y + 5 * MARGIN
     assert_same_boxes(stand_in(1, SIDE).predict(painted(SIZE, [box])).boxes, [box], within=6)
+
+
+def test_an_object_somewhat_larger_than_any_in_training_is_not_lost_on_a_seam():
+    box = seams()[0] - 110, 50, seams()[0] + 110, 150
+    assert_same_boxes(stand_in(0, SIDE, largest=150).predict(painted(SIZE, [box])).boxes, [box], within=3)
 
 
 def test_neighbours_across_a_seam_stay_two():

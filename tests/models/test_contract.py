@@ -25,7 +25,7 @@ def network(request):
 
 def test_the_loss_reaches_the_first_layer_and_the_boxes_improve(network):
     """The class term need not fall: its soft targets rise as the boxes improve."""
-    optimiser, losses = torch.optim.Adam(network.parameters(), 1e-3), []
+    optimiser, losses = torch.optim.Adam(network.parameters(), 3e-4), []
     for _ in range(24):
         terms = network.loss(IMAGES, TARGETS, START)
         losses.append(terms["box"].item())

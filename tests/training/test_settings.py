@@ -61,6 +61,7 @@ def test_crop_and_batch_follow_the_objects_the_images_and_the_device():
     assert choose_crop(with_objects_of(10), 1, "cuda") == 512
     assert choose_crop(with_objects_of(10, image=64), 1, "cuda") == 128
     assert [choose_batch(512, "cuda"), choose_batch(512, "cuda", 2e6), choose_batch(512, "cpu")] == [32, 8, 2]
+    assert [choose_batch(512, "cuda", whole_run=pixels) for pixels in (1e8, 4e9)] == [2, 8]
 
 
 def test_activation_memory_is_at_least_what_the_stem_alone_keeps():

@@ -1,5 +1,7 @@
 import csv
+import itertools
 import json
+import math
 import shutil
 import signal
 import subprocess
@@ -17,7 +19,7 @@ from motes.data.dataset import Dataset
 from motes.data.scenes import write_scenes
 from motes.geometry.oriented import corners_to_rectangle, enclosing, rectangle_to_corners
 from motes.models.file import read_tensors
-from motes.training import loop, validation
+from motes.training import learner, loop, validation
 from motes.training.folder import RunFolder
 from tests.made import SMALL, painted, saved_sample
 
@@ -219,3 +221,22 @@ def test_an_image_resized_after_labelling_is_named_and_not_learnt_from(cli, scen
     err = cli("train", tmp_path / "data", "--out", tmp_path / "run", "--epochs", 0.02, *SET_SMALL).err
     assert f"{resized.name}: is 192 x 128 pixels, but was labelled as 384 x 256" in err
     assert "on 23 images" in err
+
+
+def overflowing(monkeypatch, when):
+    """Make the batches infinite whose number `when` accepts."""
+    numbers, render = itertools.count(), learner.render
+    monkeypatch.setattr(learner, "render", lambda *inputs: render(*inputs) * (math.inf if when(next(numbers)) else 1))
+
+
+def test_one_batch_that_overflows_leaves_no_trace(scenes, tmp_path, monkeypatch):
+    overflowing(monkeypatch, lambda number: number == 2)
+    weights = read_tensors(brief(scenes, tmp_path, epochs=0.1, settings=SMALL | {"scale": 1}).path)[0]
+    assert all(x.isfinite().all() for x in weights.values())
+
+
+def test_a_run_that_diverges_stops_and_saves_no_model(scenes, tmp_path, monkeypatch):
+    overflowing(monkeypatch, lambda number: number >= 2)
+    with pytest.raises(motes.MotesError, match="diverged at step 5"):
+        brief(scenes, tmp_path, epochs=0.1, settings=SMALL | {"scale": 1})
+    assert not (tmp_path / "model.safetensors").exists()

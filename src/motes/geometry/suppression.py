@@ -7,7 +7,7 @@ from motes.geometry.overlap import Neighbours, Shapes
 
 _PAIRS_A_BOX, _FREE_PAIRS = 4, 8192  # Past this, settling the best boxes first costs less than listing every pair.
 _ROUNDS = 32
-_CUDA_KERNEL_LIMIT = 20_000  # torchvision's kernel needs N * N / 8 bytes.
+_CUDA_KERNEL_LIMIT = 50_000  # torchvision's kernel needs N * N / 8 bytes.
 
 
 def suppress(boxes: Array, scores: Array, labels: Array, iou: float, corners: Array | None = None) -> Array:

@@ -10,6 +10,8 @@ from motes.data.picture import Picture, Pixels
 from motes.errors import ImageError
 from motes.models.card import ModelCard
 
+# Scaled values stop here, since a stray one such as an undeclared -3e38 for no data would overflow in the network.
+FARTHEST = 1000
 # A picture is in other units than the model's if all of it lies this many spreads from the training mean,
 _FAR = 50
 # or if it has more than 8 bits and its brightest value is this many times below that mean.
@@ -23,22 +25,22 @@ def check_bands(picture: Picture, bands: int) -> None:
 
 
 class Levels(NamedTuple):
-    """The mean and the highest value of a tile's data, as shares of full scale."""
+    """The median and the highest value of a tile's data, as shares of full scale."""
 
-    mean: float
+    median: float
     highest: float
 
     @classmethod
     def of(cls, pixels: Pixels, full_scale: float) -> Self:
-        sparse = pixels.values[::8, ::8] if pixels.valid is None else pixels.values[pixels.valid][::64]
-        return cls(float(sparse.mean()) / full_scale, float(pixels.values.max()) / full_scale)
+        sparse = pixels.values[::32, ::32] if pixels.valid is None else pixels.values[pixels.valid][::1024]
+        return cls(float(np.median(sparse)) / full_scale, float(pixels.values.max()) / full_scale)
 
 
 def check_levels(picture: Picture, tiles: Sequence[Levels], card: ModelCard) -> None:
     """Refuse what the model could only see as blank: floats from 0 to 255, say, or 12 bits stored as 16."""
     mean, spread = float(np.mean(card.band_means)), max(card.band_spreads)
     highest = max((tile.highest for tile in tiles), default=0)
-    far = all(abs(tile.mean - mean) > _FAR * spread for tile in tiles)
+    far = all(abs(tile.median - mean) > _FAR * spread for tile in tiles)
     dark = picture.dtype != np.uint8 and mean > spread and highest < mean / _DARK
     if highest and (far or dark):
         raise ImageError(

@@ -1,5 +1,8 @@
 """Choosing a device, and running fixed-shape work on it without waiting for Python."""
 
+import functools
+import gc
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -10,20 +13,43 @@ from torch import Tensor
 
 from motes.errors import MotesError
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
+_KINDS = ("cuda", "mps", "cpu")
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The named device or, by default, CUDA, else Apple's MPS, else the CPU."""
-    counts = {"cuda": torch.cuda.device_count, "mps": lambda: int(torch.backends.mps.is_available()), "cpu": lambda: 1}
     if name is None:
-        return torch.device(next(kind for kind, count in counts.items() if count()))
+        if torch.cuda.device_count() and (fault := _fault("cuda", 0)):
+            logger.warning("not using the GPU: %s", fault)
+        return torch.device(next(kind for kind in _KINDS if not _fault(kind, 0)))
     kind, _, index = str(name).partition(":")
-    if kind not in counts or not (index or "0").isdecimal():
+    if kind not in _KINDS or not (index or "0").isdecimal():
         raise MotesError(f"unknown device {str(name)!r}; choose from: cpu, cuda, cuda:N, mps")
-    if int(index or 0) >= counts[kind]():
-        raise MotesError(f"this machine has no device {str(name)!r}")
+    if fault := _fault(kind, int(index or 0)):
+        raise MotesError(f"cannot use {name}: {fault}")
     return torch.device(name)
+
+
+def _fault(kind: str, index: int) -> str | None:
+    count = torch.cuda.device_count() if kind == "cuda" else int(kind == "cpu" or torch.backends.mps.is_available())
+    if index >= count:
+        return "this machine has no such device"
+    if kind != "cuda":
+        return None
+    # A GPU is counted even when its driver or its architecture is too old for this build of torch.
+    try:
+        torch.ones(1, device=f"cuda:{index}").add(1).item()
+    except RuntimeError as error:
+        return f"this build of torch cannot run on it ({str(error).strip().splitlines()[0]})"
+    return None
+
+
+def memory_layout(device: torch.device) -> torch.memory_format:
+    """Channels last is faster, but some releases of torch get its gradients wrong on MPS."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def usable_cores() -> int:
@@ -37,6 +63,12 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
+@functools.cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """torch hands out streams in rotation. Those of this priority are never the ones that decode images."""
+    return torch.cuda.Stream(device, priority=-1)
+
+
 class Replayed(Generic[T]):
     """A function of CUDA tensors that becomes one CUDA graph for each set of shapes that keeps coming back.
 
@@ -48,7 +80,7 @@ class Replayed(Generic[T]):
 
     def __init__(self, function: Callable[..., T], device: torch.device, most: int = 16) -> None:
         self._function, self._device, self._most = function, device, most
-        self._stream = torch.cuda.Stream(device)
+        self._stream = _capture_stream(device)
         self._memory = torch.cuda.graph_pool_handle()
         self._calls: Counter[Hashable] = Counter()
         self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Tensor], T]] = {}
@@ -77,6 +109,7 @@ class Replayed(Generic[T]):
 
     def _capture(self, inputs: tuple[Tensor, ...]) -> tuple[torch.cuda.CUDAGraph, list[Tensor], T]:
         graph, slots = torch.cuda.CUDAGraph(), [x.clone() for x in inputs]
+        gc.collect()  # A dead graph that is collected during a capture breaks it.
         # Other threads go on decoding images meanwhile.
         with torch.cuda.graph(graph, self._memory, self._stream, capture_error_mode="thread_local"):
             return graph, slots, self._function(*slots)

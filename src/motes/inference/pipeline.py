@@ -4,6 +4,7 @@ Threads decode tiles ahead of the network. Tiles of one shape, from one image or
 candidates are suppressed on the device, and an image is complete once its last tile has been through.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from threading import Lock
@@ -35,6 +36,8 @@ SUPPRESSION_IOU = 0.5
 SAME_OBJECT_IOU = 0.7
 LARGEST_SCALE = 16.0
 _LARGEST_BATCH = 32
+_ORDINARY_BYTES = 2**25
+_MOST_PIXELS_ON_DEVICE = 10**8
 
 
 @dataclass(eq=False)
@@ -59,6 +62,13 @@ class _Piece(NamedTuple):
     tile: Tile | None
     loaded: Loaded | None = None
 
+    def weight(self) -> float:
+        """As how many ordinary tiles it counts while it waits."""
+        if not (self.tile and (picture := self.job.picture)):
+            return 1
+        pixels = min(math.prod(self.tile.size), math.prod(self.tile.window[2:]))
+        return max(1, pixels * picture.bands * (1 if picture.dtype == np.uint8 else 4) / _ORDINARY_BYTES)
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -82,8 +92,8 @@ class Pipeline:
         """A prediction for each source, in order. Those that fail go to `on_error`."""
         workers = min(usable_cores(), 16)
         ahead = workers + (0 if self.runner.device.type == "cpu" else 8)
-        pieces = prefetch(self._read, (piece for source in sources for piece in self._cut(source)), workers, ahead)
-        for batch in self._batches(pieces):
+        pieces = (piece for source in sources for piece in self._cut(source))
+        for batch in self._batches(prefetch(self._read, pieces, workers, ahead, _Piece.weight)):
             self._detect(batch)
             for job, _, _ in batch:
                 job.tiles_left -= 1
@@ -116,7 +126,9 @@ class Pipeline:
             grids = plan_tiles(region, scale, self.tile or self.runner.tile, self.runner.stride, self.card.largest)
         tiles = [tile for grid in grids for tile in grid.tiles()]
         job.tiles_left = len(tiles)
-        job.decode_on_device = self.runner.device.type == "cuda" and scale >= 1 and picture.bands == self.card.bands
+        job.decode_on_device = (
+            scale >= 1 and picture.bands == self.card.bands and math.prod(size) <= _MOST_PIXELS_ON_DEVICE
+        )
         yield from (_Piece(job, tile) for tile in tiles)
 
     def _read(self, piece: _Piece) -> _Piece:
@@ -138,8 +150,10 @@ class Pipeline:
         job.levels.append(Levels.of(pixels, job.picture.full_scale))
         values = conform(pixels, job.picture.full_scale, self.card)
         values = np.require(values, np.uint8 if values.dtype == np.uint8 else np.float32, ["C", "W"])
-        planes = upload(torch.from_numpy(values), self.runner.device).permute(2, 0, 1)
-        return _Piece(job, tile, Loaded(tile, planes, job.picture.full_scale))
+        tensor = torch.from_numpy(values)
+        if self.runner.device.type == "cuda":  # MPS may be used from one thread only.
+            tensor = upload(tensor, self.runner.device)
+        return _Piece(job, tile, Loaded(tile, tensor.permute(2, 0, 1), job.picture.full_scale))
 
     def _batches(self, pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
         batch: list[_Piece] = []

@@ -9,16 +9,18 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def prefetch(function: Callable[[T], R], items: Iterable[T], workers: int, ahead: int) -> Iterator[R]:
-    """`map` on threads, in order, with at most `ahead` results waiting, so that memory stays flat."""
+def prefetch(
+    function: Callable[[T], R], items: Iterable[T], workers: int, ahead: int, weigh: Callable[[T], float] = lambda _: 1
+) -> Iterator[R]:
+    """`map` on threads, in order. At most `ahead` in weight is waiting, or one item, so that memory stays flat."""
     pool = ThreadPoolExecutor(workers)
-    waiting: deque[Future[R]] = deque()
+    waiting: deque[tuple[Future[R], float]] = deque()
     try:
         for item in items:
-            waiting.append(pool.submit(function, item))
-            if len(waiting) > ahead:
-                yield waiting.popleft().result()
+            waiting.append((pool.submit(function, item), weigh(item)))
+            while len(waiting) > 1 and sum(weight for _, weight in waiting) > ahead:
+                yield waiting.popleft()[0].result()
         while waiting:
-            yield waiting.popleft().result()
+            yield waiting.popleft()[0].result()
     finally:
         pool.shutdown(cancel_futures=True)

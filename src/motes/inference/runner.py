@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from motes.errors import MotesError
-from motes.inference.devices import Replayed
+from motes.inference.devices import Replayed, memory_layout
 from motes.inference.drift import drift
 from motes.inference.exported import Exported
 from motes.inference.graph import scan_graph
@@ -17,6 +17,9 @@ from motes.models.network import Candidates, Network
 from motes.nn.folding import fold
 
 logger = logging.getLogger(__name__)
+
+Scan = Callable[[Tensor], Sequence[Tensor]]
+_LARGEST_REPLAYED_PIXELS = 2**22
 
 
 class Runner(ABC):
@@ -48,19 +51,26 @@ class TorchRunner(Runner):
         self.device, self.stride = device, network.stride
         if device.type == "cuda":
             roomy = torch.cuda.get_device_properties(device).total_memory > 10 * 2**30
-            self.dtype, self.tile, self.batch_pixels = (
-                torch.float16,
-                4096 if roomy else 2048,
-                2 ** (24 if roomy else 22),
-            )
-        self._network: Network = fold(network).to(device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._scan: Callable[[Tensor], Sequence[Tensor]] = self._network.scan
+            self.dtype, self.tile = torch.float16, 4096 if roomy else 2048
+            self.batch_pixels = self.tile**2
+        self._network: Network = fold(network).to(device, self.dtype, memory_format=memory_layout(device))  # type: ignore[call-overload]
+        self._scan: Scan = self._network.scan
         if device.type == "cuda" and network.capturable:
-            self._scan = Replayed(self._network.scan, device, most=6)
+            self._scan = _replayed_if_small(self._scan, device)
+        elif device.type == "mps":
+            # MPS compiles and keeps a program for every shape, and the number of candidates is never the same.
+            scan, self._network = self._scan, fold(network).cpu()
+            self._scan = lambda images: [values.cpu() for values in scan(images)]
 
     def __call__(self, images: Tensor, threshold: float) -> Candidates:
         with torch.no_grad():
             return self._network.candidates(self._scan(images), threshold)
+
+
+def _replayed_if_small(scan: Scan, device: torch.device) -> Scan:
+    """A larger batch keeps the GPU busy while Python queues the next layer, and a graph would only hold memory."""
+    replayed = Replayed(scan, device, most=6)
+    return lambda images: (replayed if images[:, 0].numel() <= _LARGEST_REPLAYED_PIXELS else scan)(images)
 
 
 class CpuRunner(TorchRunner):

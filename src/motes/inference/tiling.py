@@ -21,6 +21,8 @@ MARGIN = 96
 GUARD = 8
 # Each pass shrinks the image by this much more than the one before.
 COARSENING = 3
+# Zooming in training teaches a model objects this much larger than any that it was given.
+_LARGER = 1.5
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def plan_tiles(region: Window, scale: float, side: int, stride: int, largest: fl
         grids.append(
             Grid((across.shifted(region.left), down.shifted(region.top)), scale, stride, grids[-1] if grids else None)
         )
-        if whole or (largest is not None and holds >= largest):
+        if whole or (largest is not None and holds >= _LARGER * largest):
             return grids
         scale, holds = scale / COARSENING, holds * COARSENING
 

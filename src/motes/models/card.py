@@ -25,7 +25,7 @@ class ModelCard:
         resolution: metres a pixel in the training rasters, if they were georeferenced.
         largest: the longest side of any training object, in the network's pixels.
         terms: under which the weights may be used.
-        scores: on validation, in percent.
+        scores: on validation, in percent, and the number of `images` behind them.
     """
 
     architecture: dict[str, Any]

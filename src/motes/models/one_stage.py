@@ -101,7 +101,16 @@ class OneStage(Network):
         return self._terms(logits, parameters, levels, targets)
 
     def compile_training(self, whole: bool) -> None:
-        self._terms = torch.compile(self._terms)  # type: ignore[method-assign]
+        compiled = torch.compile(self._terms)
+
+        def for_any_table(
+            logits: Tensor, parameters: Tensor, levels: list[Level], targets: Targets
+        ) -> dict[str, Tensor]:
+            for column in targets:
+                torch._dynamo.maybe_mark_dynamic(column, 0)
+            return compiled(logits, parameters, levels, targets)
+
+        self._terms = for_any_table  # type: ignore[method-assign]
         if whole:
             self.scan = torch.compile(self.scan, dynamic=False)  # type: ignore[method-assign]
 

@@ -62,6 +62,8 @@ class FDHead(nn.Module):
         self.classify = nn.Conv2d(hidden, classes, 1)
         self.box = nn.Linear(hidden, box_channels)
         self.box_scales = nn.Parameter(torch.ones(levels))
+        # Boxes that start alike are assigned by place, not by chance, and settle much sooner.
+        nn.init.normal_(self.box.weight, std=0.01)
         nn.init.constant_(self.box.bias, box_bias)
         # The prior is five objects among 40 x 40 cells.
         nn.init.constant_(self.classify.get_parameter("bias"), math.log(5 / classes / 1600))

@@ -38,8 +38,9 @@ class Budget:
     def advance(self, reserve: float) -> None:
         """Count a step, keeping `reserve` seconds for what follows training."""
         run, now = self._run, self._clock()
-        # The first step may have waited for a compiler, and that wait should not eat the warm-up.
+        # A wait for a compiler should not eat the warm-up, so one step counts for at most a hundredth of the budget.
         spent = 0.0 if self._last is None else now - self._last
+        spent = min(spent, max(self.seconds / 100, 3 * self.step_seconds))
         self.step_seconds += (spent - self.step_seconds) * (0.05 if self.step_seconds and spent else bool(spent))
         self._last = now
         run.step += 1

@@ -30,7 +30,8 @@ logger = logging.getLogger(__name__)
 DEFAULT_MINUTES = 10.0
 # On a GPU, compiling augmentation and loss takes some 20 s and the layers a minute or two. Runs this long repay them.
 _COMPILE_FROM_SECONDS: dict[Compilation, float] = {"whole": 480, "light": 90}
-_TYPICAL_GPU_PIXELS_A_SECOND = 3e8
+# Rough guesses, which only have to tell a short run from a long one.
+_TYPICAL_PIXELS_A_SECOND = {"cpu": 2e6, "mps": 1e7, "cuda": 3e8}
 
 
 def prepare(dataset: Dataset, request: Request, device: torch.device) -> tuple[Run, Network]:
@@ -58,7 +59,11 @@ def prepare(dataset: Dataset, request: Request, device: torch.device) -> tuple[R
 
     crop = recipe.crop or (32 * math.ceil(recipe.fit / 32) if recipe.fit else None)
     crop = max(64, crop or choose_crop(measured, card.scale, device.type))
-    batch = recipe.batch or choose_batch(crop, device.type, affordable_pixels(network, card.bands, device))
+    crops = len(samples) if recipe.fit else sum(patch.pixels * patch.zoom**2 for patch in patches) / crop**2
+    speed = _TYPICAL_PIXELS_A_SECOND[device.type]
+    seconds = 60 * minutes if minutes else (request.epochs or 0) * crops * crop**2 / speed
+    affordable = affordable_pixels(network, card.bands, device)
+    batch = recipe.batch or choose_batch(crop, device.type, affordable, seconds * speed)
     recipe = replace(
         recipe,
         scale=card.scale,
@@ -68,8 +73,6 @@ def prepare(dataset: Dataset, request: Request, device: torch.device) -> tuple[R
         upright=not seen.georeferenced if recipe.upright is None else recipe.upright,
         pool=recipe.pool or _pool_megabytes(device),
     )
-    crops = len(samples) if recipe.fit else sum(patch.pixels * patch.zoom**2 for patch in patches) / crop**2
-    seconds = 60 * minutes if minutes else (request.epochs or 0) * crops * crop**2 / _TYPICAL_GPU_PIXELS_A_SECOND
     compilation = choose_compilation(recipe.compile, seconds, device)
     return Run(request, recipe, card, fingerprint(dataset), seen.eight_bit, crops / batch, compilation), network
 

@@ -48,6 +48,8 @@ class Cropper:
         self.stock, self._recipe, self._bands, self._oriented = stock, recipe, bands, oriented
         self._crop, self._batch, self._zoom = recipe.crop, recipe.batch, recipe.zoom
         self._owners = np.repeat(np.arange(len(stock.starts)), np.diff(stock.bounds))
+        self._centres = np.ascontiguousarray(stock.rectangles[:, :2].T)
+        self._radii = np.hypot(*stock.rectangles[:, 2:4].T) / 2
         self._patch_odds = np.cumsum(stock.sizes.prod(1) * stock.zooms**2)
         classes = stock.labels - IGNORED
         self._object_odds = np.cumsum(np.where(classes > 0, np.bincount(classes)[classes] ** -recipe.balance, 0.0))
@@ -72,7 +74,9 @@ class Cropper:
         shifts = centres - _times(backward, low + half)
 
         warps = np.column_stack([np.dstack([backward, shifts]).reshape(-1, 6), sizes])
-        pieces, rectangles, labels = self._objects(patches, turns, zooms, shifts, low, high)
+        pieces, rectangles, labels = self._objects(
+            *self._near(patches, centres, reach), patches, turns, zooms, shifts, low, high
+        )
         return Plan(
             seams.astype(np.float32),
             warps.astype(np.float32),
@@ -109,8 +113,22 @@ class Cropper:
         matrix = (grey + (np.eye(self._bands) - grey) * (1 + jitter(0.4))) * np.exp(jitter(0.3))
         return np.concatenate([matrix, jitter(0.4) + jitter(0.08, self._bands)], 1)
 
+    def _near(self, patches: np.ndarray, centres: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a piece and a row of the stock that it may show: a quick test that spares most of the exact one."""
+        bounds = self.stock.bounds
+        counts = bounds[patches + 1] - bounds[patches]
+        pieces = np.repeat(np.arange(len(patches)), counts)
+        rows = np.arange(len(pieces)) + np.repeat(bounds[patches] - np.cumsum(counts) + counts, counts)
+        for axis in (0, 1):
+            apart = np.abs(self._centres[axis][rows] - centres[:, axis][pieces])
+            near = apart <= reach[:, axis][pieces] + self._radii[rows]
+            pieces, rows = pieces[near], rows[near]
+        return pieces, rows
+
     def _objects(
         self,
+        pieces: np.ndarray,
+        rows: np.ndarray,
         patches: np.ndarray,
         turns: np.ndarray,
         zooms: np.ndarray,
@@ -120,9 +138,6 @@ class Cropper:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The piece, rectangle and label of everything that the pieces show."""
         stock = self.stock
-        counts = np.diff(stock.bounds)[patches]
-        pieces = np.repeat(np.arange(len(patches)), counts)
-        rows = np.arange(len(pieces)) + np.repeat(stock.bounds[patches] - np.cumsum(counts) + counts, counts)
         source, labels = stock.rectangles[rows], stock.labels[rows]
         centres, sizes, angles = source[:, :2], source[:, 2:4], source[:, 4]
 

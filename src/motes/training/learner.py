@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor
 
-from motes.inference.devices import Replayed, upload
+from motes.inference.devices import Replayed, memory_layout, upload
 from motes.models.network import Network, Targets
 from motes.training.crops import Plan
 from motes.training.optimiser import OPTIMISERS
@@ -39,11 +39,13 @@ class Learner:
 
     def __init__(self, network: Network, recipe: Recipe, pool: Pool, compilation: Compilation = "none") -> None:
         self._recipe, self._pool, self._device = recipe, pool, pool.pixels.device
-        self.network = network.to(self._device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self._layout = memory_layout(self._device)
+        self.network = network.to(self._device, memory_format=self._layout).train()  # type: ignore[call-overload]
         self.averaged: Network = copy.deepcopy(self.network).eval().requires_grad_(False)
         trainable = (x for x in self.network.parameters() if x.requires_grad)
         self._optimiser = OPTIMISERS[recipe.optimizer](trainable, recipe.decay)
         self._live, self._means = _floats(self.network), _floats(self.averaged)
+        self._statistics = [x for x in self.network.buffers() if x.is_floating_point()]
         self._dtype = training_dtype(self._device)
         self._loss_scale = torch.tensor(1024.0 if self._dtype == torch.float16 else 1.0, device=self._device)
 
@@ -52,9 +54,12 @@ class Learner:
         if self._compiled:
             self._render = torch.compile(render, dynamic=False)
             self.network.compile_training(whole=compilation == "whole")
-        self._run: Callable[..., dict[str, Tensor]] = self._step
-        if self._device.type == "cuda" and network.capturable:
-            self._run = Replayed(self._step, self._device)
+        replayable = self._device.type == "cuda" and network.capturable
+        self._replayed = Replayed(self._step, self._device) if replayable else None
+
+    def close(self) -> None:
+        """Let go of the graphs. They and this object refer to each other, so they would hold their memory on."""
+        self._replayed = None
 
     def step(self, plan: Plan, step: int, progress: float) -> dict[str, Tensor]:
         """Learn from one batch. The loss terms that come back are valid until the next step."""
@@ -65,7 +70,9 @@ class Learner:
                 settings.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True))
             if self._compiled:  # A machine whose compiler does not work still trains, more slowly.
                 settings.enter_context(torch._dynamo.config.patch(suppress_errors=True))
-            return self._run(*(upload(x, self._device) for x in (dials, *map(torch.from_numpy, plan))))
+            return (self._replayed or self._step)(
+                *(upload(x, self._device) for x in (dials, *map(torch.from_numpy, plan)))
+            )
 
     def state(self) -> dict[str, Tensor]:
         """All that a later step depends on, by name."""
@@ -85,17 +92,27 @@ class Learner:
     def _step(self, dials: Tensor, *plan: Tensor) -> dict[str, Tensor]:
         rate, newest_share, progress = dials.unbind()
         images = self._render(self._pool.pixels, self._pool.gain, self._pool.offset, *plan[:4], self._recipe.crop)
+        statistics = torch.cat([x.flatten() for x in self._statistics])
         mixed = self._dtype != torch.float32
         with torch.autocast(self._device.type, self._dtype if mixed else None, enabled=mixed, cache_enabled=False):
-            terms = self.network.loss(images, Targets(*plan[4:]), progress)
+            terms = self.network.loss(images.contiguous(memory_format=self._layout), Targets(*plan[4:]), progress)
         loss = torch.stack(list(terms.values())).sum() * self._loss_scale
         gradients = torch.autograd.grad(loss, self._optimiser.parameters, materialize_grads=True)
         with torch.no_grad():
             self._optimiser.step(self._tamed(self._optimiser.flatten(gradients)), rate)
+            self._keep_finite(statistics)
             moves = torch._foreach_sub(self._live, self._means)
             torch._foreach_mul_(moves, newest_share)
             torch._foreach_add_(self._means, moves)
         return {name: term.detach() for name, term in terms.items()}
+
+    def _keep_finite(self, before: Tensor) -> None:
+        """Undo what a batch that overflowed did to the norms' running statistics, which would never recover."""
+        after = torch.cat([x.flatten() for x in self._statistics])
+        parts = torch.where(after.isfinite(), after, before).split([x.numel() for x in self._statistics])
+        torch._foreach_copy_(
+            self._statistics, [part.view_as(x) for part, x in zip(parts, self._statistics, strict=True)]
+        )
 
     def _tamed(self, gradient: Tensor) -> Tensor:
         """Unscaled and clipped, or zero if it overflowed, in which case float16's loss scale backs off."""

@@ -30,6 +30,7 @@ SAVE_EVERY_SECONDS = 20.0
 # Reading the loss waits for the device, so a GPU is asked only now and then.
 _GPU_REPORT_STEPS = 16
 _LOG_ROWS = 200
+_MOST_OVERFLOWS = 3
 # Validations before the last take at most this share of the time, and are at least this far apart.
 _VALIDATION_SHARE = 0.03
 _LEAST_PROGRESS_BETWEEN = 0.1
@@ -59,6 +60,7 @@ class Trainer:
         folder: RunFolder,
         device: torch.device,
         started: float,
+        saved: Mapping[str, Tensor] | None = None,
     ) -> None:
         assert run.recipe.pool
         self._run, self._folder, self._device = run, folder, device
@@ -66,14 +68,17 @@ class Trainer:
         patches = cut_patches(dataset.split("train"), run.card, dataset.gsd)
         self._pool = Pool(patches, run.card, run.eight_bit, run.recipe.pool, run.pixels_a_step, (self._seed, 0), device)
         self.learner = Learner(network, run.recipe, self._pool, run.compilation)
+        if saved:
+            self.learner.restore(saved)
         self._validator = Validator(dataset, run.card, run.recipe.tune, device) if "val" in dataset.splits else None
         self._budget = Budget(run, started)
         self._cropper: Cropper | None = None
         self._losses: list[dict[str, float]] = []
+        self._overflows = 0
 
     def fit(self, on_status: Callable[[Status], None]) -> None:
         run = self._run
-        with closing(self._pool), closing(MetricsLog(self._folder, run)) as log:
+        with closing(self._pool), closing(self.learner), closing(MetricsLog(self._folder, run)) as log:
             saved = self._save_state()
             while run.progress < 1:
                 row = int(run.progress * _LOG_ROWS)
@@ -99,11 +104,11 @@ class Trainer:
 
     def _read_loss(self, terms: Mapping[str, Tensor]) -> float:
         self._losses.append({f"loss/{name}": term.item() for name, term in terms.items()})
-        if len(self._losses) >= 3 and not any(math.isfinite(sum(row.values())) for row in self._losses[-3:]):
-            raise MotesError(
-                f"training diverged at step {self._run.step}: try a lower rate than {self._run.recipe.rate}"
-            )
-        return sum(self._losses[-1].values())
+        loss = sum(self._losses[-1].values())
+        self._overflows = 0 if math.isfinite(loss) else self._overflows + 1
+        if self._overflows >= _MOST_OVERFLOWS:
+            raise MotesError(f"training diverged at step {self._run.step}: try a rate below {self._run.recipe.rate}")
+        return loss
 
     def _log_losses(self, log: MetricsLog) -> None:
         run, rows = self._run, self._losses
@@ -142,7 +147,7 @@ class Trainer:
         # A score on fewer images says too little against the later, and usually better, weights.
         if run.best is None or scores["AP"] >= run.best or not validator.complete:
             run.best = scores["AP"]
-            card = replace(run.card, thresholds=metrics.thresholds, scores=scores)
+            card = replace(run.card, thresholds=metrics.thresholds, scores=scores | {"images": metrics.images})
             save_model(self._folder.model, self.learner.averaged, card)
         return True
 

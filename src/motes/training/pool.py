@@ -9,7 +9,8 @@ import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import count, groupby, islice
+from itertools import chain, count, groupby, islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ import torch
 
 from motes.data.area import open_within
 from motes.errors import ImageError, MotesError
-from motes.inference.bands import check_bands, conform, scaling
+from motes.inference.bands import FARTHEST, check_bands, conform, scaling
 from motes.inference.devices import usable_cores
 from motes.inference.prefetch import prefetch
 from motes.models.card import ModelCard
@@ -28,6 +29,10 @@ logger = logging.getLogger(__name__)
 _SLOTS = 8
 # How many times over the crops cover a load before it goes. More spares decoding; fewer mixes better.
 _REUSE = 1.5
+
+
+def _file(patch: Patch) -> Path:
+    return patch.sample.path
 
 
 class Resident(NamedTuple):
@@ -131,11 +136,16 @@ class Pool:
         if not self._rolling:
             yield list(self._patches)
             return
+        # A photo decodes whole and a strip across its width, so neighbouring patches stay together where a load has
+        # room for several such runs.
+        length = int(np.clip(self._slot / max(patch.pixels for patch in self._patches) / 4, 1, 16))
+        files = (list(patches) for _, patches in groupby(self._patches, _file))
+        runs = [patches[first : first + length] for patches in files for first in range(0, len(patches), length)]
         load: list[Patch] = []
         used = 0
         for lap in count():
-            for index in np.random.default_rng([*self._seed, lap]).permutation(len(self._patches)).tolist():
-                patch = self._patches[index]
+            order = np.random.default_rng([*self._seed, lap]).permutation(len(runs)).tolist()
+            for patch in chain.from_iterable(runs[index] for index in order):
                 if used + patch.pixels > self._slot:
                     yield load
                     load, used = [], 0
@@ -143,8 +153,8 @@ class Pool:
                 used += patch.pixels
 
     def _decode(self, load: list[Patch]) -> Iterator[tuple[Patch, np.ndarray]]:
-        by_path = sorted(load, key=lambda patch: patch.sample.path)
-        files = (list(patches) for _, patches in groupby(by_path, lambda patch: patch.sample.path))
+        in_order = sorted(load, key=lambda patch: (_file(patch), patch.window.top, patch.window.left))
+        files = (list(patches) for _, patches in groupby(in_order, _file))
         workers = usable_cores()
         for decoded in prefetch(self._read, files, workers, 2 * workers):
             yield from decoded
@@ -174,7 +184,7 @@ class Pool:
             eight = values if values.dtype == np.uint8 else (values * (255 / full_scale)).round().clip(0, 255)
             return np.require(eight, np.uint8, ["C", "W"])
         gain, offset = scaling(self._card, full_scale)
-        return (values * gain + offset).clip(-1e4, 1e4).astype(np.float16)
+        return (values * gain + offset).clip(-FARTHEST, FARTHEST).astype(np.float16)
 
     def _store(self, decoded: Iterator[tuple[Patch, np.ndarray]], start: int) -> Iterator[Resident]:
         for patch, values in decoded:

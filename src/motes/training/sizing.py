@@ -13,8 +13,8 @@ _SCALES = np.array([1 / 16, 1 / 8, 0.1875, 0.25, 0.375, 0.5, 0.75, 1, 1.25, 1.5,
 # The smallest tenth of the objects are enlarged to about three of the finest cells, and shrunk only past twice that.
 _SMALL_OBJECT = (13.0, 26.0)
 _MOST_SAMPLES = 5000
-_CPU_PIXELS_A_STEP = 4 * 192**2
-_GPU_PIXELS_A_STEP = 32 * 512**2
+_PIXELS_A_STEP = {"cpu": 4 * 192**2, "mps": 4 * 512**2, "cuda": 32 * 512**2}
+_ENOUGH_STEPS = 2000
 
 
 class Sizes(NamedTuple):
@@ -58,11 +58,11 @@ def choose_crop(measured: Sizes, scale: float, device_type: str) -> int:
     """
     large = np.percentile(measured.objects, 90) * scale if len(measured.objects) else 0
     image = measured.image * scale
-    least, most = (160, 512) if device_type == "cpu" else (512, 1024)
+    least, most = (512, 1024) if device_type == "cuda" else (160, 512)
     return max(64, 32 * math.ceil(min(np.clip(2 * large, least, most), 2 * image) / 32))
 
 
-def choose_batch(crop: int, device_type: str, affordable_pixels: float = math.inf) -> int:
-    """Crops a step. On a CPU, more steps beat larger ones."""
-    pixels = min(_CPU_PIXELS_A_STEP if device_type == "cpu" else _GPU_PIXELS_A_STEP, affordable_pixels)
+def choose_batch(crop: int, device_type: str, affordable: float = math.inf, whole_run: float = math.inf) -> int:
+    """Crops a step, given the pixels that memory can hold and those of the whole run. More steps beat larger ones."""
+    pixels = min(_PIXELS_A_STEP[device_type], affordable, max(whole_run / _ENOUGH_STEPS, _PIXELS_A_STEP["cpu"]))
     return int(np.clip(round(pixels / crop**2), 2, 64))

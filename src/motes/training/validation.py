@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 MOST_IMAGES = 1000
 LOWEST_SCORE = 0.005
+# Thresholds that are tuned on fewer would be worse than a late end.
+_FEWEST_OBJECTS = 200
 _BLOCK = 6000
 
 T = TypeVar("T")
@@ -63,12 +65,13 @@ class Validator:
         began = time.monotonic()
         detector = Detector(TorchRunner(network, self._device), self._card, "the averaged weights")
         scored, found = [], []
-        self.complete = True
+        objects, self.complete = 0, True
         for prediction in predict_samples(detector, self._samples, LOWEST_SCORE, self._report, gsd=self._gsd):
             scored.append(self._samples[int(prediction.name)])
             found.append(prediction.detections)
+            objects += int((~scored[-1].annotations.ignored).sum())
             late = (time.monotonic() - began) * (1 + 1 / len(scored)) > 0.9 * allowance
-            if late and scored[-1] is not self._samples[-1] and not all(x.annotations.ignored.all() for x in scored):
+            if late and scored[-1] is not self._samples[-1] and objects >= _FEWEST_OBJECTS:
                 self.complete = False
                 break
         metrics = score(scored, found, self._card.classes, self._protocol, None, self._goal) if scored else None

@@ -72,17 +72,19 @@ def train(
         # A run that was killed before its first saved state has left nothing of worth, and starts again.
         refuse_existing(folder.model if resume else folder.path, overwrite)
         (run, network), saved = prepare(data, request, chosen), None
+        folder.state.unlink(missing_ok=True)  # Or a kill during set-up would leave the replaced run to be resumed.
         logger.info("%s", _summary(run, len(samples), chosen))
 
     if not run.finished:
-        trainer = Trainer(run, network, data, folder, chosen, started)
-        if saved:
-            trainer.learner.restore(saved)
         try:
             with progress_bar("training") as update:
-                trainer.fit(lambda status: update(status.progress, status.seconds_left, _note(status)))
+                Trainer(run, network, data, folder, chosen, started, saved).fit(
+                    lambda status: update(status.progress, status.seconds_left, _note(status))
+                )
         except torch.OutOfMemoryError as error:
-            raise MotesError(f"{chosen} ran out of memory: set a batch below {run.recipe.batch}") from error
+            sizes = f"a batch below {run.recipe.batch} or a pool below {run.recipe.pool:.0f}"
+            raise MotesError(f"{chosen} ran out of memory: free some, or start again and set {sizes}") from error
+        torch.cuda.empty_cache()
     return load(folder.model, chosen)
 
 
