@@ -89,8 +89,11 @@ class MoteConfig:
     hidden: int = 48
 
     def __post_init__(self) -> None:
-        if len(self.widths) != 4 or len(self.depths) != 4 or min(self.stem, self.hidden, *self.widths) < 2:
-            raise ValueError("widths and depths take four numbers each, and every width is at least 2")
+        if len(self.widths) != 4 or len(self.depths) != 4:
+            raise ValueError("widths and depths take four numbers each")
+        widths = self.stem, self.hidden, *self.widths
+        if not (2 <= min(widths) <= max(widths) <= 1024 and 0 <= min(self.depths) <= max(self.depths) <= 16):
+            raise ValueError("widths must be from 2 to 1,024, and depths from 0 to 16")
 
     def body(self, bands: int) -> MoteBody:
         return MoteBody(bands, self.stem, self.widths, self.depths)

@@ -45,8 +45,8 @@ class Architecture:
     coder_weight: float = 0.8
 
     def __post_init__(self) -> None:
-        if self.bins < 0 or self.bins == 1:
-            raise ValueError("bins must be 0, or 2 or more")
+        if self.bins and not 2 <= self.bins <= 256:
+            raise ValueError("bins must be 0, or from 2 to 256")
         if not all(0 <= weight < math.inf for weight in (self.class_weight, self.box_weight, self.coder_weight)):
             raise ValueError("the loss weights must be 0 or more")
 
