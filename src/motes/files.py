@@ -11,8 +11,18 @@ from pathlib import Path
 from motes.errors import MotesError
 
 
+def refuse_unwritable(path: Path) -> None:
+    home = path if path.is_dir() else next(folder for folder in path.absolute().parents if folder.exists())
+    if not home.is_dir() or not os.access(home, os.W_OK):
+        raise MotesError(f"cannot write {path}: {home} is no folder that can be written to")
+
+
 def refuse_existing(path: Path, overwrite: bool) -> None:
-    """Raise if `path` is a file or a folder with something in it, unless the user asked to overwrite."""
+    """Raise if `path` is a file or a folder with something in it, unless the user asked to overwrite.
+
+    Also raise if it cannot be written, before any work is done.
+    """
+    refuse_unwritable(path)
     taken = any(path.iterdir()) if path.is_dir() else path.exists()
     if taken and not overwrite:
         raise MotesError(f"{path} already exists: choose another path, or pass --overwrite to replace it")

@@ -56,7 +56,7 @@ def test_every_format_round_trips(tmp_path, dataset, format, name, oriented):
     assert list(tmp_path.iterdir()) == [out]
     for before, after in zip(sent, read_predictions(out, dataset, "train"), strict=True):
         before, after = before[np.argsort(before.scores)], after[np.argsort(after.scores)]
-        assert (after.names, after.boxes.dtype) == (before.names, np.float64)
+        assert (after.names.tolist(), after.boxes.dtype) == (before.names.tolist(), np.float64)
         np.testing.assert_allclose(after.scores, before.scores, atol=1e-6)
         np.testing.assert_allclose(after.boxes, before.boxes, atol=1e-3)
         if oriented and format in HOLD_CORNERS:
@@ -85,7 +85,7 @@ def test_uavdt_round_trips(tmp_path):
     stream = [one("img000002.jpg", 0, classes, path=Path("M0101/img000002.jpg")), one("M0201.mp4", 1, classes, frame=1)]
     write_predictions(stream, tmp_path / "x", "uavdt", classes, (0, 1))
     found = read_predictions(tmp_path / "x", open_dataset(write(tmp_path / "set", truth)), "train")
-    assert [part.names for part in found] == [[], ["bus"], ["car"], []]
+    assert [part.names.tolist() for part in found] == [[], ["bus"], ["car"], []]
     assert found[1].boxes.tolist() == [BOX]
 
 

@@ -18,7 +18,8 @@ def test_overlap_equals_torchvision(kind, oracle):
 
 def test_detections_index_like_an_array():
     found = Detections(np.arange(12.0).reshape(3, 4), np.array([0.9, 0.2, 0.6]), np.array([1, 0, 1]), ("a", "b"))
-    assert found[found.scores > 0.5].names == ["b", "b"]
+    assert found[found.scores > 0.5].names.tolist() == ["b", "b"]
+    assert found[found.names == "a"].scores.tolist() == [0.2]
     assert found[-1].boxes.tolist() == [[8, 9, 10, 11]]
     assert [len(one) for one in found] == [1, 1, 1]
     assert found[:0].boxes.shape == Detections.empty().boxes.shape == (0, 4)

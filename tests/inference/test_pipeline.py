@@ -61,7 +61,7 @@ def test_the_batch_does_not_change_boxes(detector):
 def test_each_class_has_its_own_default_threshold(detector):
     detector.card = replace(detector.card, thresholds=(0.2, 1.0, 0.4))
     found = detector.predict(SCENE)
-    assert set(found.names) == {"sheep", "bush"}
+    assert set(found.names.tolist()) == {"sheep", "bush"}
     assert found.scores[found.labels == 0].min() < 0.4 <= found.scores[found.labels == 2].min()
 
 
@@ -77,10 +77,14 @@ class Undecided(BlobFinder):
 def test_an_object_has_one_class_unless_a_threshold_is_given_and_always_counts_once(tmp_path):
     sample = saved_sample(tmp_path / "a.png", painted((99, 99), [BOX]), [BOX], [1])
     detector = motes.Detector(Undecided(), plain_card(classes=("car", "van")), "undecided")
-    assert detector.predict(sample.path).names == ["car"]
-    assert detector.predict(sample.path, classes=["van"]).names == []
+    assert detector.predict(sample.path).names.tolist() == ["car"]
+    assert detector.predict(sample.path, classes=["van"]).names.tolist() == []
     found = detector.predict(sample.path, threshold=0.1)
-    assert (found.names, found.runner_up.tolist(), found.distinct().names) == (["car", "van"], [False, True], ["car"])
+    assert (found.names.tolist(), found.runner_up.tolist(), found.distinct().names.tolist()) == (
+        ["car", "van"],
+        [False, True],
+        ["car"],
+    )
     predict(detector, [sample.path], Outputs(counts=tmp_path / "n.csv"), threshold=0.1)
     assert (tmp_path / "n.csv").read_text() == "image,car,van\na.png,1,0\n"
     summary = motes.evaluate(detector, Dataset(tmp_path, "made", ("car", "van"), (0, 1), {"val": [sample]})).summary
@@ -90,7 +94,7 @@ def test_an_object_has_one_class_unless_a_threshold_is_given_and_always_counts_o
 @pytest.mark.parametrize("shape", [(1, 1), (1, 700), (33, 2)])
 def test_a_tiny_image_gives_a_valid_empty_result(shape):
     found = stand_in().predict(np.zeros(shape, np.uint8))
-    assert (found.boxes.shape, found.scores.shape, found.names) == ((0, 4), (0,), [])
+    assert (found.boxes.shape, found.scores.shape, found.names.tolist()) == ((0, 4), (0,), [])
 
 
 @pytest.mark.parametrize("card", [{"scale": 0.5}, {"scale": 1.25}, {"scale": 3}, {"fit": 640}])

@@ -84,6 +84,7 @@ def test_earlier_results_are_replaced_only_when_asked_and_never_by_nothing(predi
     [
         (["absent.jpg"], "absent.jpg: no such file or folder"),
         (["photos", "--out", "a.xlsx"], "cannot tell a format"),
+        (["photos", "--counts", "photos/scene-025.png/n.csv"], "is no folder that can be written to"),
         (["photos", "--format", "yolo"], "needs --out"),
         (["photos", "--draw", "photos", "--overwrite"], "draw into another folder"),
         (["photos", "--out", "a.csv", "--counts", "a.csv"], "a path of their own"),
@@ -97,6 +98,32 @@ def test_a_mistake_gets_one_error_and_leaves_nothing(predict, photos, tmp_path, 
     assert (code, err.count("error:")) == (1, 1)
     assert message in err
     assert list(tmp_path.iterdir()) == [photos]
+
+
+def test_counts_and_drawings_can_lie_in_the_folder_of_results(predict, photos, tmp_path):
+    out = tmp_path / "out"
+    assert (
+        predict(photos, "--out", out, "--format", "yolo", "--counts", out / "n.csv", "--draw", out / "drawn").code == 0
+    )
+    assert (len(list(out.glob("scene*.txt"))), len(list(out.glob("drawn/*"))), (out / "n.csv").exists()) == (4, 4, True)
+
+
+def test_drawings_inside_the_source_folder_are_not_counted_by_the_next_run(predict, photos):
+    expected = predict(photos).out
+    for _ in range(2):
+        assert predict(photos, "--draw", photos / "drawn", "--overwrite").code == 0
+    assert predict(photos).out == expected
+
+
+@pytest.mark.parametrize("labels", ["dota", "visdrone", "voc", "yolo"])
+@pytest.mark.parametrize("results", ["voc", "yolo", "visdrone"])
+def test_results_inside_a_dataset_are_not_taken_for_its_labels(cli, predict, scenes, tmp_path, labels, results):
+    data = tmp_path / "data"
+    cli("convert", scenes / "annotations/instances_val.json", data, "--format", labels)
+    (data / "data.yaml").unlink(missing_ok=True)
+    expected = [sample.annotations.boxes.tolist() for sample in motes.open_dataset(data).samples]
+    assert predict(scenes / "val", "--out", data / "a-run", "--format", results).code == 0
+    assert [sample.annotations.boxes.tolist() for sample in motes.open_dataset(data).samples] == expected
 
 
 KILLED = """

@@ -138,7 +138,9 @@ def test_fine_tuning_keeps_what_was_learnt_under_other_classes(trained, scenes, 
     shutil.copytree(scenes, tmp_path / "data")
     for file in (tmp_path / "data/annotations").iterdir():
         file.write_text(file.read_text().replace('"sheep"', '"goat"'))
-    tuned = brief(tmp_path / "data", tmp_path / "run", model=trained, settings={"crop": 64, "scale": 1, "rate": 1e-4})
+    tuned = brief(
+        tmp_path / "data", tmp_path / "run", model=motes.load(trained), settings={"crop": 64, "scale": 1, "rate": 1e-4}
+    )
     goat, car, _ = motes.evaluate(tuned, tmp_path / "data").per_class
     assert tuned.card.classes == ("goat", "car", "bush")
     assert goat.AP50 < 30 < 60 < car.AP50

@@ -5,9 +5,11 @@ import logging
 import pkgutil
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+import motes
 from motes.cli import commands
 from motes.cli.console import StderrHandler
 from motes.errors import MotesError, NothingRead
@@ -18,8 +20,16 @@ logger = logging.getLogger("motes")
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(motes.__version__)
+        raise typer.Exit
+
+
 @app.callback()
-def _describe() -> None:
+def _describe(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
     """Find small objects in large images."""
 
 

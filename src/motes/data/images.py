@@ -18,6 +18,8 @@ from motes.data.picture import Picture
 from motes.errors import ImageError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jp2"})
+# A folder with this file holds drawings of results, which a search of the folders above it passes over.
+DRAWINGS_MARK = ".motes-drawings"
 _JPEG_2000 = b"\0\0\0\x0cjP  "
 _NUMBER = re.compile(r"([0-9]+)")
 
@@ -76,6 +78,8 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
         return
     with os.scandir(folder) as entries:
         visible = [entry for entry in entries if not entry.name.startswith(".")]
+    if ancestors and (folder / DRAWINGS_MARK).exists():
+        return
     for entry in sorted(visible, key=lambda entry: natural_key(entry.name)):
         # A link to itself makes the entry's own test raise, and that of a Path say no.
         if (folder / entry.name if entry.is_symlink() else entry).is_dir():

@@ -15,7 +15,7 @@ from motes.data.formats.tree import File, Tree
 from motes.data.formats.writing import Page, filling, open_text
 from motes.data.prediction import Prediction
 from motes.errors import MotesError, unknown
-from motes.files import atomic
+from motes.files import atomic, refuse_unwritable
 from motes.geometry.detections import Detections
 
 logger = logging.getLogger(__name__)
@@ -52,9 +52,7 @@ def plan_output(out: Path, format: str | None) -> str:
         raise MotesError(f"the {chosen} format is one file that ends in {_FILES[chosen]}, which {out} is not")
     if chosen in _FOLDERS and (out.is_file() or (by_suffix and not out.is_dir())):
         raise MotesError(f"the {chosen} format is a folder of files, but {out} names one file")
-    home = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists() and path != out.absolute())
-    if not home.is_dir() or not os.access(out if out.is_dir() else home, os.W_OK):
-        raise MotesError(f"cannot write {out}: {home} is no folder that can be written to")
+    refuse_unwritable(out)
     return chosen
 
 

@@ -120,7 +120,9 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Any, Any]]:
     with local_file(path):
         address = f"file:{Path(path).absolute()}"
     try:
-        with av.open(address, container_options=_LOCAL_ONLY, metadata_errors="replace") as container:
+        # Before version 19, which Python 3.11 cannot have, a title that is not UTF-8 would stop PyAV.
+        lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+        with av.open(address, container_options=_LOCAL_ONLY, **lenient) as container:
             stream = container.streams.best("video")
             if stream is None:
                 raise ImageError(f"{path}: there is no video in the file")

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from motes.data.images import open_picture
+from motes.data.images import DRAWINGS_MARK, open_picture
 from motes.data.prediction import Prediction
 from motes.data.video import VideoWriter, is_video, read_frames
 from motes.drawing.boxes import draw
 from motes.drawing.pictures import ENCODINGS, save_drawing
 from motes.errors import ImageError, MotesError
+from motes.files import write_text
 from motes.geometry.lines import Line
 
 
@@ -37,6 +38,12 @@ def record(predictions: Iterable[Prediction], folder: Path, lines: Sequence[Line
                 out = folder / _free_name(prediction.name, [*ENCODINGS], taken)
                 save_drawing(picture, prediction.detections, out, lines)
             yield prediction
+
+
+def mark_if_among(folder: Path, inputs: Sequence[Path]) -> None:
+    """Keep drawings that lie below an input folder from being taken for images by the next run."""
+    if any(folder.resolve().is_relative_to(path.resolve()) for path in inputs):
+        write_text(folder / DRAWINGS_MARK, "Motes passes over this folder of drawings when it looks for images.\n")
 
 
 def refuse_drawing_over(source: Path, folder: Path) -> None:

@@ -49,9 +49,9 @@ class Detections:
         return parts[0]._with(columns)
 
     @property
-    def names(self) -> list[str]:
-        """The class name of each box."""
-        return [self.classes[label] for label in self.labels.tolist()]
+    def names(self) -> np.ndarray:
+        """(N,) the class name of each box, so that `found[found.names == "car"]` selects."""
+        return np.array(self.classes, object)[self.labels]
 
     def distinct(self) -> Self:
         """One box an object: without the second guesses, which help AP but would be counted twice."""

@@ -50,7 +50,7 @@ def _files(path: Path) -> list[tuple[str, Path]]:
     if not path.is_dir():
         return [(path.name, path)]
     if not (files := find_images(path)):
-        raise MotesError(f"{path} holds no images")
+        raise MotesError(f"{path} holds no images; a video must be named itself")
     return [(file.relative_to(path).as_posix(), file) for file in files]
 
 

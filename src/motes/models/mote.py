@@ -93,7 +93,7 @@ class MoteConfig:
             raise ValueError("widths and depths take four numbers each")
         widths = self.stem, self.hidden, *self.widths
         if not (2 <= min(widths) <= max(widths) <= 1024 and 0 <= min(self.depths) <= max(self.depths) <= 16):
-            raise ValueError("widths must be from 2 to 1,024, and depths from 0 to 16")
+            raise ValueError("stem, hidden and widths must be from 2 to 1,024, and depths from 0 to 16")
 
     def body(self, bands: int) -> MoteBody:
         return MoteBody(bands, self.stem, self.widths, self.depths)

@@ -71,6 +71,8 @@ def check(
 
     _check_boxes(dataset, owners, boxes, labels, problems)
     check_images(dataset, problems)
+    if not counted.any():
+        problems.note("no objects", path, "there is no labelled object to train on or to score against")
 
     sizes = np.sqrt((boxes[counted, 2:] - boxes[counted, :2]).prod(axis=1))
     bands = np.bincount(np.searchsorted(list(SIZE_BANDS.values()), sizes, "right"), minlength=len(SIZE_BANDS))

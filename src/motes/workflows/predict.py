@@ -15,7 +15,7 @@ from motes.data.images import open_picture
 from motes.data.prediction import Prediction
 from motes.data.results import plan_output, write_predictions
 from motes.data.video import is_video
-from motes.drawing.recording import record, refuse_drawing_over
+from motes.drawing.recording import mark_if_among, record, refuse_drawing_over
 from motes.errors import ImageError, MotesError, NothingRead
 from motes.files import refuse_existing
 from motes.inference.detector import Detector
@@ -94,6 +94,7 @@ def predict(
         if outputs.counts or outputs.zones:
             results = map(Prediction.distinct, results)
         if outputs.draw:
+            mark_if_among(outputs.draw, paths)
             results = record(results, outputs.draw)
         if outputs.zones:
             results = counted_in_zones(results, zones, table)

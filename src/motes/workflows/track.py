@@ -11,7 +11,7 @@ from motes.data.formats.mot import write_mot
 from motes.data.prediction import Prediction
 from motes.data.results import write_predictions
 from motes.data.video import is_video
-from motes.drawing.recording import record, refuse_drawing_over
+from motes.drawing.recording import mark_if_among, record, refuse_drawing_over
 from motes.errors import MotesError, import_extra
 from motes.files import refuse_existing
 from motes.inference import tracking
@@ -58,7 +58,9 @@ def track(
     results = _noting_highest(
         tracking.track(tally.watch(results, [item.path for item in sources], "tracking")), highest
     )
-    results = record(results, draw, traffic.lines) if draw else results
+    if draw:
+        mark_if_among(draw, [source])
+        results = record(results, draw, traffic.lines)
     results = counted_at_lines(results, traffic, table) if traffic.lines else results
     if out and out.suffix.lower() == ".txt":
         write_mot(results, out)

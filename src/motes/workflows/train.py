@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 def train(
     dataset: str | os.PathLike[str] | Dataset,
-    model: str | os.PathLike[str] | None = None,
+    model: str | os.PathLike[str] | Detector | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
     minutes: float | None = None,
@@ -44,7 +44,7 @@ def train(
     """Train a detector, and leave it at `out`/model.safetensors.
 
     Args:
-        model: a preset to train from scratch, by default mote-s, or a model file to fine-tune.
+        model: a preset to train from scratch, by default mote-s, or a model file or detector to fine-tune.
         out: by default a new folder in runs/, named after the dataset.
         minutes: bounds the whole call, set-up included. The default is 10.
         epochs: in place of minutes. On a CPU such a run gives the same weights every time.
@@ -54,6 +54,7 @@ def train(
     """
     started = time.monotonic() if started is None else started
     texts = {key: str(value) for key, value in settings.items()} if settings else None
+    model = model.path if isinstance(model, Detector) else model
     request = Request(None if model is None else str(model), minutes, epochs, seed, texts)
     chosen = choose_device(device)
     data = with_validation(dataset if isinstance(dataset, Dataset) else open_dataset(dataset))
@@ -81,6 +82,9 @@ def train(
                 Trainer(run, network, data, folder, chosen, started, saved).fit(
                     lambda status: update(status.progress, status.seconds_left, _note(status))
                 )
+        except KeyboardInterrupt:
+            logger.info("stopped at %.0f%%: to go on, repeat the command with --resume", 100 * run.progress)
+            raise
         except torch.OutOfMemoryError as error:
             sizes = f"a batch below {run.recipe.batch} or a pool below {run.recipe.pool:.0f}"
             raise MotesError(f"{chosen} ran out of memory: free some, or start again and set {sizes}") from error

@@ -60,7 +60,9 @@ def test_predictions_come_back_as_labels_and_as_predictions(tmp_path, format, fi
     for sample, back, own in zip(
         dataset.samples, read_predictions(tmp_path / file, dataset, "train"), expected, strict=True
     ):
-        assert [dataset.classes[label] for label in sample.annotations.labels] == back.names == own.names
+        assert (
+            [dataset.classes[label] for label in sample.annotations.labels] == back.names.tolist() == own.names.tolist()
+        )
         np.testing.assert_allclose(back.scores, own.scores)
         for boxes in (sample.annotations.boxes, back.boxes):
             np.testing.assert_allclose(boxes, own.boxes, atol=0.01)

@@ -98,4 +98,4 @@ def test_maps_of_detections_read_back(root, tmp_path_factory, suffix):
     write_predictions([prediction], out, suffix, ["oak"], [0])
     [back] = read_predictions(out, open_dataset(root), "train")
     np.testing.assert_allclose(back.boxes, [BOX], atol=0.01)
-    assert (back.names, back.scores.tolist()) == (["oak"], [0.5])
+    assert (back.names.tolist(), back.scores.tolist()) == (["oak"], [0.5])

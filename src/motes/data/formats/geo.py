@@ -74,7 +74,7 @@ def _locate(prediction: Prediction, crs: str) -> tuple[np.ndarray, Columns]:
         ) from error
     sides = np.linalg.norm(ground[:, 1:3] - ground[:, :2], axis=2)
     area = np.linalg.norm(np.cross(ground[:, 2] - ground[:, 0], ground[:, 3] - ground[:, 1]), axis=1) / 2
-    names = np.full(len(found), prediction.name, object), np.array(found.names, object)
+    names = np.full(len(found), prediction.name, object), found.names
     numbers = found.scores.astype(float).round(5), sides.max(axis=1).round(4), sides.min(axis=1).round(4), area.round(6)
     return corners, [*names, *numbers]
 

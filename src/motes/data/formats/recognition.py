@@ -24,9 +24,10 @@ from motes.data.formats.builder import Builder
 from motes.data.formats.layer_choice import names_places
 from motes.data.formats.layers import SUFFIXES, read_polygons
 from motes.data.formats.pairing import in_label_folder, text_labels
-from motes.data.formats.text import first_rows
-from motes.data.formats.tree import File, Tree
+from motes.data.formats.text import first_rows, is_number, read_text
+from motes.data.formats.tree import File, Folder, Tree
 from motes.data.label_options import FileLayer
+from motes.data.problems import Problems
 from motes.errors import MotesError
 
 logger = logging.getLogger(__name__)
@@ -161,16 +162,17 @@ def _label_sets(tree: Tree, allowed: Callable[[File], bool]) -> Iterator[_Labels
         return among([file for file, own in found.items() if own == kind])
 
     sequences, polygons, tables = among(uavdt.find(tree)), among(soda_a.find(tree)), table.find(tree)
-    texts = [] if sequences else _paired(tree, among(text_labels(tree)))
     jsons = {} if polygons else coco.find(tree)
     exports, tasks = cvat.find(tree), label_studio.find(tree)
+    texts, scored_texts = _by_scores(tree, [] if sequences else among(text_labels(tree)))
+    xmls, scored_xmls = _by_scores(tree, [file for file in among(voc.find(tree)) if file not in exports])
     candidates = (
         _Labels("UAVDT text", uavdt.read, sequences),
         _Labels("SODA-A JSON", soda_a.read, polygons),
         _Labels("CVAT XML", cvat.read, those(exports, False), points=True),
         _Labels("Label Studio JSON", label_studio.read, those(tasks, False), points=True),
         _Labels("COCO JSON", coco.read, those(jsons, False)),
-        _Labels("VOC XML", voc.read, _paired(tree, [file for file in among(voc.find(tree)) if file not in exports])),
+        _Labels("VOC XML", voc.read, xmls),
         _Labels(*_text_format(tree, texts), texts),
         # With the image's width and height beside them, points look like boxes until they are read.
         _Labels("CSV", table.read, those(tables, "boxes"), points="points" not in tables.values()),
@@ -179,10 +181,34 @@ def _label_sets(tree: Tree, allowed: Callable[[File], bool]) -> Iterator[_Labels
         _Labels("CSV of points with no class", table.read, those(tables, "positions"), points=True),
         _Labels("COCO JSON with scores", coco.read, those(jsons, True)),
         _Labels("CSV with scores", table.read, those(tables, "scores")),
+        _Labels("VOC XML with scores", voc.read, scored_xmls),
+        _Labels("text with scores", _text_format(tree, scored_texts)[1], scored_texts),
         _Labels("pre-labels for CVAT", cvat.read, those(exports, True)),
         _Labels("pre-labels for Label Studio", label_studio.read, those(tasks, True)),
     )
     return (labels for labels in candidates if labels.files)
+
+
+def _by_scores(tree: Tree, files: list[File]) -> tuple[list[File], list[File]]:
+    """Labels of one file an image, and those in folders of a detector's results. A folder's first box tells which."""
+    scored: dict[Folder, bool] = {}
+    for file in files:
+        if file.folder not in scored and (has := _has_score(tree.path(file))) is not None:
+            scored[file.folder] = has
+    labels, results = ([file for file in files if scored.get(file.folder, False) is kind] for kind in (False, True))
+    return _paired(tree, labels), _paired(tree, results)
+
+
+def _has_score(file: str) -> bool | None:
+    """None if the file holds no box."""
+    if file.lower().endswith(".xml"):
+        text = read_text(file, Problems(strict=False))
+        return "<score>" in text if "<object" in text else None
+    for row in first_rows([file]):
+        if visdrone.is_row(row):
+            return row[6:] == ["-1", "-1"] or (is_number(row[4]) and 0 < float(row[4]) < 1)
+        return len(row) in (6, 10) and not dota.is_row(row)
+    return None
 
 
 def _paired(tree: Tree, files: list[File]) -> list[File]:

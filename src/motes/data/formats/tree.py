@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from motes.data.images import is_image
+from motes.data.images import DRAWINGS_MARK, is_image
 from motes.data.names import Endings, path_parts, scene, shared_steps, split_of_folder, split_of_root, stem_of
 from motes.errors import MotesError
 
@@ -50,6 +50,8 @@ class Tree:
         path = self.root.joinpath(*folder)
         real = path.resolve()
         if any(ancestor.is_relative_to(real) for ancestor in above):
+            return
+        if folder and (path / DRAWINGS_MARK).exists():
             return
         with os.scandir(path) as entries:
             listed = sorted(

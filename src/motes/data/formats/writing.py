@@ -14,7 +14,6 @@ from motes.data.formats.builder import box_corners
 from motes.data.formats.classes import CLASSES_FILE
 from motes.data.names import loose, path_parts, stem_of
 from motes.data.prediction import Prediction
-from motes.files import atomic
 
 logger = logging.getLogger(__name__)
 
@@ -85,14 +84,16 @@ def open_text(path: Path, mode: str = "w") -> TextIO:
 @contextmanager
 def filling(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder, whose files move into `folder` once the block has ended without an error."""
-    if not folder.exists():
-        with atomic(folder) as scratch:
-            scratch.mkdir()
-            yield scratch
-        return
-    with tempfile.TemporaryDirectory(prefix=".motes-", dir=folder) as name:
-        yield Path(name)
-        written = {path.relative_to(name) for path in Path(name).rglob("*") if path.is_file()}
+    home = folder if folder.exists() else folder.parent
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".motes-", dir=home) as holder:
+        (name := Path(holder, "files")).mkdir()
+        yield name
+        # Counts or drawings may have made the folder meanwhile.
+        if not folder.exists():
+            name.replace(folder)
+            return
+        written = {path.relative_to(name) for path in name.rglob("*") if path.is_file()}
         for file in written:
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             (name / file).replace(folder / file)
