@@ -5,8 +5,10 @@ import logging
 import cv2
 import numpy as np
 import pytest
+import shapely
 import torch
 
+from motes.data.area import restrict
 from motes.geometry.oriented import enclosing, rectangle_to_corners
 from motes.models.network import IGNORED, PADDING
 from motes.training import patches
@@ -89,6 +91,17 @@ def test_ignored_regions_reach_the_targets_and_are_not_sought_out(tmp_path):
     plan, _ = crops_of(pool_of([sample]), zoom=1, mosaic=0, flip=False)
     assert plan.labels.tolist() == [IGNORED] * 4 + [PADDING] * 28
     np.testing.assert_allclose(plan.rectangles[:4], [[25, 25, 30, 30, 0]] * 4, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_objects_outside_the_labelled_area_are_never_shown(tmp_path, seed):
+    sample = saved_sample(tmp_path / "a.png", painted((150, 100), GRID), GRID)
+    part = restrict(sample, shapely.Polygon([(0, 0), (150, 0), (0, 100)]))
+    assert len(part.annotations.boxes) < len(GRID)
+    plan, crops = crops_of(pool_of([part]), seed, focus=0)
+    assert crops.max() > 0.99
+    for image, (crop,) in enumerate(crops):
+        assert crop[~mask_of(plan, image, plan.labels != PADDING)].max() < 0.55
 
 
 def test_no_box_is_dropped_to_fit_the_table(tmp_path):

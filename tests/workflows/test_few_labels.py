@@ -28,12 +28,17 @@ def mosaic(path, seed):
 
 @pytest.mark.slow
 def test_half_labelled_with_its_area_keeps_the_recall_of_fully_labelled(tmp_path):
-    full, unseen = mosaic(tmp_path / "a.png", 1), mosaic(tmp_path / "b.png", 2)
-    half = replace(full, annotations=full.annotations[full.annotations.boxes[:, 2] <= SIZE[0] / 2])
-    marked = restrict(half, shapely.box(0, 0, SIZE[0] / 2, SIZE[1]))
+    """The mosaic's last third is for scoring. Of the rest, the first half is labelled."""
+    whole = mosaic(tmp_path / "a.png", 1)
+    third = SIZE[0] // 3
+    full, unseen = (
+        restrict(whole, shapely.box(left, 0, right, SIZE[1])) for left, right in ((0, 2 * third), (2 * third, SIZE[0]))
+    )
+    unmarked = replace(full, annotations=full.annotations[full.annotations.boxes[:, 2] <= third])
+    marked = restrict(unmarked, shapely.box(0, 0, third, SIZE[1]))
     test = Dataset(tmp_path, "made", CLASSES, (0, 1, 2), {"val": [unseen]})
     # Twice the epochs over half the pixels are as many steps.
-    runs = {"full": (full, 14), "marked": (marked, 28)}
+    runs = {"full": (full, 12), "marked": (marked, 24)}
     recalls = {
         name: motes.evaluate(train([sample], tmp_path / name, epochs, CLASSES), test).summary["recall"]
         for name, (sample, epochs) in runs.items()
