@@ -56,5 +56,5 @@ def images_a_second(name, dataset, side, batch, device, warm_ups, steps):
 
     model.add_callback("on_train_batch_end", note)
     with contextlib.suppress(_Enough):
-        _train(model, dataset, side, batch, device, epochs=1000)
+        _train(model, dataset, side, batch, device, epochs=1000, optimizer="SGD")  # Its fastest.
     return steps * batch / (ends[-1] - ends[warm_ups])

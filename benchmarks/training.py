@@ -59,9 +59,9 @@ class Bench:
         return f"{name} at {side}", 60.0 * minutes, *_scores(None, dataset, predictions=out)
 
     def table(self, title, rows):
-        """The last row is the one to compare with."""
+        """The last row is the one to compare with. A ratio to a score under 1 would mean nothing."""
         rows = list(rows)
-        compared = ([*row, row[-1] / rows[-1][-1] if rows[-1][-1] else None] for row in rows)
+        compared = ([*row, row[-1] / rows[-1][-1] if rows[-1][-1] >= 1 else None] for row in rows)
         print_table(f"{title}. {hardware(self.device)}", ["Model", "Seconds", "AP", "AP50", "Ratio of AP50"], compared)
 
 
