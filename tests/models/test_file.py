@@ -72,3 +72,17 @@ def test_transfer_keeps_the_body_and_moves_class_rows_by_name(preset):
     torch.testing.assert_close(new.body.state_dict(), old.body.state_dict())
     name = next(name for name, x in new.state_dict().items() if x.ndim == 4 and len(x) == 2)
     assert torch.equal(new.state_dict()[name], torch.stack([fresh[name][0], old.state_dict()[name][0]]))
+
+
+def test_the_bundled_weights_are_small_state_their_terms_and_need_no_model_option(cli, scenes):
+    detector = motes.load()
+    assert detector.path.stat().st_size < 5e6
+    assert "research" in detector.card.terms
+    outcome = cli("predict", next((scenes / "val").iterdir()))
+    assert (outcome.code, "bundled" in outcome.err, outcome.out.startswith("image,label")) == (0, True, True)
+
+
+def test_the_bundled_weights_find_the_cars_in_real_photos(real_data):
+    dataset = motes.open_dataset(real_data / "visdrone/VisDrone2019-DET-val")
+    metrics = motes.evaluate(None, replace(dataset, splits={"val": dataset.split("val")[::20]}), protocol="dense")
+    assert {row.name: row.AP50 for row in metrics.per_class}["car"] > 60
