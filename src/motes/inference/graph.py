@@ -41,14 +41,14 @@ def _example(network: Network, bands: int) -> tuple[int, ...]:
 
 def _trace(module: nn.Module, images: Tensor, outputs: Sequence[str]) -> bytes:
     axes = {INPUT: {0: "batch", 2: "height", 3: "width"}} | {name: {0: "batch", 1: "cells"} for name in outputs}
-    module, file = module.to(memory_format=torch.contiguous_format), io.BytesIO()  # type: ignore[call-overload]
+    module, file = module.to(memory_format=torch.contiguous_format), io.BytesIO()
     # The tracing exporter is deprecated, but takes under a second where the one built on torch.export takes 15 to 30.
     # It cannot prove that the graph holds at other shapes, so whoever uses the graph compares it with the network.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
             module,
             (images,),
-            file,
+            file,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=OPSET,
             input_names=[INPUT],
