@@ -53,7 +53,7 @@ def test_orthomosaic(follow):
     save_zones("labelled.gpkg", {"done": shapely.box(0, 0, 768, 384)})
     plots = {name: shapely.box(left, 0, left + 384, 384) for name, left in (("A", 0), ("B", 384), ("C", 768))}
     save_zones("plots.gpkg", plots, "EPSG:4326")
-    follow("orthomosaic.md", epochs=12)
+    follow("orthomosaic.md", epochs=36)
     rows = rows_of("plots.csv")
     assert [(row["zone"], float(row["coverage"])) for row in rows] == [("A", 1), ("B", 1), ("C", 1)]
     assert [int(row["oak"]) for row in rows] == pytest.approx(np.bincount((trees[:, 0] // 384).astype(int)), rel=0.1)
