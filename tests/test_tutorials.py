@@ -45,15 +45,15 @@ def rows_of(name):
 
 
 def test_orthomosaic(follow):
-    pixels, boxes, labels = make_scene(1, (1152, 384))
+    pixels, boxes, labels = make_scene(1, (1152, 1152))
     Path("survey").mkdir()
     save_raster("survey/ortho.tif", pixels, crs=UTM, transform=place())
     trees = boxes[labels == CLASSES.index("bush")]
     save_zones("survey/trees.gpkg", {str(tree): shapely.box(*tree) for tree in trees[trees[:, 2] <= 768]})
-    save_zones("labelled.gpkg", {"done": shapely.box(0, 0, 768, 384)})
-    plots = {name: shapely.box(left, 0, left + 384, 384) for name, left in (("A", 0), ("B", 384), ("C", 768))}
+    save_zones("labelled.gpkg", {"done": shapely.box(0, 0, 768, 1152)})
+    plots = {name: shapely.box(left, 0, left + 384, 1152) for name, left in (("A", 0), ("B", 384), ("C", 768))}
     save_zones("plots.gpkg", plots, "EPSG:4326")
-    follow("orthomosaic.md", epochs=36)
+    follow("orthomosaic.md", epochs=10)
     rows = rows_of("plots.csv")
     assert [(row["zone"], float(row["coverage"])) for row in rows] == [("A", 1), ("B", 1), ("C", 1)]
     assert [int(row["oak"]) for row in rows] == pytest.approx(np.bincount((trees[:, 0] // 384).astype(int)), rel=0.1)
