@@ -16,7 +16,7 @@ import numpy as np
 from motes.data.dataset import Dataset, Sample
 from motes.data.formats.layers import read_polygons
 from motes.data.images import open_picture
-from motes.data.picture import Picture, Pixels, Window
+from motes.data.picture import Picture, Pixels, Window, map_matrix
 from motes.data.pixels import masked
 from motes.errors import MotesError
 
@@ -116,7 +116,7 @@ def within_labelled_area(dataset: Dataset, file: Path, layer_name: str | None = 
             if (crs := place.crs if place else None) not in by_system:
                 shapes = (shapely.make_valid(shape) for shape in layer.projected(crs) if shape)
                 by_system[crs] = shapely.union_all([polygon for shape in shapes for polygon in _polygons(shape)])
-            to_pixels = np.linalg.inv(np.array([*place.transform, 0, 0, 1]).reshape(3, 3)) if place else np.eye(3)
+            to_pixels = np.linalg.inv(map_matrix(place))
             area = shapely.transform(by_system[crs], lambda points, m=to_pixels: points @ m[:2, :2].T + m[:2, 2])
             if part := restrict(sample, shapely.make_valid(area)):
                 splits.setdefault(name, []).append(part)

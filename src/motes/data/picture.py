@@ -41,6 +41,11 @@ class Georeference:
     resolution: float
 
 
+def map_matrix(georeference: Georeference | None) -> np.ndarray:
+    """(3, 3), from pixels to the map. What is drawn over a plain image is in its pixels."""
+    return np.array([*georeference.transform, 0, 0, 1]).reshape(3, 3) if georeference else np.eye(3)
+
+
 class Pixels(NamedTuple):
     """A block of a picture. It may be a view of the picture's own memory: copy it before changing it.
 

@@ -19,16 +19,11 @@ from motes.data.formats.table import LABEL_COLUMNS
 from motes.data.formats.tree import File, Tree
 from motes.data.images import open_picture
 from motes.data.names import Endings, path_parts
-from motes.data.picture import Georeference
+from motes.data.picture import Georeference, map_matrix
 from motes.data.problems import ORPHAN, Problems
 from motes.errors import ImageError, MotesError, unknown
 
 logger = logging.getLogger(__name__)
-
-
-def _matrix(georeference: Georeference | None) -> np.ndarray:
-    """From pixels to the map. Labels over a plain image are in its pixels."""
-    return np.array([*georeference.transform, 0, 0, 1]).reshape(3, 3) if georeference else np.eye(3)
 
 
 def _outline(shape: Any, to_map: np.ndarray) -> np.ndarray:
@@ -106,7 +101,7 @@ def _lay_over(
         return images[place]
 
     for file, (width, height), georeference in rasters:
-        crs, to_map = georeference.crs if georeference else None, _matrix(georeference)
+        crs, to_map = georeference.crs if georeference else None, map_matrix(georeference)
         if crs not in indexes:
             try:
                 indexes[crs] = shapely.STRtree(layer.projected(crs))
@@ -183,7 +178,7 @@ def read_results(file: Path, samples: Sequence[Sample], findings: Findings) -> N
                 for row, shape in zip(rows, shapes, strict=True):
                     try:
                         points, attributes = (
-                            _outline(shape, _matrix(georeference)).ravel().tolist(),
+                            _outline(shape, map_matrix(georeference)).ravel().tolist(),
                             layer.attributes[row],
                         )
                         points = points if len(points) == 8 else bounds(points)
