@@ -12,10 +12,11 @@ import torch
 
 from benchmarks.common import hardware, make_parser, network_seconds, print_table, seconds, settled
 from motes.inference.graph import scan_graph
+from motes.inference.runner import for_prediction
 from motes.inference.runtimes import onnx_engine
 from motes.models.cost import folded_cost
 from motes.models.presets import PRESETS
-from motes.nn import D2FM, D2FMConv, fold
+from motes.nn import D2FM, D2FMConv
 from motes.training.learner import training_dtype
 from tests.nn import d2fm_equations
 from tests.nn.checks import randomised
@@ -77,8 +78,7 @@ def network(options):
     def measures(name):
         built = settled(PRESETS[name].build(3, 80))
         parameters, gflops = folded_cost(built)
-        dtype = torch.float16 if on_gpu else torch.float32
-        scan = fold(built).to(options.device, dtype, memory_format=torch.channels_last).scan
+        scan = for_prediction(built, torch.device(options.device)).scan
         found = {"Parameters, millions": parameters / 1e6, "GFLOPs": gflops}
         for batch in (1, 16) if on_gpu else (1,):
             taken = network_seconds(scan, (batch, 3, 640, 640), options.device, repeats)

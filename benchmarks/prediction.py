@@ -28,9 +28,9 @@ import motes
 from benchmarks.common import Interpreter, data, hardware, make_parser, network_seconds, print_table, seconds, settled
 from motes.data.loading import open_dataset
 from motes.inference.graph import scan_graph
+from motes.inference.runner import for_prediction
 from motes.inference.runtimes import import_openvino, onnx_engine, openvino_engine
 from motes.models.presets import PRESETS
-from motes.nn.folding import fold
 from motes.workflows.export import export
 
 # Most of the drone set's validation photos have this size. One size lets the peer use a fixed-shape export.
@@ -146,8 +146,7 @@ def networks(bench):
         times["YOLO11s"] += runtimes(Path(bench.peer("export", format="onnx", shape=640)).read_bytes())
     for name in ("mote-s", "dernet-s"):
         network = settled(PRESETS[name].build(3, 10))
-        dtype = torch.float16 if bench.on_gpu else torch.float32
-        scan = fold(network).to(bench.device, dtype, memory_format=torch.channels_last).scan
+        scan = for_prediction(network, torch.device(bench.device)).scan
         times[name] = [network_seconds(scan, shape, bench.device, repeats) for shape in shapes]
         if not bench.on_gpu:
             times[name] += runtimes(scan_graph(network, 3))

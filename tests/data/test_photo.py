@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 
 from motes.data import jpeg
 from motes.data.images import image_size, open_picture
+from motes.data.photo import read_together
 from motes.data.picture import Window
 from motes.errors import ImageError
 from tests.data.pictures import difference, noise, save_raster, save_turned, smooth
@@ -144,24 +145,25 @@ def test_reduced_decoding_matches_averaging(tmp_path, either_decoder, shape, siz
 def test_torch_decodes_the_same_picture(tmp_path, device, grey, orientation):
     path = save_turned(tmp_path / "a.jpg", smooth()[..., 0] if grey else smooth(), orientation, subsampling=0)
     picture = open_picture(path)
-    values = picture.read_with_torch(device) if device == "cpu" else picture.read_on(device)
+    [values] = read_together([picture], torch.device(device))
     assert (values.dtype, values.device.type) == (torch.uint8, device)
     assert difference(values.permute(1, 2, 0).cpu().numpy(), picture.read().values) < 1
 
 
-def test_torch_refuses_a_truncated_file_despite_its_thumbnail(tmp_path):
-    Image.fromarray(smooth()).save(path := tmp_path / "a.jpg", comment=b"\xff\xd8 thumbnail \xff\xd9")
-    path.write_bytes(path.read_bytes()[:-500])
-    with pytest.raises(ImageError, match=r"a\.jpg: the file is truncated"):
-        open_picture(path).read_with_torch("cpu")
-
-
-def test_the_device_route_declines_what_it_cannot_do(tmp_path):
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+def test_the_device_route_leaves_what_it_cannot_vouch_for_and_decodes_the_rest(tmp_path, device):
     image = Image.fromarray(smooth())
     image.save(tmp_path / "a.png")
-    image.save(tmp_path / "a.jpg")
     image.convert("CMYK").save(tmp_path / "cmyk.jpg")
-    for source in (tmp_path / "a.png", tmp_path / "cmyk.jpg", smooth()):
-        assert open_picture(source).read_on("cuda") is None
-    assert open_picture(tmp_path / "a.jpg").read_on("cpu") is None
-    assert jpeg.decode_on_device(b"\xff\xd8 nonsense", 3, torch.device("cpu")) is None
+    image.save(cut := tmp_path / "cut.jpg", comment=b"\xff\xd8 thumbnail \xff\xd9")
+    cut.write_bytes(cut.read_bytes()[:-500])
+    image.save(tmp_path / "a.jpg", subsampling=0)
+    image.rotate(90, expand=True).save(tmp_path / "b.jpg", subsampling=0, progressive=True)
+    pictures = [open_picture(tmp_path / name) for name in ("a.png", "a.jpg", "cmyk.jpg", "cut.jpg", "b.jpg")]
+    decoded = read_together([*pictures, open_picture(smooth())], torch.device(device))
+    assert [values is not None for values in decoded] == [False, True, False, False, True, False]
+    for at in (1, 4):
+        assert difference(decoded[at].permute(1, 2, 0).cpu().numpy(), pictures[at].read().values) < 1
+    with pytest.raises(ImageError, match=r"cut\.jpg: the file is truncated"):
+        pictures[3].read()
+    assert jpeg.decode_on_device([b"\xff\xd8 nonsense"], 3, torch.device("cpu")) is None

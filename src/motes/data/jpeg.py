@@ -3,6 +3,7 @@
 import functools
 import logging
 import struct
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
@@ -58,27 +59,29 @@ def decode_on_cpu(data: bytes, bands: int, size: tuple[int, int]) -> np.ndarray 
         return None
 
 
-def decode_on_device(data: bytes, bands: int, device: "torch.device") -> "torch.Tensor | None":
-    """(bands, H, W) uint8 as stored, ready for use on the current stream. It does not notice missing data."""
+def decode_on_device(files: Sequence[bytes], bands: int, device: "torch.device") -> "list[torch.Tensor] | None":
+    """Each (bands, H, W) uint8 as stored, ready for use on the current stream. It does not notice missing data."""
     import torch
 
     try:
         from torchvision.io import ImageReadMode, decode_jpeg
 
-        encoded = torch.frombuffer(bytearray(data), dtype=torch.uint8)
+        encoded = [torch.frombuffer(bytearray(data), dtype=torch.uint8) for data in files]
         mode = ImageReadMode.GRAY if bands == 1 else ImageReadMode.RGB
         if device.type != "cuda":
             return decode_jpeg(encoded, mode)
         # nvJPEG writes on a stream of its own, so its output must not be memory that queued kernels still use.
         stream = _allocation_stream(device)
         with torch.cuda.stream(stream):
-            values = decode_jpeg(encoded, mode, device)
+            decoded = decode_jpeg(encoded, mode, device)
         stream.synchronize()
-        values.record_stream(torch.cuda.current_stream(device))
+        user = torch.cuda.current_stream(device)
+        for values in decoded:
+            values.record_stream(user)
     except (ImportError, RuntimeError) as error:
         logger.debug("decoding on the CPU, because %s failed: %s", device, error)
         return None
-    return values
+    return decoded
 
 
 @functools.cache

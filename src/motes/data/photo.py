@@ -3,7 +3,7 @@
 import io
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -72,23 +72,16 @@ class Photo(Picture):
             pixels = self._pixels
         return resize(crop(pixels, window), size)
 
-    def read_on(self, device: "torch.device | str") -> "torch.Tensor | None":
-        return self.read_with_torch(device) if str(device).startswith("cuda") else None
-
-    def read_with_torch(self, device: "torch.device | str") -> "torch.Tensor | None":
-        """`read_on` for any device that torchvision decodes on, whether or not that is the fastest route."""
-        import torch
-
-        if not self._plain_jpeg:
-            return None
-        with _naming(self.name):
-            data = self._path.read_bytes()
+    def whole_jpeg(self) -> bytes | None:
+        """The file, if it is a JPEG that every decoder reads alike, and has its end."""
+        with suppress(OSError):
             # The search starts after the header, where a thumbnail has an end marker of its own.
-            if data.rfind(jpeg.END_OF_IMAGE, self._header_length) < 0:
-                raise OSError("Premature end of JPEG file")
-        values = jpeg.decode_on_device(data, self.bands, torch.device(device))
-        if values is None:
-            return None
+            if self._plain_jpeg and (data := self._path.read_bytes()).rfind(jpeg.END_OF_IMAGE, self._header_length) > 0:
+                return data
+        return None
+
+    def upright(self, values: "torch.Tensor") -> "torch.Tensor":
+        """From (bands, H, W) as stored."""
         values = values.transpose(1, 2) if self._turn.swap else values
         mirrored = [axis for axis, mirror in ((1, self._turn.mirror_y), (2, self._turn.mirror_x)) if mirror]
         return values.flip(mirrored) if mirrored else values
@@ -119,6 +112,14 @@ class Photo(Picture):
             image = self._parser(io.BytesIO(data))
             image.draft(None, size)
             return self._turn.apply(_pixels_of(image))
+
+
+def read_together(pictures: Sequence[Picture], device: "torch.device") -> "list[torch.Tensor | None]":
+    """Pictures of one band count as (bands, height, width) uint8, decoded on `device`. None means: use `read`."""
+    files = {x: data for x in pictures if isinstance(x, Photo) and (data := x.whole_jpeg())}
+    decoded = jpeg.decode_on_device(list(files.values()), pictures[0].bands, device) if files else None
+    found: dict[Picture, torch.Tensor] = {x: x.upright(values) for x, values in zip(files, decoded or (), strict=False)}
+    return [found.get(picture) for picture in pictures]
 
 
 def pillow_picture(image: Image.Image) -> Picture:

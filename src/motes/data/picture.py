@@ -2,12 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-
-if TYPE_CHECKING:
-    import torch
 
 MAX_BANDS = 16
 
@@ -79,10 +76,6 @@ class Picture(ABC):
     @abstractmethod
     def read(self, window: Window | None = None, size: tuple[int, int] | None = None) -> Pixels:
         """Decode `window` (default: all), averaged down to `size` (width, height) if given. Raises ImageError."""
-
-    def read_on(self, device: "torch.device | str") -> "torch.Tensor | None":
-        """The whole picture as (bands, height, width) uint8, decoded on `device`. None means: use `read`."""
-        return None
 
     def close(self) -> None:  # noqa: B027 - pictures in memory hold nothing
         """Let go of open files and decoded pixels."""

@@ -1,6 +1,6 @@
 """From a batch of tiles to each tile's detections."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,16 +32,25 @@ class Finder:
 
     def __call__(self, batch: Tensor, sizes: Sequence[tuple[int, int]]) -> list[Detections]:
         """For each of (B, bands, H, W) tiles, in its own pixels. `sizes` are widths and heights without the padding."""
+        return self.begin(batch, sizes)()
+
+    def begin(self, batch: Tensor, sizes: Sequence[tuple[int, int]]) -> Callable[[], list[Detections]]:
+        """A call in two halves, between which a GPU works on its own."""
         capacity, confident = self.runner.capacity, np.maximum(self.card.thresholds, _LEAST_CONFIDENT)
         lowest = self.threshold if capacity is None else min(self.threshold, float(confident.min()))
-        images, everything = self._survivors(self.runner(batch, lowest))
-        results = []
-        for position, size in enumerate(sizes):
-            found = everything[images == position]
-            if capacity and (found.scores >= confident[found.labels]).sum() >= _CROWDED_SHARE * capacity:
-                found = self._in_parts(batch[position], size, found)
-            results.append(found)
-        return results
+        candidates = self.runner.begin(batch, lowest)
+
+        def finish() -> list[Detections]:
+            images, everything = self._survivors(candidates())
+            results = []
+            for position, size in enumerate(sizes):
+                found = everything[images == position]
+                if capacity and (found.scores >= confident[found.labels]).sum() >= _CROWDED_SHARE * capacity:
+                    found = self._in_parts(batch[position], size, found)
+                results.append(found)
+            return results
+
+        return finish
 
     def _in_parts(self, image: Tensor, size: tuple[int, int], whole: Detections) -> Detections:
         if not (grid := split_tile(size, self.runner.stride, self.card.tile)):

@@ -7,9 +7,9 @@ cluster the same batches are scanned in other processes, and images are still cu
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from threading import Lock
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from motes.data.area import extent, open_within
+from motes.data.photo import read_together
 from motes.data.picture import Picture, Window
 from motes.data.prediction import Prediction
 from motes.errors import ImageError
@@ -53,7 +54,6 @@ class Job:
     levels: list[Levels] = field(default_factory=list)
     decode_on_device: bool = False
     on_device: Tensor | None = None
-    lock: Lock = field(default_factory=Lock)
 
 
 class Piece(NamedTuple):
@@ -67,6 +67,8 @@ class Piece(NamedTuple):
         """As how many ordinary tiles it counts while it waits."""
         if not (self.tile and (picture := self.job.picture)):
             return 1
+        if self.job.on_device is not None:
+            return 0
         pixels = min(math.prod(self.tile.size), math.prod(self.tile.window[2:]))
         return max(1, pixels * picture.bands * (1 if picture.dtype == np.uint8 else 4) / _ORDINARY_BYTES)
 
@@ -120,9 +122,16 @@ class Pipeline:
         """The pieces in batches, each once its tiles have been read and their detections added to their jobs."""
         workers = min(usable_cores(), 16)
         ahead = workers + (0 if self.runner.device.type == "cpu" else 8)
+        if self.runner.device.type == "cuda":
+            pieces = chain.from_iterable(prefetch(self._decode_together, self._batches(pieces), 1, 2))
+        finish: Callable[[], list[Piece]] = list
         for batch in self._batches(prefetch(self.read, pieces, workers, ahead, Piece.weight)):
-            self._detect(batch)
-            yield batch
+            # A GPU works on each batch while the host concludes the one before, and cuts the one after.
+            done, finish = finish(), self._begin(batch)
+            if done:
+                yield done
+        if done := finish():
+            yield done
 
     def _cut(self, source: Source) -> Iterator[Piece]:
         job = Job(source)
@@ -151,17 +160,21 @@ class Pipeline:
         side = self.tile or view or self.runner.tile
         return plan_tiles(region, scale, side, stride, self.card.largest, square=side == view)
 
+    def _decode_together(self, pieces: list[Piece]) -> list[Piece]:
+        """Put the pieces' JPEGs on the GPU, whose decoders work on several files only if they come in one call."""
+        pictures = {job: job.picture for job, _, _ in pieces if job.decode_on_device and job.picture}
+        for job, values in zip(pictures, read_together(list(pictures.values()), self.runner.device), strict=True):
+            job.decode_on_device, job.on_device = False, values
+        return pieces
+
     def read(self, piece: Piece) -> Piece:
         """The piece with its pixels, if it has any."""
         job, tile, _ = piece
         if job.error or job.picture is None or tile is None:
             return piece
+        if job.on_device is not None:
+            return Piece(job, tile, Loaded(tile, job.on_device[:, *tile.window.slices], job.picture.full_scale))
         try:
-            with job.lock:
-                if job.decode_on_device:
-                    job.decode_on_device, job.on_device = False, job.picture.read_on(self.runner.device)
-            if job.on_device is not None:
-                return Piece(job, tile, Loaded(tile, job.on_device[:, *tile.window.slices], job.picture.full_scale))
             pixels = job.picture.read(tile.window, tile.size if tile.grid.scale < 1 else None)
         except ImageError as error:
             job.error = error
@@ -190,14 +203,19 @@ class Pipeline:
         if batch:
             yield batch
 
-    def _detect(self, pieces: Sequence[Piece]) -> None:
-        """Run one batch, and hand each tile's share of the result to its job."""
+    def _begin(self, pieces: list[Piece]) -> Callable[[], list[Piece]]:
+        """Start one batch. The result waits for it, hands each tile's share to its job, and gives the pieces back."""
         if not (ready := [(piece.job, piece.loaded) for piece in pieces if piece.loaded]):
-            return
+            return lambda: pieces
         batch = assemble([loaded for _, loaded in ready], self.card, self.runner)
-        find = Finder(self.runner, self.card, min(self.thresholds))
-        for (job, (tile, _, _)), found in zip(ready, find(batch, [x.tile.size for _, x in ready]), strict=True):
-            job.parts.append(owned_in_source(found, tile))
+        results = Finder(self.runner, self.card, min(self.thresholds)).begin(batch, [x.tile.size for _, x in ready])
+
+        def finish() -> list[Piece]:
+            for (job, (tile, _, _)), found in zip(ready, results(), strict=True):
+                job.parts.append(owned_in_source(found, tile))
+            return pieces
+
+        return finish
 
     def _conclude(self, job: Job) -> Prediction:
         if job.picture:

@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from motes.inference.exported import Exported
 from motes.inference.graph import scan_graph
 from motes.inference.runtimes import Engine, onnx_engine
 from motes.models.network import Candidates, Network, candidates_above
+from motes.nn.epilogue import cuda_finish, fuse_epilogues
 from motes.nn.folding import fold
 
 logger = logging.getLogger(__name__)
@@ -44,12 +46,25 @@ class Runner(ABC):
     @abstractmethod
     def __call__(self, images: Tensor, threshold: float) -> Candidates: ...
 
+    def begin(self, images: Tensor, threshold: float) -> Callable[[], Candidates]:
+        """Start what can run beside the caller. Call the result, which waits for it, before beginning again."""
+        return partial(self, images, threshold)
+
     def expect(self, images: int) -> None:  # noqa: B027
         """Be told that a run of this many images begins."""
 
 
+def for_prediction(network: Network, device: torch.device) -> Network:
+    """A folded copy on `device`, channels last and, on CUDA, in half precision with fused kernels."""
+    on_cuda = device.type == "cuda"
+    folded = fold(network).to(device, torch.float16 if on_cuda else torch.float32, memory_format=memory_layout(device))  # type: ignore[call-overload]
+    if on_cuda and (finish := cuda_finish(device)):
+        fuse_epilogues(folded, finish)
+    return folded
+
+
 class TorchRunner(Runner):
-    """Folded weights, channels last and, on CUDA, half precision and a graph for each shape that recurs."""
+    """The network `for_prediction` and, on CUDA, a graph for each shape that recurs."""
 
     def __init__(self, network: Network, device: torch.device) -> None:
         self.device, self.stride = device, network.stride
@@ -59,7 +74,7 @@ class TorchRunner(Runner):
             roomy = torch.cuda.get_device_properties(device).total_memory > 10 * 2**30
             self.dtype, self.tile = torch.float16, 4096 if roomy else 2048
             self.batch_pixels = self.tile**2
-        self._network: Network = fold(network).to(device, self.dtype, memory_format=memory_layout(device))  # type: ignore[call-overload]
+        self._network = for_prediction(network, device)
         self._scan: Scan = self._network.scan
         if device.type == "cuda" and network.capturable:
             self._scan = _replayed_if_small(self._scan, device)
@@ -69,8 +84,11 @@ class TorchRunner(Runner):
             self._scan = lambda images: [values.cpu() for values in scan(images)]
 
     def __call__(self, images: Tensor, threshold: float) -> Candidates:
+        return self.begin(images, threshold)()
+
+    def begin(self, images: Tensor, threshold: float) -> Callable[[], Candidates]:
         with torch.no_grad():
-            return self._network.candidates(self._scan(images), threshold)
+            return partial(self._network.candidates, self._scan(images), threshold)
 
 
 def _replayed_if_small(scan: Scan, device: torch.device) -> Scan:
@@ -110,12 +128,12 @@ class CpuRunner(TorchRunner):
     def expect(self, images: int) -> None:
         self._repayment.expected = images
 
-    def __call__(self, images: Tensor, threshold: float) -> Candidates:
+    def begin(self, images: Tensor, threshold: float) -> Callable[[], Candidates]:
         if not self._repayment.due:
             self._repayment.count(len(images), images.shape[2] * images.shape[3], self.repaying_pixels)
             if self._repayment.due:
                 self._convert()
-        return super().__call__(images, threshold)
+        return super().begin(images, threshold)
 
     def _convert(self) -> None:
         try:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from motes.models.one_stage import Architecture
-from motes.nn.layout import upsample
+from motes.nn.epilogue import with_skip
 from motes.nn.plain import SPPF, ConvNorm, Residual, linear_as
 
 # A score of 0.25% at the start, so that the background does not swamp the first steps.
@@ -51,7 +51,7 @@ class TopDown(nn.Module):
         self.blend = ConvNorm(fine, fine, 3)
 
     def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
-        return self.blend(self.lateral(fine) + upsample(self.narrow(coarse)))
+        return self.blend(with_skip(self.lateral, fine, self.narrow(coarse), coarse=True))
 
 
 class MoteHead(nn.Module):

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from motes.nn.epilogue import with_skip
+
 
 class ConvNorm(nn.Module):
     """A bias-free convolution padded to keep the size, BatchNorm and, with `activate`, SiLU."""
@@ -34,8 +36,8 @@ class Residual(nn.Module):
         self.shortcut = shortcut
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.second(self.first(x))
-        return x + y if self.shortcut else y
+        y = self.first(x)
+        return with_skip(self.second, y, x) if self.shortcut else self.second(y)
 
 
 def linear_as(layer: nn.Module, x: Tensor) -> Tensor:

@@ -1,0 +1,40 @@
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from motes.models.mote import MoteBody
+from motes.nn import ConvNorm, fold
+from motes.nn.epilogue import FinishedConv, fuse_epilogues
+from tests.nn.checks import randomised
+
+
+def fused_layers_give_the_plain_values(device):
+    from motes.nn.epilogue_kernel import finish
+
+    torch.manual_seed(0)
+    odd = nn.Sequential(ConvNorm(3, 8, activate=False), ConvNorm(8, 8, 3, groups=8), ConvNorm(8, 12), ConvNorm(12, 24))
+    cases = (MoteBody(3, 8, (8, 24, 16, 16), (1, 0, 1, 0)), (2, 3, 32, 96), 20), (odd, (3, 3, 5, 7), 3)
+    for module, shape, count in cases:
+        plain, images = fold(randomised(module)), torch.randn(shape)
+        fused = fold(plain).to(device)
+        fuse_epilogues(fused, finish)
+        assert sum(isinstance(x, FinishedConv) for x in fused.modules()) == count
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            assert_close(fused(images.to(device)), plain(images), atol=1e-4, rtol=1e-4, check_device=False)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+def test_fused_layers_give_the_plain_values():
+    """Without a GPU, in Triton's interpreter, which has to be chosen before Triton is imported."""
+    if torch.cuda.is_available():
+        return fused_layers_give_the_plain_values("cuda")
+    code = "from tests.nn.test_epilogue import fused_layers_give_the_plain_values as check; check('cpu')"
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], env=environment, check=True)
