@@ -2,7 +2,6 @@
 
 import cv2
 import numpy as np
-import rasterio
 import torch
 
 from motes.data.dataset import Annotations, Sample
@@ -41,6 +40,8 @@ def saved_sample(path, pixels, boxes, labels=None, ignored=None, corners=None):
 
 def write_raster(path, pixels, resolution, **options):
     """A one-band GeoTIFF in UTM 33N, whose top left corner is at 500,000 east and 5,000,000 north."""
+    import rasterio
+
     place = {"crs": "EPSG:32633", "transform": rasterio.Affine(resolution, 0, 500000, 0, -resolution, 5000000)}
     with rasterio.open(path, "w", "GTiff", *pixels.shape[::-1], 1, dtype=pixels.dtype, **place, **options) as file:
         file.write(pixels, 1)

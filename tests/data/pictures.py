@@ -7,7 +7,6 @@ from fractions import Fraction
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
-import rasterio
 from PIL import Image
 
 # How a camera stores an upright picture under each orientation.
@@ -32,7 +31,9 @@ def smooth(height=96, width=128):
 
 def affine(origin, degrees, pixel):
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-    return rasterio.Affine(cos * pixel[0], -sin * pixel[1], origin[0], sin * pixel[0], cos * pixel[1], origin[1])
+    from rasterio import Affine
+
+    return Affine(cos * pixel[0], -sin * pixel[1], origin[0], sin * pixel[0], cos * pixel[1], origin[1])
 
 
 def save_turned(path, values, orientation, **options):
@@ -43,6 +44,8 @@ def save_turned(path, values, orientation, **options):
 
 
 def save_raster(path, values, then=None, driver="GTiff", **options):
+    import rasterio
+
     height, width, count = values.shape
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
