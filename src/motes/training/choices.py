@@ -20,7 +20,7 @@ from motes.training.memory import affordable_pixels
 from motes.training.patches import cut_patches
 from motes.training.recipe import Recipe, apply_settings
 from motes.training.run import Compilation, Request, Run, fingerprint
-from motes.training.sizing import Sizes, choose_batch, choose_crop, choose_scale, measure
+from motes.training.sizing import Sizes, choose_batch, choose_crop, choose_scale, measure, share_batch
 from motes.training.start import named_source, start_preset
 from motes.training.survey import Survey, survey
 
@@ -33,7 +33,7 @@ _COMPILE_FROM_SECONDS: dict[Compilation, float] = {"whole": 480, "light": 90}
 _TYPICAL_PIXELS_A_SECOND = {"cpu": 2e6, "mps": 1e7, "cuda": 3e8}
 
 
-def prepare(dataset: Dataset, request: Request, device: torch.device) -> tuple[Run, Network]:
+def prepare(dataset: Dataset, request: Request, device: torch.device, processes: int = 1) -> tuple[Run, Network]:
     """A new run on the dataset's training split, and its starting network."""
     samples = dataset.split("train")
     model, settings = request.model or DEFAULT_PRESET, request.settings or {}
@@ -56,8 +56,8 @@ def prepare(dataset: Dataset, request: Request, device: torch.device) -> tuple[R
     if source:
         logger.info("starting from %.0f%% of the weights of %s", 100 * transfer(*source, network, card), model)
     inherited = source[1].terms if source else start_preset(network, card, recipe.pretrained)
-    own = "" if recipe.terms in inherited else recipe.terms
-    card = replace(card, terms="; ".join(filter(None, (own, inherited))))
+    added = "" if recipe.terms in inherited else recipe.terms
+    card = replace(card, terms="; ".join(filter(None, (added, inherited))))
 
     crop = recipe.crop or (32 * math.ceil(recipe.fit / 32) if recipe.fit else None)
     crop = max(64, crop or choose_crop(measured, card.scale, device.type))
@@ -67,7 +67,8 @@ def prepare(dataset: Dataset, request: Request, device: torch.device) -> tuple[R
     speed = _TYPICAL_PIXELS_A_SECOND[device.type]
     seconds = 60 * minutes if minutes else (request.epochs or 0) * crops * crop**2 / speed
     affordable = affordable_pixels(network, card.bands, device)
-    batch = recipe.batch or choose_batch(crop, device.type, affordable, seconds * speed)
+    own = choose_batch(crop, device.type, affordable, seconds * speed)
+    batch = recipe.batch or share_batch(own, processes, (request.epochs or math.inf) * crops / own)
     recipe = replace(
         recipe,
         scale=card.scale,

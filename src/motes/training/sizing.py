@@ -15,6 +15,7 @@ _SMALL_OBJECT = (13.0, 26.0)
 _MOST_SAMPLES = 5000
 _PIXELS_A_STEP = {"cpu": 4 * 192**2, "mps": 4 * 512**2, "cuda": 32 * 512**2}
 _ENOUGH_STEPS = 2000
+_LEAST_SHARE, _LARGEST_BATCH = 2, 1024
 
 
 class Sizes(NamedTuple):
@@ -66,3 +67,9 @@ def choose_batch(crop: int, device_type: str, affordable: float = math.inf, whol
     """Crops a step, given the pixels that memory can hold and those of the whole run. More steps beat larger ones."""
     pixels = min(_PIXELS_A_STEP[device_type], affordable, max(whole_run / _ENOUGH_STEPS, _PIXELS_A_STEP["cpu"]))
     return int(np.clip(round(pixels / crop**2), 2, 64))
+
+
+def share_batch(batch: int, processes: int, steps: float = math.inf) -> int:
+    """Grow one device's batch, with which a run has `steps`, towards one for each process. Enough steps remain."""
+    growth = min(max(steps / _ENOUGH_STEPS, 1), processes)
+    return min(max(round(batch * growth / processes), _LEAST_SHARE) * processes, _LARGEST_BATCH)

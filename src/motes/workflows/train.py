@@ -26,7 +26,6 @@ from motes.training.choices import prepare
 from motes.training.folder import RunFolder
 from motes.training.loop import Status, Trainer
 from motes.training.run import Request, Run, fingerprint
-from motes.training.sharing import widened
 from motes.training.team import Team, current_team
 from motes.workflows.progress import progress_bar
 
@@ -120,8 +119,7 @@ def _begin(
         return _Start(folder, run, build(run.card), saved)
     # A run that was killed before its first saved state has left nothing of worth, and starts again.
     refuse_existing(folder.model if resume else folder.path, overwrite)
-    run, network = prepare(data, request, device)
-    run = widened(run, team.size)
+    run, network = prepare(data, request, device, team.size)
     _check_shareable(run, team)
     folder.state.unlink(missing_ok=True)  # Or a kill during set-up would leave the replaced run to be resumed.
     logger.info("%s", _summary(run, len(data.split("train")), device, team))
