@@ -16,7 +16,6 @@ from motes.training import loop
 from motes.training.choices import prepare
 from motes.training.folder import RunFolder
 from motes.training.run import Request
-from motes.training.sharing import widened
 from motes.training.team import Team
 from tests.made import SMALL
 from tests.training.teams import train_in
@@ -150,9 +149,10 @@ def test_a_chosen_batch_grows_with_the_processes_while_enough_steps_remain(data)
     run = new_run(data, batch="auto")[0]
     batch, crops = run.recipe.batch, run.recipe.batch * run.epoch_steps
     for budget, growth in (({"epochs": 1}, 1), ({"epochs": 4000 / run.epoch_steps}, 2), ({"minutes": 1}, 4)):
-        wide = widened(replace(run, request=Request(settings=run.request.settings, **budget)), 4)
+        wide = prepare(motes.open_dataset(data), Request(settings=run.request.settings, **budget), CPU, 4)[0]
         assert (wide.recipe.batch, wide.recipe.batch * wide.epoch_steps) == (growth * batch, pytest.approx(crops))
-    assert widened(replace(run, request=Request(minutes=1, settings={"batch": str(batch)})), 4).recipe.batch == batch
+    fixed = Request(minutes=1, settings={"batch": str(batch)})
+    assert prepare(motes.open_dataset(data), fixed, CPU, 4)[0].recipe.batch == batch
 
 
 def test_ctrl_c_before_the_first_validation_leaves_a_model(cli, machines, monkeypatch):
