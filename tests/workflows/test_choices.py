@@ -1,5 +1,7 @@
 """--classes and --gsd, on both commands that take them."""
 
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,7 +9,7 @@ from PIL import Image
 from motes.inference import detector as detectors
 from motes.workflows import track
 from motes.workflows.journal import Journal
-from tests.made import painted, stand_in
+from tests.made import painted, plain_card, stand_in
 
 pytest.importorskip("norfair")
 
@@ -58,3 +60,33 @@ def test_a_run_resumes_only_with_the_same_choices(cli, frames, detector, tmp_pat
         detector.runner.shapes.clear()
         assert cli("predict", frames, "--out", tmp_path / "a.csv", "--overwrite", *options).code == 0
     assert len(detector.runner.shapes) == redone
+
+
+@pytest.mark.parametrize(
+    ("typed", "header"),
+    [
+        (["Cell, dead"], '"cell, dead"'),
+        (["bus,cell,dead"], '"cell, dead",bus'),
+        (["cell, dead, old", "cell"], 'cell,"cell, dead, old"'),
+        (["cell, bus"], "cell,bus"),
+    ],
+)
+def test_a_name_may_hold_commas(cli, frames, detector, tmp_path, typed, header):
+    detector.card = plain_card(classes=("cell, dead", "cell", "cell, dead, old", "bus", "cell, bus"))
+    assert cli("predict", frames, *(f"--classes={text}" for text in typed), "--counts", tmp_path / "n.csv").code == 0
+    assert (tmp_path / "n.csv").read_text().splitlines()[0] == f"image,{header}"
+
+
+def test_labels_are_chosen_by_a_name_with_a_comma(cli, frames):
+    rows = ["image,label,x1,y1,x2,y2", '0.png,"cell, dead",1,1,9,9', "0.png,cell,1,1,9,9", "1.png,bus,1,1,9,9"]
+    (frames / "labels.csv").write_text("\n".join(rows))
+    summary = json.loads(cli("check", frames, "--classes", "cell, dead,bus", "--json").out)
+    assert summary["classes"] == {"bus": 1, "cell, dead": 1}
+
+
+def test_a_class_never_repeats_the_name_of_a_column(cli, frames, detector, tmp_path):
+    detector.card = plain_card(classes=("image", "class_image", "total"))
+    cli("predict", frames, "--counts", tmp_path / "n.csv")
+    assert (tmp_path / "n.csv").read_text().startswith("image,class_class_image,class_image,total\n0.png,1,0,0\n")
+    header = cli("track", frames, "--line", "30,0,30,64").out.splitlines()[0]
+    assert header == "source,line,direction,start_s,end_s,total,image,class_image,class_total"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from motes.data.names import loose
+from motes.data.names import loose, rejoined
 from motes.errors import MotesError
 
 # From an electron microscope to a weather satellite.
@@ -71,7 +71,9 @@ class LabelOptions:
     def may_keep(self, name: str) -> bool:
         """False only for a class of the label files that `classes` is sure to leave out."""
         names = [name, *(new for old, new in (self.rename or {}).items() if loose(old) == loose(name))]
-        return self.classes is None or not set(map(loose, names)).isdisjoint(map(loose, self.classes))
+        if self.classes is None:
+            return True
+        return not set(map(loose, names)).isdisjoint(map(loose, [*self.classes, *rejoined(self.classes, names)]))
 
 
 AS_THEY_ARE = LabelOptions()

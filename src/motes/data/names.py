@@ -67,9 +67,25 @@ def loose(name: str) -> str:
     return re.sub(r"[\s_-]+", "-", unicodedata.normalize("NFKC", name).casefold().strip().rstrip("."))
 
 
+def rejoined(wanted: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """Mend names such as `cell, dead` in a list that was split at commas, unless all its parts are classes too."""
+    parts = list(map(loose, wanted))
+    whole = {tuple(map(loose, name.split(","))): name for name in classes if "," in name}
+    if not whole or set(map(loose, classes)).issuperset(parts):
+        return list(wanted)
+    names: list[str] = []
+    at, most = 0, max(map(len, whole))
+    while at < len(parts):
+        starts = (tuple(parts[at : at + count]) for count in range(most, 1, -1))
+        longest = next((start for start in starts if start in whole), ())
+        names.append(whole.get(longest, wanted[at]))
+        at += len(longest) or 1
+    return names
+
+
 def choose_classes(classes: Sequence[str], wanted: Sequence[str] | None) -> list[int]:
     """The positions in `classes` of the `wanted` names, in any spelling, or else all of them."""
-    wanted = [wanted] if isinstance(wanted, str) else wanted or classes
+    wanted = rejoined([wanted] if isinstance(wanted, str) else wanted or classes, classes)
     known = [loose(name) for name in classes]
     for name in wanted:
         if loose(name) not in known:

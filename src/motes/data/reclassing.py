@@ -7,7 +7,7 @@ import numpy as np
 
 from motes.data.dataset import ANY_CLASS, Dataset, Origin, Sample
 from motes.data.formats.writing import class_tokens
-from motes.data.names import loose
+from motes.data.names import loose, rejoined
 from motes.errors import MotesError, unknown
 
 _LEFT_OUT = ANY_CLASS - 1
@@ -23,7 +23,8 @@ def reclass(dataset: Dataset, rename: Mapping[str, str], chosen: Sequence[str] |
     places = {new: old for old, new in reversed(names.items())} | {old: old for old, new in names.items() if old == new}
     kept = [(new, own) for (old, new), own in zip(names.items(), dataset.class_ids, strict=True) if places[new] == old]
     if chosen is not None:
-        wanted = {_named(name, [new for new, _ in kept]) for name in chosen}
+        offered = [new for new, _ in kept]
+        wanted = {_named(name, offered) for name in rejoined(chosen, offered)}
         kept = [(name, own) for name, own in kept if name in wanted]
     positions = {name: position for position, (name, _) in enumerate(kept)}
     if tuple(positions) == tuple(names.values()) == dataset.classes:

@@ -63,8 +63,19 @@ class CountTable:
             def write(*cells: object) -> None:
                 writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
 
-            write(*header)
+            write(*_distinct(header))
             yield write
+
+
+def _distinct(header: Sequence[str]) -> list[str]:
+    """A class that has the name of an earlier column, such as `image` or `total`, gets `class_` in front."""
+    names: dict[str, None] = {}
+    for given in header:
+        name = given
+        while name in names or (name != given and name in header):
+            name = f"class_{name}"
+        names[name] = None
+    return list(names)
 
 
 def counted(predictions: Iterable[Prediction], table: CountTable, framed: bool) -> Iterator[Prediction]:

@@ -44,4 +44,5 @@ class Tally:
 
     def __str__(self) -> str:
         skipped = f"; {len(self.failures)} could not be used" if self.failures else ""
-        return f"{self.objects} objects in {self.images} image{'s' * (self.images != 1)}{skipped}"
+        objects = f"{self.objects} object{'s' * (self.objects != 1)}"
+        return f"{objects} in {self.images} image{'s' * (self.images != 1)}{skipped}"
