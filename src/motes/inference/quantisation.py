@@ -20,6 +20,8 @@ from motes.models.network import Candidates
 CALIBRATION_TILES = 64
 # ONNX Runtime is quick only where eight bits flow from one convolution to the next.
 _BETWEEN_CONVOLUTIONS = ["Sigmoid", "Mul", "Add", "Concat", "MaxPool", "Resize"]
+# These pass on the values of their first input. The others only say how.
+_REARRANGING = {"Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Tile"}
 
 
 class Collector(Runner):
@@ -60,12 +62,14 @@ def quantise(graph: bytes, tiles: Iterable[np.ndarray], format: str) -> bytes:
             tools.quant_pre_process(plain, simplified, skip_symbolic_shape=True)
             # OpenVINO applies the activation inside each convolution, in float32, so only the inputs are rounded.
             fused = format == "openvino"
+            nodes = onnx.load(simplified).graph.node
             tools.quantize_static(
                 simplified,
                 quantised,
                 SimpleNamespace(get_next=lambda: next(feeds, None)),
                 op_types_to_quantize=["Conv"] if fused else ["Conv", *_BETWEEN_CONVOLUTIONS],
-                nodes_to_quantize=_before_convolutions(onnx.load(simplified).graph.node),
+                nodes_to_quantize=_before_convolutions(nodes),
+                nodes_to_exclude=_following_size(nodes),
                 per_channel=True,
                 # Without VNNI, x86 adds pairs of products in 16 bits, which 8-bit weights overflow and 7-bit cannot.
                 reduce_range=True,
@@ -90,4 +94,19 @@ def _before_convolutions(nodes: Sequence[Any]) -> list[str]:
             names.append(node.name)
         if reaches or node.op_type == "Conv":
             needed.update(node.input)
+    return names
+
+
+def _following_size(nodes: Sequence[Any]) -> list[str]:
+    """The names of the nodes that compute with the image's size, as in coordinates, up to the next convolution.
+
+    Their ranges grow with the image, so those of the calibration tiles would clip them on any larger one.
+    """
+    names: list[str] = []
+    sized: set[str] = set()
+    for node in nodes:
+        inputs = node.input[:1] if node.op_type in _REARRANGING else node.input
+        if node.op_type == "Shape" or (node.op_type != "Conv" and not sized.isdisjoint(inputs)):
+            names.append(node.name)
+            sized.update(node.output)
     return names

@@ -120,4 +120,6 @@ def _judged(after: Metrics, before: Metrics) -> Metrics:
         raise MotesError(f"INT8 takes AP50 from {was:.1f} to {now:.1f}, so it was not written: export without --int8")
     if was - now > NOTABLE_LOSS:
         logger.warning("INT8 takes AP50 from %.1f to %.1f", was, now)
+    elif was <= LARGEST_LOSS:
+        logger.warning("the model has an AP50 of only %.1f on this dataset, which cannot show what INT8 costs", was)
     return after
