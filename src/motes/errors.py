@@ -22,6 +22,10 @@ class NothingRead(MotesError):
     """Every input failed, and each has been named already."""
 
 
+class Flood(MotesError):
+    """A model sees many classes everywhere at the threshold given, which no memory would hold."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> MotesError:
     """The error for a name that is not among `known`."""
     choices = list(known)

@@ -139,5 +139,6 @@ def load(model: str | os.PathLike[str] | None = None, device: str | torch.device
             logger.warning("%s is an export, so it runs on the CPU: for %s, use its .safetensors file", name, chosen)
         return Detector(ExportedRunner(exported, name), exported.card, name, export)
     network, card = load_model(file)
-    runner = CpuRunner(network, card.bands) if chosen.type == "cpu" else TorchRunner(network, chosen)
+    converts = chosen.type == "cpu" and network.gains_from_onnx
+    runner = CpuRunner(network, card.bands) if converts else TorchRunner(network, chosen)
     return Detector(runner, card, name, file)

@@ -1,11 +1,15 @@
 """Predicting on a dataset's samples."""
 
+import logging
 from collections.abc import Iterator, Sequence
 
 from motes.data.dataset import Sample
 from motes.data.prediction import Prediction
+from motes.errors import Flood
 from motes.inference.detector import Detector
 from motes.inference.sources import OnError, Source
+
+logger = logging.getLogger(__name__)
 
 
 def predict_samples(
@@ -16,6 +20,23 @@ def predict_samples(
     scale: float | None = None,
     gsd: float | None = None,
 ) -> Iterator[Prediction]:
-    """Predict inside each readable sample's area. A prediction's `name` is the position of its sample."""
+    """Predict inside each readable sample's area. A prediction's `name` is the position of its sample.
+
+    A barely trained model of many classes scores them all just above a low `threshold`, which is then raised.
+    """
     sources = [Source(str(at), x.path, x.path, area=x.area) for at, x in enumerate(samples) if x.readable]
-    return detector.stream(sources, threshold, scale, on_error=on_error, gsd=gsd)
+    done, lowest = -1, threshold
+    while True:
+        try:
+            rest = [source for source in sources if int(source.name) > done]
+            for prediction in detector.stream(rest, lowest, scale, on_error=on_error, gsd=gsd):
+                if lowest > threshold:
+                    note = "%s sees many classes everywhere at a score of %g, so it is run only down to %g"
+                    logger.warning(note, detector.name, threshold, lowest)
+                done, threshold = int(prediction.name), lowest
+                yield prediction
+            return
+        except Flood:
+            if not 0 < lowest <= 0.5:
+                raise
+            lowest *= 2

@@ -10,8 +10,12 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
+from motes.errors import Flood
+
 IGNORED = -1
 PADDING = -2
+# Predictions are refused that are past both: so many classes in the average place, and so many in all.
+MOST_CLASSES_A_PLACE, MOST_PREDICTIONS = 16, 2**20
 
 
 class Targets(NamedTuple):
@@ -60,6 +64,11 @@ class Network(nn.Module, ABC):
     fixed_view = False
     rate_shares: Mapping[str, float] = {}
 
+    @property
+    def gains_from_onnx(self) -> bool:
+        """Whether ONNX Runtime beats torch on a CPU, as it does unless a layer declares `slow_in_onnx`."""
+        return not any(getattr(layer, "slow_in_onnx", False) for layer in self.modules())
+
     @abstractmethod
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """What is exported: rectangles (B, N, 4 or 5), scores (B, N, classes) and, if any, uncertainty (B, N)."""
@@ -89,9 +98,19 @@ class Blueprint(Protocol):
     def build(self, bands: int, classes: int, oriented: bool = False) -> Network: ...
 
 
+def places_above(scores: Tensor, lowest: float) -> tuple[Tensor, ...]:
+    """The indices, one tensor an axis, at which (..., classes) scores or logits reach `lowest`."""
+    above, classes = scores >= lowest, scores.shape[-1]
+    if classes > MOST_CLASSES_A_PLACE:
+        count, places = int(above.count_nonzero()), above.numel() // classes
+        if count > max(MOST_PREDICTIONS, MOST_CLASSES_A_PLACE * places):
+            raise Flood(f"at this threshold the model sees {count // places} classes in every place: raise --threshold")
+    return above.nonzero(as_tuple=True)
+
+
 def candidates_above(predictions: Sequence[Tensor], threshold: float) -> Candidates:
     """Those of the results of `Network.forward` that score at least `threshold`."""
     rectangles, scores, *uncertainty = predictions
-    image, row, label = (scores >= threshold).nonzero(as_tuple=True)
+    image, row, label = places_above(scores, threshold)
     extra = (values[image, row] for values in uncertainty)
     return Candidates(image, rectangles[image, row], scores[image, row, label], label, *extra)
