@@ -54,7 +54,7 @@ def _greedy(shapes: Shapes, iou: float) -> Array:
     if not neighbours.count:
         return rows
     if neighbours.count <= _FREE_PAIRS + _PAIRS_A_BOX * len(rows):
-        i, j = _rivals(neighbours, shapes, shapes, iou)
+        i, j = rivals(neighbours, shapes, shapes, iou)
         kept = _settle(rows, xp.minimum(i, j), xp.maximum(i, j))
         if kept is not None:
             return kept
@@ -63,12 +63,12 @@ def _greedy(shapes: Shapes, iou: float) -> Array:
     head = _greedy(shapes[:split], iou)
     winners, rest = shapes[head], shapes[split:]
     alive = rows[split:] >= 0
-    alive[_rivals(Neighbours(winners, rest, iou), winners, rest, iou)[1]] = False
+    alive[rivals(Neighbours(winners, rest, iou), winners, rest, iou)[1]] = False
     tail = rows[split:][alive]
     return xp.concatenate([head, tail[_greedy(shapes[tail], iou)]])
 
 
-def _rivals(neighbours: Neighbours, a: Shapes, b: Shapes, iou: float) -> tuple[Array, Array]:
+def rivals(neighbours: Neighbours, a: Shapes, b: Shapes, iou: float) -> tuple[Array, Array]:
     """The rows of `a` and `b` whose IoU is above `iou`."""
     firsts, seconds = [a.groups[:0]], [b.groups[:0]]
     for i, j, shared in neighbours.intersections():

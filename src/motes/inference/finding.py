@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from motes.geometry.arrays import nonzero
 from motes.geometry.detections import Detections
 from motes.geometry.oriented import enclosing, rectangle_to_corners
 from motes.geometry.suppression import suppress
+from motes.geometry.voting import lowest_voter, vote
 from motes.inference.runner import Runner
 from motes.inference.tiling import Tile, split_tile
 from motes.models.card import ModelCard
@@ -38,10 +40,10 @@ class Finder:
         """A call in two halves, between which a GPU works on its own."""
         capacity, confident = self.runner.capacity, np.maximum(self.card.thresholds, _LEAST_CONFIDENT)
         lowest = self.threshold if capacity is None else min(self.threshold, float(confident.min()))
-        candidates = self.runner.begin(batch, lowest)
+        candidates = self.runner.begin(batch, lowest_voter(lowest) if self._votes else lowest)
 
         def finish() -> list[Detections]:
-            images, everything = self._survivors(candidates())
+            images, everything = self._survivors(candidates(), lowest)
             results = []
             for position, size in enumerate(sizes):
                 found = everything[images == position]
@@ -63,22 +65,31 @@ class Finder:
         found = Detections.concatenate([*parts, whole[grid.may_miss(whole.boxes)]])
         return found[suppress(found.boxes, found.scores, found.labels, SUPPRESSION_IOU, found.corners)]
 
-    def _survivors(self, candidates: Candidates) -> tuple[np.ndarray, Detections]:
-        """Suppress within each tile and class, and bring the rest to the host with their tiles' positions."""
+    @property
+    def _votes(self) -> bool:
+        """Oriented boxes do not, since the angles of near copies need not be near."""
+        return self.runner.needs_suppression and not self.card.oriented
+
+    def _survivors(self, candidates: Candidates, lowest: float) -> tuple[np.ndarray, Detections]:
+        """Those that score `lowest` and survive suppression in their tile, on the host, with their tiles' positions."""
         images, rectangles, scores, labels, uncertainty = candidates
         corners = rectangle_to_corners(rectangles) if self.card.oriented else None
         centres, half = rectangles[:, :2], rectangles[:, 2:4] / 2
         boxes = torch.cat([centres - half, centres + half], 1) if corners is None else enclosing(corners)
+        groups, kept = images * len(self.card.classes) + labels, nonzero(scores >= lowest)
         if self.runner.needs_suppression:
-            kept = suppress(boxes, scores, images * len(self.card.classes) + labels, SUPPRESSION_IOU, corners)
+            turned = None if corners is None else corners[kept]
+            kept = kept[suppress(boxes[kept], scores[kept], groups[kept], SUPPRESSION_IOU, turned)]
         else:
-            kept = scores.argsort(descending=True, stable=True)
+            kept = kept[scores[kept].argsort(descending=True, stable=True)]
 
         def host(column: Tensor) -> np.ndarray:
             return column[kept].cpu().numpy()
 
+        ballots = (column.cpu().numpy() for column in (boxes, scores, groups, kept))
+        settled = vote(*ballots, iou=SUPPRESSION_IOU) if self._votes else host(boxes)
         outlines, doubts = (None if column is None else host(column) for column in (corners, uncertainty))
-        found = Detections(host(boxes), host(scores), host(labels), self.card.classes, outlines, uncertainty=doubts)
+        found = Detections(settled, host(scores), host(labels), self.card.classes, outlines, uncertainty=doubts)
         return host(images), found
 
 
