@@ -96,31 +96,36 @@ def _one_class(
     fates: np.ndarray, images: np.ndarray, objects: np.ndarray, points: np.ndarray | None, draws: np.ndarray
 ) -> np.ndarray:
     """(overlaps, R) average precisions, from detections in descending order of score."""
+    # Precision rises along a run of hits, so the envelope only steps where one ends.
+    stops = [_ends_of_runs(fate) for fate in fates]
     # Most detections are false alarms at every overlap, and those are added up only once.
-    always, marks = np.asarray((fates < 0).all(0)), np.flatnonzero((fates > 0).any(0))
+    always, marks = np.asarray((fates < 0).all(0)), np.unique(np.concatenate(stops))
     common = _counter(always, marks, images)
     overlaps = [
-        (row, images[hits], marks.searchsorted(hits), _counter((fate < 0) & ~always, hits, images))
-        for row, fate in enumerate(fates)
-        if len(hits := np.flatnonzero(fate > 0))
+        (row, marks.searchsorted(ends), _counter(fate > 0, ends, images), _counter((fate < 0) & ~always, ends, images))
+        for row, (fate, ends) in enumerate(zip(fates, stops, strict=True))
+        if len(ends)
     ]
     result = np.zeros((len(fates), len(draws)))
-    step = max(1, _CACHED_VALUES // (len(marks) + int(always.sum()) // 16))
+    step = max(1, _CACHED_VALUES // (int((fates > 0).any(0).sum()) + int(always.sum()) // 16))
     for start in range(0, len(draws), step):
         part = slice(start, start + step)
         some, total = draws[part], objects[part].clip(min=1)
         usual = common(some)
-        for row, homes, columns, further in overlaps:
-            times = some.take(homes, 1)
-            right = times.cumsum(1, np.int32)
+        for row, columns, hits, further in overlaps:
+            right = hits(some)
             precision = right / np.maximum(right + usual.take(columns, 1) + further(some), 1)
             envelope = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
-            if points is None:
-                result[row, part] = np.vecdot(envelope, times) / total
-            else:
-                passed = np.diff(points.searchsorted(right / total[:, None], "right"), prepend=0)
-                result[row, part] = np.vecdot(envelope, passed) / len(points)
+            recall = right / total[:, None]
+            passed = recall if points is None else points.searchsorted(recall, "right") / len(points)
+            result[row, part] = np.vecdot(envelope, np.diff(passed, prepend=0))
     return result
+
+
+def _ends_of_runs(fate: np.ndarray) -> np.ndarray:
+    """The rows just after each hit that a false alarm, or nothing, follows."""
+    counted = np.flatnonzero(fate)
+    return counted[np.diff(fate[counted], append=-1) < 0] + 1
 
 
 def _counter(chosen: np.ndarray, marks: np.ndarray, images: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
