@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from motes.data.prediction import Prediction
 from motes.geometry.detections import Detections
-from motes.inference.tracking import track
+from motes.inference.tracking import _Tracker, track
 
 pytest.importorskip("norfair")
 
@@ -50,3 +50,13 @@ def test_each_video_and_folder_starts_again():
 def test_every_detection_gets_an_identity_of_its_own(scenes):
     for points, tracks in zip(scenes, identities(map(frame, scenes)), strict=True):
         assert len(set(tracks) - {0}) == len(points)
+
+
+def test_a_crowd_is_paired_as_by_norfair_itself():
+    ours, theirs, random = _Tracker(), _Tracker(), np.random.default_rng(0)
+    del theirs._tracker.match_dets_and_objs
+    points = random.integers(0, 120, (80, 2))
+    for _ in range(12):
+        points += random.integers(-4, 5, points.shape)
+        found = frame(random.permutation(points)[:70]).detections
+        assert ours.identify(found).tolist() == theirs.identify(found).tolist()

@@ -31,6 +31,9 @@ _PIECE_SIDE = 2048
 _UPRIGHT = Turn()
 # Without these GDAL fills in what a damaged JPEG block or a truncated PNG lacks.
 _STRICT = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
+_WITH_POSITION = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
+# Looking up a coordinate system is most of the time that opening a file takes.
+_PIXELS_ONLY = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_GEOREF_SOURCES": "NONE"}
 _opening = threading.Lock()
 
 # GDAL has one cache for the process, which by default grows to a twentieth of the machine's memory.
@@ -150,7 +153,7 @@ class Raster(Picture):
     def _gdal(self, side_files: bool = False) -> Iterator[None]:
         """Send GDAL's messages to `logging` in this thread, and name the file in its errors."""
         try:
-            with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE" if side_files else "EMPTY_DIR", **_STRICT):
+            with rasterio.Env(**(_WITH_POSITION if side_files else _PIXELS_ONLY), **_STRICT):
                 yield
         except UnicodeError as error:
             raise ImageError(f"{self.name}: GDAL needs a raster's path and metadata to be UTF-8") from error

@@ -1,6 +1,6 @@
 """Identities across frames, through Norfair's Kalman tracker."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,6 +53,7 @@ class _Tracker:
             filter_factory=norfair.OptimizedKalmanFilterFactory(R=4, Q=0.1, pos_variance=4, vel_variance=10),
         )
         self._tracker.distance_function = norfair.VectorizedDistance(_distances)
+        self._tracker.match_dets_and_objs = _nearest_first
 
     def identify(self, found: Detections) -> np.ndarray:
         """Advance one frame, and return the (N,) identities of what was found in it."""
@@ -66,6 +67,18 @@ class _Tracker:
         return identities
 
 
+def _nearest_first(distances: np.ndarray, reach: float) -> tuple[Collection[int], Collection[int]]:
+    """The rows and columns that Norfair would pair, without its sorting of all pairs and its searching of lists."""
+    rows, columns = np.nonzero(distances < reach)
+    order = np.argsort(distances[rows, columns], stable=True)
+    seen: dict[int, None] = {}
+    expected: dict[int, None] = {}
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in seen and column not in expected:
+            seen[row] = expected[column] = None
+    return seen, expected
+
+
 def _distances(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
     """(N, M) from N seen and M expected boxes, where 1 is out of reach.
 
@@ -74,5 +87,5 @@ def _distances(seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
     from scipy.spatial.distance import cdist
 
     seen_size, expected_size = (np.abs(boxes[:, 2:] - boxes[:, :2]).mean(axis=1) for boxes in (seen, expected))
-    reach = REACH_PIXELS + REACH_SIZES * np.minimum.outer(seen_size, expected_size)
+    reach = np.minimum.outer(*(REACH_PIXELS + REACH_SIZES * sizes for sizes in (seen_size, expected_size)))
     return np.asarray(cdist(seen, expected) / 2**0.5 / reach)
