@@ -39,4 +39,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise MotesError(f'this needs {module}: run `pip install ".[{extra}]"` in the Motes checkout') from error
+        advice = f'run `pip install ".[{extra}]"` in a clone of Motes, or `pip install "motes[{extra}] @ ITS_URL"`'
+        raise MotesError(f"this needs {module}: {advice}") from error
