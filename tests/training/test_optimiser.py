@@ -62,3 +62,9 @@ def test_muon_equals_torch_as_far_as_its_bfloat16_goes():
     model = nn.Sequential(nn.Linear(64, 16), nn.Linear(16, 48), nn.Linear(64, 16), nn.Linear(16, 3))
     for ours, theirs in zip(*steps_of_both(model, Muon, oracle), strict=True):
         assert (ours - theirs).norm() < (0.03 if min(ours.shape) >= 16 and ours.ndim > 1 else 1e-4) * theirs.norm()
+
+
+def test_stacks_of_different_shapes_are_orthogonalised_together_as_they_are_apart():
+    torch.manual_seed(0)
+    stacks = [torch.randn(shape) for shape in ((2, 16, 27), (1, 40, 48), (3, 24, 200))]
+    torch.testing.assert_close(orthogonalise(stacks), [orthogonalise([x])[0] for x in stacks], atol=1e-4, rtol=0)

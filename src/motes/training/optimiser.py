@@ -11,6 +11,7 @@ from itertools import groupby
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from motes.models.network import Network
 from motes.training.recipe import Recipe
@@ -19,16 +20,19 @@ from motes.training.recipe import Recipe
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 # Narrower weights, such as a stem's or a head's last layer, do better under Adam.
 _LEAST_MUON_SIDE = 16
+# On a GPU a product of matrices up to this side costs little more than its launch, so all smaller ones share it.
+_LAUNCH_BOUND_SIDE = 256
 
 
 def orthogonalise(stacks: Sequence[Tensor]) -> list[Tensor]:
-    """Replace each matrix of several (count, rows, columns) stacks of equal `rows` by its nearest orthogonal one.
+    """Replace each matrix of several (count, rows, columns) stacks by its nearest orthogonal one.
 
     The Newton-Schulz iteration X <- p(X X') X runs on the small Gram matrices alone and touches X once, at the end.
-    For a 3x3 kernel that is a third of the work, and stacks of different lengths share each product.
+    For a 3x3 kernel that is a third of the work, and stacks of different shapes share each product.
     """
     a, b, c = _NEWTON_SCHULZ
-    gram = torch.cat([stack @ stack.mT for stack in stacks])
+    rows = max(stack.shape[1] for stack in stacks)
+    gram = torch.cat([F.pad(stack @ stack.mT, (0, rows - stack.shape[1]) * 2) for stack in stacks])
     energy = gram.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-30
     identity = torch.eye(gram.shape[1], device=gram.device)
     gram, factor = gram / energy, identity
@@ -38,7 +42,7 @@ def orthogonalise(stacks: Sequence[Tensor]) -> list[Tensor]:
         if remaining:
             gram = polynomial @ gram @ polynomial
     factors = (factor * energy.rsqrt()).split([len(stack) for stack in stacks])
-    return [part @ stack for part, stack in zip(factors, stacks, strict=True)]
+    return [part[:, : x.shape[1], : x.shape[1]] @ x for part, x in zip(factors, stacks, strict=True)]
 
 
 class Optimiser(ABC):
@@ -121,7 +125,7 @@ class Muon(Optimiser):
         parts = gradient.split([math.prod(shape) for shape in self._stacks])
         stacks = [part.view(shape) for part, shape in zip(parts, self._stacks, strict=True)]
         lying = sorted((x if x.shape[1] <= x.shape[2] else x.mT for x in stacks), key=lambda x: x.shape[1])
-        for _, alike in groupby(lying, lambda x: x.shape[1]):
+        for _, alike in groupby(lying, lambda x: max(x.shape[1], _LAUNCH_BOUND_SIDE * x.is_cuda)):
             group = list(alike)
             for stack, result in zip(group, orthogonalise(group), strict=True):
                 # This gives the update the size of a typical Adam update (Liu et al. 2025).
