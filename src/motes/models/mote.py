@@ -101,11 +101,11 @@ class MoteConfig:
         return MoteHead(body.widths, self.hidden, classes, box_channels, box_bias)
 
 
-_SIZES = {
+SIZES = {
     "mote-n": MoteConfig(widths=(24, 48, 64, 96), depths=(0, 1, 1, 1), hidden=32),
     "mote-s": MoteConfig(),
     "mote-m": MoteConfig(widths=(32, 80, 128, 192), depths=(1, 2, 2, 1), hidden=64),
 }
-PRESETS = {name: Architecture(layers, bins=10, spacing="growing") for name, layers in _SIZES.items()}
+PRESETS = {name: Architecture(layers, bins=10, spacing="growing") for name, layers in SIZES.items()}
 RECIPES: dict[str, dict[str, object]] = {}
 FAMILIES = {"mote": MoteConfig}

@@ -39,6 +39,20 @@ def transfer(source: Network, source_card: ModelCard, target: Network, card: Mod
     return copied / sum(weights.numel() for weights in new.values())
 
 
+@torch.no_grad()
+def resize_into(source: Network, target: Network) -> None:
+    """Give `target`, which has the layers of `source` at other widths and depths, the channels that both have.
+
+    Those channels do not read the added ones at first, so a wider network starts with the narrower one's answers.
+    """
+    old = source.state_dict()
+    for name, weights in target.state_dict().items():
+        if name in old:
+            shared = tuple(map(slice, map(min, weights.shape, old[name].shape)))
+            weights[shared[:1]] = 0
+            weights[shared] = old[name][shared]
+
+
 def _for_bands(kernel: Tensor, before: int, after: int) -> Tensor:
     if kernel.ndim != 4 or kernel.shape[1] != before:
         return kernel

@@ -1,16 +1,20 @@
 """The weights from which a run starts."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
+
+import torch
 
 from motes.errors import MotesError, unknown
 from motes.inference.exported import refuse_exported
+from motes.models import mote
 from motes.models.backbones import load_pretrained
 from motes.models.card import ModelCard
-from motes.models.file import BUNDLED, load_model, model_file
-from motes.models.network import Blueprint, Network
+from motes.models.file import BUNDLED, build, load_model, model_file
+from motes.models.network import Network
 from motes.models.presets import PRESETS, from_description
-from motes.models.transfer import transfer
+from motes.models.transfer import resize_into, transfer
 
 logger = logging.getLogger(__name__)
 
@@ -31,14 +35,15 @@ def named_source(model: str) -> Source | None:
 def start_preset(network: Network, card: ModelCard, pretrained: bool | None) -> str:
     """Give a preset's network its starting weights, and return their terms of use.
 
-    Unless told, that is the bundled weights if it has their layers, and nothing that needs a download.
+    Unless told, that is the bundled weights for the `mote` presets' layers, and nothing that needs a download.
     """
     if card.architecture.get("frozen") and not pretrained:
         raise MotesError("frozen=true would keep random weights untrained: set frozen=false, or pretrained=true")
     if pretrained is False:
         return ""
-    bundled, bundled_card = load_model(BUNDLED)
-    if _layers(from_description(bundled_card.architecture)) == _layers(from_description(card.architecture)):
+    layers = getattr(from_description(card.architecture), "layers", None)
+    if layers in mote.SIZES.values() or (pretrained and isinstance(layers, mote.MoteConfig)):
+        bundled, bundled_card = _bundled_as(card.architecture["layers"])
         transfer(bundled, bundled_card, network, card)
         logger.info("starting from the bundled, research-only weights; --set pretrained=false starts from scratch")
         return bundled_card.terms
@@ -47,5 +52,10 @@ def start_preset(network: Network, card: ModelCard, pretrained: bool | None) -> 
     return ""
 
 
-def _layers(architecture: Blueprint) -> object:
-    return getattr(architecture, "layers", None)
+def _bundled_as(layers: object) -> Source:
+    """The bundled model, cut or widened to the described layers."""
+    bundled, card = load_model(BUNDLED)
+    with torch.random.fork_rng(devices=[]):
+        resized = build(card := replace(card, architecture=card.architecture | {"layers": layers}))
+    resize_into(bundled, resized)
+    return resized, card
