@@ -27,14 +27,14 @@ def follow(cli, tmp_path, monkeypatch):
     """Run a page's commands, with a small network and so many epochs in place of its minutes."""
     monkeypatch.chdir(tmp_path)
 
-    def run(page, epochs=None):
+    def run(page, epochs=None, most=3):
         commands = "".join(re.findall(r"```sh\n(.*?)```", (PAGES / page).read_text(), re.S)).splitlines()
-        assert 1 <= len(commands) <= 3
+        assert 1 <= len(commands) <= most
         for command in commands:
             program, *arguments = shlex.split(
                 re.sub(r"--minutes \d+", shlex.join([f"--epochs={epochs}", *SETTINGS]), command)
             )
-            outcome = cli(*arguments, "--device", "cpu")
+            outcome = cli(*arguments, *["--device", "cpu"] * (arguments[0] != "export"))
             assert (program, outcome.code) == ("motes", 0), outcome.err
 
     return run
@@ -84,6 +84,22 @@ def test_slides(follow):
     assert rows[0] == {"image": "0.png", "dead": "0", "live": "0"} and len(list(Path("drawn").iterdir())) == 3
     for name in "dead", "live":
         assert [int(row[name]) for row in rows] == pytest.approx([cells.count(name) for cells in truth], abs=2)
+
+
+def test_export(follow):
+    Path("pests/labels").mkdir(parents=True)
+    Path("pests/classes.txt").write_text("moth\nfly\n")
+    for seed in range(10):
+        cells = slide(Path(f"pests/images/trap-{seed:03}.jpg"), seed, 24)
+        rows = (f"{int(name == 'dead')} {x / 192} {y / 192} {12 / 192} {12 / 192}" for name, x, y in cells)
+        Path(f"pests/labels/trap-{seed:03}.txt").write_text("\n".join(rows))
+    truth = [name for name, _, _ in slide(Path("traps/new.jpg"), 100, 40)]
+    follow("export.md", epochs=10, most=5)
+    [row] = rows_of("counts.csv")
+    assert [int(row["moth"]), int(row["fly"])] == pytest.approx([truth.count("live"), truth.count("dead")], abs=2)
+    assert (
+        len(rows_of("found.csv")) == int(row["moth"]) + int(row["fly"]) and "trap-0" in Path("pests.html").read_text()
+    )
 
 
 def test_traffic(follow, monkeypatch):
