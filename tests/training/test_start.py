@@ -6,8 +6,8 @@ import torch
 import motes
 from motes.errors import MotesError
 from motes.models.file import BUNDLED, build, load_model
-from motes.models.presets import PRESETS, describe
-from motes.models.transfer import transfer
+from motes.models.presets import PRESETS, describe, from_description
+from motes.models.transfer import resize_into, transfer
 from motes.training.choices import prepare
 from motes.training.run import Request
 from tests.made import plain_card
@@ -24,7 +24,10 @@ CPU = torch.device("cpu")
         (None, {"recipe": "paper", "fit": "96"}, False),
         (None, {"hidden": "16"}, False),
         ("bundled", {"terms": "Ours."}, True),
-        ("mote-n", {}, False),
+        (None, {"hidden": "16", "pretrained": "true"}, True),
+        ("mote-n", {}, True),
+        ("mote-m", {}, True),
+        ("mote-m", {"pretrained": "false"}, False),
     ],
 )
 def test_the_default_model_starts_from_the_bundled_weights_and_takes_on_their_terms(scenes, model, settings, inherits):
@@ -50,6 +53,18 @@ def test_a_network_of_other_bands_sees_a_grey_image_as_its_source_did(bands):
     torch.testing.assert_close(
         *(x(grey.repeat(1, n, 1, 1)) for x, n in ((target, bands), (source, 3))), atol=1e-3, rtol=1e-3
     )
+
+
+def test_a_widened_network_starts_with_its_sources_answers_and_a_cut_one_has_its_weights():
+    source, card = load_model(BUNDLED)
+    narrow = from_description(card.architecture)
+    widths = (*(width + 8 for width in narrow.layers.widths[:3]), narrow.layers.widths[3])
+    wide = replace(narrow, layers=replace(narrow.layers, stem=24, widths=widths, hidden=56)).build(3, 10).eval()
+    resize_into(source, wide)
+    images = torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(wide(images), source(images), atol=1e-3, rtol=1e-3)
+    resize_into(wide, cut := narrow.build(3, 10))
+    torch.testing.assert_close(cut.state_dict(), source.state_dict())
 
 
 def test_random_weights_are_never_frozen(scenes):
