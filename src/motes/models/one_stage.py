@@ -11,7 +11,7 @@ from torch import Tensor
 from motes.models.assignment import Level
 from motes.models.cell_doubt import CellDoubt
 from motes.models.criterion import Criterion
-from motes.models.network import Candidates, Network, Targets
+from motes.models.network import Candidates, Network, Targets, places_above
 from motes.nn.d2fm import D2FM, Encoding
 from motes.nn.dyfrfpn import DyFrFPN, Suppression
 
@@ -95,7 +95,7 @@ class OneStage(Network):
         lowest = math.log(threshold / (1 - threshold + 1e-6)) - 0.1 if threshold > 0 else -math.inf
         parts = []
         for level, (logits, codes) in enumerate(zip(scanned[::2], scanned[1::2], strict=True)):
-            image, y, x, label = torch.nonzero(logits >= lowest, as_tuple=True)
+            image, y, x, label = places_above(logits, lowest)
             rectangles, *uncertainty = self._decode(level, codes[image, y, x], x, y)
             parts.append((image, rectangles, logits[image, y, x, label].float().sigmoid(), label, *uncertainty))
         columns = [torch.cat(column) for column in zip(*parts, strict=True)]

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
 from motes.data.area import open_within
 from motes.data.dataset import Sample
-from motes.data.picture import Window
+from motes.data.picture import Picture, Window
 from motes.errors import ImageError, MotesError
 from motes.inference.devices import usable_cores
 from motes.inference.prefetch import prefetch
@@ -36,7 +37,9 @@ class _Look:
 def survey(samples: Sequence[Sample]) -> Survey:
     """From windows around objects in evenly spread samples, since much of a large raster may be empty."""
     positions = np.linspace(0, len(samples), _LOOKS, endpoint=False)
-    results = list(prefetch(lambda at: _look(samples[int(at)], at % 1), positions, usable_cores(), _LOOKS))
+    # A photo decodes whole, so all the looks at one sample share it.
+    visits = [(samples[row], [at % 1 for at in same]) for row, same in groupby(positions, int)]
+    results = [x for seen in prefetch(lambda visit: _looks(*visit), visits, usable_cores(), _LOOKS) for x in seen]
     looks = [look for look in results if isinstance(look, _Look) and len(look.values)]
     if not looks:
         cause = next((str(error) for error in results if isinstance(error, ImageError)), "they hold no data")
@@ -54,18 +57,21 @@ def survey(samples: Sequence[Sample]) -> Survey:
     )
 
 
-def _look(sample: Sample, share: float) -> _Look | ImageError:
-    """Values (pixels, bands) around the box that lies `share` of the way through the sample's list."""
-    boxes = sample.annotations.boxes
+def _looks(sample: Sample, shares: Sequence[float]) -> list[_Look | ImageError]:
     try:
         with open_within(sample.path, sample.area) as picture:
-            full = np.array([picture.width, picture.height])
-            size = np.minimum(full, _WINDOW)
-            centre = boxes[int(share * len(boxes)), :2] if len(boxes) else full / 2
-            corner = np.clip(centre - size / 2, 0, full - size).astype(int)
-            values, valid = picture.read(Window(*corner.tolist(), *size.tolist()))
+            return [_look(picture, sample.annotations.boxes, share) for share in shares]
     except ImageError as error:
-        return error
+        return [error]
+
+
+def _look(picture: Picture, boxes: np.ndarray, share: float) -> _Look:
+    """Values (pixels, bands) around the box that lies `share` of the way through the list."""
+    full = np.array([picture.width, picture.height])
+    size = np.minimum(full, _WINDOW)
+    centre = boxes[int(share * len(boxes)), :2] if len(boxes) else full / 2
+    corner = np.clip(centre - size / 2, 0, full - size).astype(int)
+    values, valid = picture.read(Window(*corner.tolist(), *size.tolist()))
     values = values.reshape(-1, picture.bands) if valid is None else values[valid]
     shares = values[::7].astype(np.float64) / picture.full_scale
     return _Look(shares, picture.dtype == np.uint8, picture.georeference is not None)
