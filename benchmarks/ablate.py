@@ -17,8 +17,8 @@ import torch
 import motes
 from benchmarks.common import hardware, network_seconds, print_table
 from motes.files import write_text
+from motes.inference.runner import for_prediction
 from motes.models.file import load_model
-from motes.nn import fold
 
 
 class Result(NamedTuple):
@@ -47,8 +47,7 @@ def latency(path, size, device):
     """Milliseconds in the folded network for an image of `size`, at the model's own scale."""
     network, card = load_model(path)
     sides = [-(-round(side * card.scale_for(size)) // network.stride) * network.stride for side in size[::-1]]
-    folded = fold(network).to(device, memory_format=torch.channels_last)
-    scan = (folded.half() if device == "cuda" else folded).scan
+    scan = for_prediction(network, torch.device(device)).scan
     return 1000 * network_seconds(scan, (1, card.bands, *sides), device, repeats=5)
 
 

@@ -1,6 +1,6 @@
 """Ultralytics and SAHI through their public interfaces. These functions run in the peers' interpreter.
 
-YOLO11s is built from its description, untrained, because nothing is downloaded. It therefore finds no boxes, and is
+Networks are built from their descriptions, untrained, as nothing is downloaded. They therefore find no boxes, and are
 spared the suppression and merging that Motes is timed with.
 """
 
@@ -18,24 +18,25 @@ WEIGHTS = "untrained-yolo11s.pt"
 
 
 def prepare():
-    """Switch analytics off, save the network with the drone set's 10 classes, and give the peers' versions."""
+    """Switch analytics off, save the networks with the drone set's 10 classes, and give the peers' versions."""
     from ultralytics import YOLO, settings
     from ultralytics.nn.tasks import DetectionModel
 
     settings.update(sync=False)
-    model, network = YOLO("yolo11s.yaml"), settled(DetectionModel("yolo11s.yaml", nc=10, verbose=False))
-    network.args, network.task = model.model.args, "detect"
-    model.model = network
-    model.save(WEIGHTS)
+    for name in ("yolo11s", "yolo26n"):
+        model, network = YOLO(f"{name}.yaml"), settled(DetectionModel(f"{name}.yaml", nc=10, verbose=False))
+        network.args, network.task = model.model.args, "detect"
+        model.model = network
+        model.save(f"untrained-{name}.pt")
     return f"Ultralytics {version('ultralytics')}, SAHI {version('sahi')}"
 
 
-def export(format, shape):
+def export(format, shape, weights=WEIGHTS):
     """A float32 export for one fixed height and width, which is the fastest kind."""
     from ultralytics import YOLO
 
     options = {"simplify": False} if format == "onnx" else {}  # That takes another package, and both runtimes do it.
-    return str(Path(YOLO(WEIGHTS).export(format=format, imgsz=shape, device="cpu", **options)).resolve())
+    return str(Path(YOLO(weights).export(format=format, imgsz=shape, device="cpu", **options)).resolve())
 
 
 def ultralytics(source, shape, device, batch=1, repeats=1, weights=WEIGHTS):
@@ -84,11 +85,11 @@ def sahi(paths, device, batch=1, repeats=1):
     return seconds(run, repeats, device == "cuda")
 
 
-def network(shape, device, repeats):
+def network(shape, device, repeats, weights=WEIGHTS):
     """Seconds for the folded network alone."""
     from ultralytics import YOLO
 
     dtype = torch.float16 if device == "cuda" else torch.float32
-    model = YOLO(WEIGHTS).model.fuse(verbose=False).eval().to(device, dtype, memory_format=torch.channels_last)
+    model = YOLO(weights).model.fuse(verbose=False).eval().to(device, dtype, memory_format=torch.channels_last)
     torch.set_num_threads(THREADS)
     return network_seconds(model, shape, device, repeats)

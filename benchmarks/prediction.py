@@ -3,6 +3,7 @@
 photos    drone set photos, files to boxes
 large     one 4K and one 37-megapixel JPEG, files to boxes
 networks  the folded networks alone; on a CPU, in each runtime
+sizes     mote-n, mote-s and mote-m on a drone photo, beside YOLO26n and YOLO11s at 1280
 cold      one photo and --help, from a cold start on the CPU
 int8      exports in float32 and INT8: speed and AP
 
@@ -127,36 +128,52 @@ def large(bench):
         whole = bench.peer("ultralytics", source=path, shape=max(size), **common)
         return name, 1000 * ours, 1000 * whole, whole / ours, 1000 * sliced, sliced / ours
 
-    sizes = list(LARGE.items())[: 1 if bench.quick and not bench.on_gpu else None]
+    chosen = list(LARGE.items())[: 1 if bench.quick and not bench.on_gpu else None]
     header = ["JPEG", "Motes", "Ultralytics, whole", "Ratio", "SAHI, 640 tiles", "Ratio"]
-    print_table("One large JPEG, file to boxes, in ms", header, [row(*size) for size in sizes])
+    print_table("One large JPEG, file to boxes, in ms", header, [row(*size) for size in chosen])
+
+
+def network_table(bench, title, sides):
+    """`sides` has the height and width for each of Ultralytics' networks or Motes' presets. Ratios are to the first."""
+    repeats = 50 if bench.on_gpu else 5 if bench.quick else 20
+
+    def times(name):
+        shapes = [(batch, 3, *sides[name]) for batch in ((1, 32) if bench.on_gpu else (1,))]
+        if name in PRESETS:
+            network = settled(PRESETS[name].build(3, 10))
+            scan = for_prediction(network, torch.device(bench.device)).scan
+            found = [network_seconds(scan, shape, bench.device, repeats) for shape in shapes]
+        else:
+            peer = partial(bench.peer, weights=f"untrained-{name.lower()}.pt")
+            found = [peer("network", shape=shape, device=bench.device, repeats=repeats) for shape in shapes]
+        if bench.on_gpu:
+            return found
+        if name in PRESETS:
+            graph = scan_graph(network, 3)
+        else:
+            graph = Path(peer("export", format="onnx", shape=sides[name])).read_bytes()
+        images = np.random.default_rng(0).random(shapes[0], np.float32)
+        engines = onnx_engine(graph), openvino_engine(import_openvino().Core().read_model(graph))
+        return found + [seconds(partial(engine, images), repeats, warm_ups=2) for engine in engines]
+
+    rows = {name: times(name) for name in sides}
+    # On a GPU the ratio is that of the large batch; on a CPU, that of each network's fastest runtime.
+    best = [row[-1] if bench.on_gpu else min(row) for row in rows.values()]
+    print_table(
+        f"{title}, in ms. Motes decodes boxes later, at candidates only; the peers include it",
+        ["Network", *(["Batch 1", "Batch 32"] if bench.on_gpu else ["torch", "ONNX Runtime", "OpenVINO"]), "Share"],
+        [(name, *(1000 * time for time in rows[name]), own / best[0]) for name, own in zip(rows, best, strict=True)],
+    )
 
 
 def networks(bench):
-    repeats = 50 if bench.on_gpu else 5 if bench.quick else 20
-    shapes = [(batch, 3, 640, 640) for batch in ((1, 32) if bench.on_gpu else (1,))]
+    network_table(bench, "The folded network at 640x640", dict.fromkeys(["YOLO11s", "mote-s", "dernet-s"], (640, 640)))
 
-    def runtimes(graph):
-        images = np.random.default_rng(0).random(shapes[0], np.float32)
-        engines = onnx_engine(graph), openvino_engine(import_openvino().Core().read_model(graph))
-        return [seconds(partial(engine, images), repeats, warm_ups=2) for engine in engines]
 
-    times = {"YOLO11s": [bench.peer("network", shape=shape, device=bench.device, repeats=repeats) for shape in shapes]}
-    if not bench.on_gpu:
-        times["YOLO11s"] += runtimes(Path(bench.peer("export", format="onnx", shape=640)).read_bytes())
-    for name in ("mote-s", "dernet-s"):
-        network = settled(PRESETS[name].build(3, 10))
-        scan = for_prediction(network, torch.device(bench.device)).scan
-        times[name] = [network_seconds(scan, shape, bench.device, repeats) for shape in shapes]
-        if not bench.on_gpu:
-            times[name] += runtimes(scan_graph(network, 3))
-    # On a GPU the ratio is that of the large batch; on a CPU, that of each network's fastest runtime.
-    best = {name: row[-1] if bench.on_gpu else min(row) for name, row in times.items()}
-    print_table(
-        "The folded network at 640x640, in ms. Motes decodes boxes later, at candidates only; YOLO11s includes it",
-        ["Network", *(["Batch 1", "Batch 32"] if bench.on_gpu else ["torch", "ONNX Runtime", "OpenVINO"]), "Ratio"],
-        [(name, *(1000 * time for time in row), best["YOLO11s"] / best[name]) for name, row in times.items()],
-    )
+def sizes(bench):
+    own = network_shape(motes.load(bench.model, "cpu"), PHOTO)
+    sides = dict.fromkeys(["YOLO11s", "YOLO26n"], (736, 1280)) | dict.fromkeys(["mote-n", "mote-s", "mote-m"], own)
+    network_table(bench, f"A drone photo, seen at 1280x736 by the peers and at {own[1]}x{own[0]} by Motes", sides)
 
 
 def cold(bench):
@@ -198,7 +215,7 @@ def int8(bench):
 
 
 def main():
-    parser = make_parser(__doc__, {table.__name__: table for table in (photos, large, networks, cold, int8)})
+    parser = make_parser(__doc__, {table.__name__: table for table in (photos, large, networks, sizes, cold, int8)})
     parser.add_argument("--model", help="a mote-s trained on the drone set; default: the bundled one")
     parser.add_argument("--photos", type=int, help="how many photos to time")
     options = parser.parse_args()

@@ -1,3 +1,10 @@
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
 import torch
 from torch import nn
 
@@ -21,3 +28,14 @@ def randomised(module):
 def flat(outputs):
     """All the tensors in nested lists and tuples."""
     return [outputs] if isinstance(outputs, torch.Tensor) else [tensor for part in outputs for tensor in flat(part)]
+
+
+def with_triton(check):
+    """Call `check(device)` on a GPU or else in Triton's interpreter, which is chosen before Triton is imported."""
+    if not importlib.util.find_spec("triton"):
+        pytest.skip("needs Triton")
+    if torch.cuda.is_available():
+        return check("cuda")
+    code = f"from {check.__module__} import {check.__name__} as check; check('cpu')"
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], env=environment, check=True)

@@ -1,10 +1,5 @@
-import importlib.util
-import os
-import subprocess
-import sys
 import warnings
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +12,7 @@ from torchvision.ops import deform_conv2d
 
 from motes.nn import D2FM, D2FMConv, Encoding, dilation_maps, fold, tap_pieces, taps
 from tests.nn import d2fm_equations as equations
-from tests.nn.checks import LAYOUTS, randomised
+from tests.nn.checks import LAYOUTS, randomised, with_triton
 
 VARIANTS = {"paper": {}, "addition": {"attend": False}, "fixed": {"dilation": 2.5}}
 SMALL = Encoding("hierarchy", 16)
@@ -189,11 +184,5 @@ def kernels_follow_plain_torch(device):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 def test_gpu_kernels_follow_plain_torch():
-    """Without a GPU, in Triton's interpreter, which has to be chosen before Triton is imported."""
-    if torch.cuda.is_available():
-        return kernels_follow_plain_torch("cuda")
-    code = "from tests.nn.test_d2fm import kernels_follow_plain_torch as check; check('cpu')"
-    environment = os.environ | {"TRITON_INTERPRET": "1"}
-    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], env=environment, check=True)
+    with_triton(kernels_follow_plain_torch)

@@ -1,9 +1,3 @@
-import importlib.util
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 from torch import nn
@@ -11,13 +5,14 @@ from torch.testing import assert_close
 
 from motes.models.mote import MoteBody
 from motes.nn import ConvNorm, fold
-from motes.nn.epilogue import FinishedConv, fuse_epilogues
-from tests.nn.checks import randomised
+from motes.nn.epilogue import FinishedConv, check_finish, finish_plainly, fuse_epilogues
+from tests.nn.checks import randomised, with_triton
 
 
 def fused_layers_give_the_plain_values(device):
     from motes.nn.epilogue_kernel import finish
 
+    check_finish(finish, torch.device(device))
     torch.manual_seed(0)
     odd = nn.Sequential(ConvNorm(3, 8, activate=False), ConvNorm(8, 8, 3, groups=8), ConvNorm(8, 12), ConvNorm(12, 24))
     cases = (MoteBody(3, 8, (8, 24, 16, 16), (1, 0, 1, 0)), (2, 3, 32, 96), 20), (odd, (3, 3, 5, 7), 3)
@@ -30,11 +25,10 @@ def fused_layers_give_the_plain_values(device):
             assert_close(fused(images.to(device)), plain(images), atol=1e-4, rtol=1e-4, check_device=False)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 def test_fused_layers_give_the_plain_values():
-    """Without a GPU, in Triton's interpreter, which has to be chosen before Triton is imported."""
-    if torch.cuda.is_available():
-        return fused_layers_give_the_plain_values("cuda")
-    code = "from tests.nn.test_epilogue import fused_layers_give_the_plain_values as check; check('cpu')"
-    environment = os.environ | {"TRITON_INTERPRET": "1"}
-    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], env=environment, check=True)
+    with_triton(fused_layers_give_the_plain_values)
+
+
+def test_a_kernel_that_drops_the_skip_is_noticed():
+    with pytest.raises(ArithmeticError):
+        check_finish(lambda x, bias, activate, *_: finish_plainly(x, bias, activate, None, False), torch.device("cpu"))

@@ -54,15 +54,34 @@ def fuse_epilogues(module: nn.Module, finish: Finish) -> None:
                 fuse_epilogues(child, finish)
 
 
+def finish_plainly(x: Tensor, bias: Tensor, activate: bool, skip: Tensor | None, coarse: bool) -> None:
+    """What the kernel must do."""
+    x += bias[:, None, None]
+    if activate:
+        F.silu(x, inplace=True)
+    if skip is not None:
+        x += upsample(skip) if coarse else skip
+
+
+def check_finish(finish: Finish, device: torch.device) -> None:
+    """Raise unless `finish` gives the plain values on a small input."""
+    values = torch.arange(3 * 24 * 4 * 6, device=device).sin().half()
+    found, expected = (values.view(3, 4, 6, 24).permute(0, 3, 1, 2).clone() for _ in range(2))
+    rest = values[:24], True, found[..., :2, :3].contiguous(memory_format=torch.channels_last), True
+    finish(found, *rest)
+    finish_plainly(expected, *rest)
+    if not torch.allclose(found, expected, atol=0.01):
+        raise ArithmeticError("their values are wrong")
+
+
 @functools.cache
 def cuda_finish(device: torch.device) -> Finish | None:
-    """The kernel, if it builds on this machine. That takes Triton, a C compiler and a GPU from 2020 or later."""
+    """The kernel, if it builds and works here. That takes Triton, a C compiler and a GPU from 2020 or later."""
     if torch.cuda.get_device_capability(device)[0] < 8:
         return None
     try:
         finish = importlib.import_module("motes.nn.epilogue_kernel").finish
-        probe = torch.zeros(2, 1, 8, 1, 1, dtype=torch.float16, device=device)
-        finish(probe[0], probe[1].flatten(), True, None, False)
+        check_finish(finish, device)
     except Exception as error:  # Whatever went wrong, plain torch gives the same values.
         logger.debug("predicting without fused kernels: %.200r", error)
         return None

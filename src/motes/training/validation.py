@@ -28,7 +28,7 @@ MOST_IMAGES = 1000
 LOWEST_SCORE = 0.005
 # Thresholds that are tuned on fewer would be worse than a late end.
 _FEWEST_OBJECTS = 200
-_BLOCK = 6000
+_BLOCK = 6000  # The side, in the network's pixels.
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Validator:
         self._reported: set[str] = set()
         scaled = ((x, sample_scale(x, card, dataset.gsd)) for x in _some(dataset.split("val")) if x.readable)
         # An orthomosaic is scored in blocks, so that validation can stop in time.
-        blocks = _some([(block, scale) for x, scale in scaled for block in in_blocks(x, _BLOCK / min(scale, 1))])
+        blocks = _some([(block, scale) for x, scale in scaled for block in in_blocks(x, _BLOCK / scale)])
         self._samples = [block for block, _ in blocks]
         pixels = sum(math.prod(extent(block.area, block.size)[2:]) * scale**2 for block, scale in blocks)
         # A GPU trains so fast that decoding and scoring on the host dominate.
