@@ -25,12 +25,14 @@ def settled(boxes, scores, labels, threshold):
 
 
 @given(st.integers(0, 1000), st.integers(0, 120))
-def test_a_box_is_the_mean_of_its_near_copies_by_score(seed, count):
+def test_a_box_is_the_mean_of_those_that_it_removed_by_score(seed, count):
     boxes, scores, labels = clusters(seed, count)
     kept = suppress(boxes, scores, labels, 0.5)
     overlaps = box_iou(*[torch.from_numpy(boxes).double()] * 2).numpy()
+    left = np.ones(count, bool)
     for row, found in zip(kept, vote(boxes, scores, labels, kept, 0.5), strict=True):
-        voters = (overlaps[row] > 0.5) & (labels == labels[row]) & (scores >= max(scores[row] / 3, 0.05))
+        removed = left & (overlaps[row] > 0.5) & (labels == labels[row])
+        voters, left = removed & (scores >= max(scores[row] / 3, 0.05)), left & ~removed
         expected = np.average(boxes[voters], 0, scores[voters]) if voters.any() else boxes[row]
         assert found == pytest.approx(expected, abs=1e-4)
 

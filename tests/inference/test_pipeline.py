@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision.ops import box_iou
 
 import motes
 from motes.data.dataset import Dataset
 from motes.data.scenes import make_scene
+from motes.inference import runner
 from motes.inference.devices import choose_device
 from motes.inference.sources import list_sources
 from motes.models.network import Candidates
@@ -47,6 +49,35 @@ def test_filtering_a_low_threshold_equals_a_high_one(detector, tile):
     assert len(low) > len(high) > 100
     np.testing.assert_array_equal(low[low.scores >= 0.3].scores, high.scores)
     np.testing.assert_allclose(low[low.scores >= 0.3].boxes, high.boxes, atol=1e-3)
+
+
+@pytest.mark.parametrize("tile", [None, 512])
+def test_no_two_boxes_of_a_class_overlap_by_more_than_half(detector, tile):
+    found = detector.predict(SCENE, 0.02, tile=tile)
+    found = found[((found.boxes > 0) & (found.boxes < SCENE.shape[1::-1] * 2)).all(1)]  # The others were trimmed.
+    overlaps = box_iou(*[torch.from_numpy(found.boxes)] * 2).triu(1).numpy()
+    assert overlaps[found.labels[:, None] == found.labels].max() < 0.5001
+
+
+def test_the_route_of_a_gpu_gives_the_same_results_in_order(trained, tmp_path):
+    """Files are decoded together and a batch runs ahead, here on the CPU."""
+    for seed, suffix in enumerate([".jpg", ".jpg", ".png", ".jpg", ".jpg", ".jpg", ".jpg"]):
+        Image.fromarray(make_scene(seed, (400, 200 + 40 * (seed > 4)))[0]).save(tmp_path / f"{seed}{suffix}")
+    (tmp_path / "3.jpg").write_bytes((tmp_path / "3.jpg").read_bytes()[:-900])
+    detector, results = motes.load(trained, "cpu"), []
+    for detector.runner.accelerated in (False, True):
+        results.append(list(detector.stream(tmp_path, 0.3, on_error=(errors := []).append)))
+        assert ["3.jpg" in str(error) for error in errors] == [True]
+    for plain, ahead in zip(*results, strict=True):
+        assert (plain.name, len(plain.detections) > 0) == (ahead.name, True)
+        assert_same_boxes(ahead.detections.boxes, plain.detections.boxes, within=0.1)
+
+
+def test_a_replayed_result_outlives_the_next_replay(monkeypatch):
+    memory = torch.zeros(1, 1, 2, 2)
+    monkeypatch.setattr(runner, "Replayed", lambda *_, **__: lambda images: [memory.copy_(images)])
+    scan = runner._replayed_if_small(None, torch.device("cpu"))
+    assert [values.sum() for [values] in [scan(torch.full((1, 1, 2, 2), x)) for x in (1.0, 2.0)]] == [4, 8]
 
 
 def test_the_batch_does_not_change_boxes(detector):

@@ -58,8 +58,7 @@ def test_a_network_of_other_bands_sees_a_grey_image_as_its_source_did(bands):
 def test_a_widened_network_starts_with_its_sources_answers_and_a_cut_one_has_its_weights():
     source, card = load_model(BUNDLED)
     narrow = from_description(card.architecture)
-    widths = (*(width + 8 for width in narrow.layers.widths[:3]), narrow.layers.widths[3])
-    wide = replace(narrow, layers=replace(narrow.layers, stem=24, widths=widths, hidden=56)).build(3, 10).eval()
+    wide = PRESETS["mote-m"].build(3, 10).eval()
     resize_into(source, wide)
     images = torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(wide(images), source(images), atol=1e-3, rtol=1e-3)

@@ -16,13 +16,15 @@ def lowest_voter(threshold: float) -> float:
 
 
 def vote(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, kept: np.ndarray, iou: float) -> np.ndarray:
-    """The K `kept` rows of (N, 4) boxes, each averaged by score with those of its class whose IoU is above `iou`."""
+    """The K rows of (N, 4) boxes that `suppress` has `kept` at `iou`, each averaged by score with those it removed."""
     winners, result = Shapes.of(boxes[kept], labels[kept]), boxes[kept]
     able = np.flatnonzero((scores >= _LEAST_SCORE) & np.isfinite(boxes).all(1))
     voters = Shapes.of(boxes[able], labels[able])
     winner, voter = rivals(Neighbours(winners, voters, iou), winners, voters, iou)
     weights = scores[able[voter]].astype(np.float64)
-    weights *= weights >= _LEAST_SHARE * scores[kept[winner]]
+    # Only the best of its rivals removed a box. Votes for the others would pull neighbours together.
+    np.minimum.at(remover := np.full(len(able), len(kept)), voter, winner)
+    weights *= (winner == remover[voter]) & (weights >= _LEAST_SHARE * scores[kept[winner]])
     totals = np.bincount(winner, weights, len(kept))
     for side, values in enumerate(voters.sides):
         sums = np.bincount(winner, weights * values[voter], len(kept))

@@ -86,11 +86,14 @@ class Finder:
         def host(column: Tensor) -> np.ndarray:
             return column[kept].cpu().numpy()
 
-        ballots = (column.cpu().numpy() for column in (boxes, scores, groups, kept))
-        settled = vote(*ballots, iou=SUPPRESSION_IOU) if self._votes else host(boxes)
         outlines, doubts = (None if column is None else host(column) for column in (corners, uncertainty))
-        found = Detections(settled, host(scores), host(labels), self.card.classes, outlines, uncertainty=doubts)
-        return host(images), found
+        found = Detections(host(boxes), host(scores), host(labels), self.card.classes, outlines, uncertainty=doubts)
+        if not self._votes:
+            return host(images), found
+        every_box, every_score, every_group, rows = (x.cpu().numpy() for x in (boxes, scores, groups, kept))
+        found = replace(found, boxes=vote(every_box, every_score, every_group, rows, SUPPRESSION_IOU))
+        apart = suppress(found.boxes, found.scores, every_group[rows], SUPPRESSION_IOU)  # Voting can join two.
+        return host(images)[apart], found[apart]
 
 
 def owned_in_source(found: Detections, tile: Tile) -> Detections:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from motes.data.dataset import Sample
 from motes.data.prediction import Prediction
-from motes.errors import Flood
+from motes.errors import Flood, ImageError
 from motes.inference.detector import Detector
 from motes.inference.sources import OnError, Source
 
@@ -26,10 +26,17 @@ def predict_samples(
     """
     sources = [Source(str(at), x.path, x.path, area=x.area) for at, x in enumerate(samples) if x.readable]
     done, lowest = -1, threshold
+    reported: set[str] = set()
+
+    def report_once(error: ImageError) -> None:
+        if str(error) not in reported:
+            reported.add(str(error))
+            on_error(error)
+
     while True:
         try:
             rest = [source for source in sources if int(source.name) > done]
-            for prediction in detector.stream(rest, lowest, scale, on_error=on_error, gsd=gsd):
+            for prediction in detector.stream(rest, lowest, scale, on_error=report_once, gsd=gsd):
                 if lowest > threshold:
                     note = "%s sees many classes everywhere at a score of %g, so it is run only down to %g"
                     logger.warning(note, detector.name, threshold, lowest)

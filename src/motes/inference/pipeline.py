@@ -122,16 +122,16 @@ class Pipeline:
         """The pieces in batches, each once its tiles have been read and their detections added to their jobs."""
         workers = min(usable_cores(), 16)
         ahead = workers + (0 if self.runner.device.type == "cpu" else 8)
-        if self.runner.device.type == "cuda":
+        if accelerated := self.runner.accelerated:
             pieces = chain.from_iterable(prefetch(self._decode_together, self._batches(pieces), 1, 2))
-        finish: Callable[[], list[Piece]] = list
+        running: list[Callable[[], list[Piece]]] = []
         for batch in self._batches(prefetch(self.read, pieces, workers, ahead, Piece.weight)):
             # A GPU works on each batch while the host concludes the one before, and cuts the one after.
-            done, finish = finish(), self._begin(batch)
-            if done:
-                yield done
-        if done := finish():
-            yield done
+            done = [running.pop()()] if running else []
+            running.append(self._begin(batch))
+            yield from done if accelerated else [running.pop()()]
+        if running:
+            yield running.pop()()
 
     def _cut(self, source: Source) -> Iterator[Piece]:
         job = Job(source)

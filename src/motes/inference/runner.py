@@ -31,6 +31,7 @@ class Runner(ABC):
         stride: H and W are multiples of this.
         tile: an image of more than this squared pixels is tiled.
         batch_pixels: tiles of one shape are batched up to this many pixels.
+        accelerated: whether the device works while the host goes on, and decodes JPEGs.
         uncertain, needs_suppression, capacity: as the `Network` declares them.
     """
 
@@ -39,6 +40,7 @@ class Runner(ABC):
     stride = 32
     tile = 2048
     batch_pixels = 2**18
+    accelerated = False
     uncertain = False
     needs_suppression = True
     capacity: int | None = None
@@ -47,7 +49,7 @@ class Runner(ABC):
     def __call__(self, images: Tensor, threshold: float) -> Candidates: ...
 
     def begin(self, images: Tensor, threshold: float) -> Callable[[], Candidates]:
-        """Start what can run beside the caller. Call the result, which waits for it, before beginning again."""
+        """Start what can run beside the caller. The result waits for it."""
         return partial(self, images, threshold)
 
     def expect(self, images: int) -> None:  # noqa: B027
@@ -73,7 +75,7 @@ class TorchRunner(Runner):
         if device.type == "cuda":
             roomy = torch.cuda.get_device_properties(device).total_memory > 10 * 2**30
             self.dtype, self.tile = torch.float16, 4096 if roomy else 2048
-            self.batch_pixels = self.tile**2
+            self.batch_pixels, self.accelerated = self.tile**2, True
         self._network = for_prediction(network, device)
         self._scan: Scan = self._network.scan
         if device.type == "cuda" and network.capturable:
@@ -94,7 +96,14 @@ class TorchRunner(Runner):
 def _replayed_if_small(scan: Scan, device: torch.device) -> Scan:
     """A larger batch keeps the GPU busy while Python queues the next layer, and a graph would only hold memory."""
     replayed = Replayed(scan, device, most=6)
-    return lambda images: (replayed if images[:, 0].numel() <= _LARGEST_REPLAYED_PIXELS else scan)(images)
+
+    def run(images: Tensor) -> Sequence[Tensor]:
+        if images[:, 0].numel() > _LARGEST_REPLAYED_PIXELS:
+            return scan(images)
+        # A paused stream has yet to read its results, which another use of the same runner would overwrite.
+        return [values.clone() for values in replayed(images)]
+
+    return run
 
 
 class Repayment:

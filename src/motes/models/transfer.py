@@ -6,6 +6,7 @@ from torch import Tensor
 from motes.models.card import ModelCard
 from motes.models.network import Network
 from motes.models.presets import from_description
+from motes.nn.plain import SPPF
 
 # More than any hidden layer grows by: YOLO's class towers widen with the classes, up to 100.
 _MORE_CLASSES = 101
@@ -46,11 +47,16 @@ def resize_into(source: Network, target: Network) -> None:
     Those channels do not read the added ones at first, so a wider network starts with the narrower one's answers.
     """
     old = source.state_dict()
-    for name, weights in target.state_dict().items():
+    # These read four maps side by side.
+    merges = {f"{name}.merge.conv.weight" for name, block in target.named_modules() if isinstance(block, SPPF)}
+    for name, new in target.state_dict().items():
         if name in old:
-            shared = tuple(map(slice, map(min, weights.shape, old[name].shape)))
-            weights[shared[:1]] = 0
-            weights[shared] = old[name][shared]
+            ours, theirs = (x.unflatten(1, (4, -1)) if name in merges else x for x in (new, old[name]))
+            shared = tuple(map(slice, map(min, ours.shape, theirs.shape)))
+            ours[shared[:1]] = 0
+            ours[shared] = theirs[shared]
+        elif name.endswith(".second.norm.weight"):  # An added residual block starts by adding nothing.
+            new.zero_()
 
 
 def _for_bands(kernel: Tensor, before: int, after: int) -> Tensor:
