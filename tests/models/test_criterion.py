@@ -6,7 +6,6 @@ import pytest
 import shapely
 import torch
 from torch.nn import functional as F
-from torchvision import ops
 
 from motes.geometry.boxes import probabilistic_iou
 from motes.geometry.oriented import rectangle_to_corners
@@ -163,24 +162,9 @@ def test_probiou_holds_for_thin_and_tiny_boxes():
     )
 
 
-@pytest.mark.parametrize(("side", "share"), [(4, 0.6), (16, 0.6), (24, 0.3), (40, 0)])
-def test_the_gaussian_share_of_the_box_loss_fades_with_size(side, share):
-    predicted, true = torch.tensor([[3.0, -2, 24, 24]]), torch.tensor([[1.0, 1, side, side]])
-    similarity = math.exp(-math.hypot(2, 3, (24 - side) / 2, (24 - side) / 2) / 12.8)
-    giou = ops.generalized_box_iou(*(ops.box_convert(x, "cxcywh", "xyxy") for x in (predicted, true))).item()
-    parameters, truth = torch.tensor([[3 / 8, -2 / 8, 0, 0]]), torch.cat([true / 8, torch.tensor([[0, 8]])], 1)
-    found = Criterion(gaussian=0.6, box_weight=1).box_costs(parameters, truth, CentreCoder())
-    assert found.item() == pytest.approx(1 - share * similarity - (1 - share) * giou, abs=1e-5)
-
-
-def test_the_gaussian_share_ranks_boxes_that_all_miss_by_their_distance():
-    levels, targets = [Level(8, 1, 2, 2)], Targets(*map(torch.tensor, ([0], [[8.0, 8, 1, 1, 0]], [0])))
-    parameters = torch.tensor([[-0.6, -0.6, -4, -4], [0.4, -0.4, -4, -4], [0, 0, -4, -4], [0.2, 0.2, -4, -4]])
-    assigned = Criterion(gaussian=1).assign(torch.zeros(4, 1), parameters, levels, targets, CentreCoder(), LATE)
-    assert assigned.cells[0, :4].tolist() == [2, 3, 1, 0]
-
-
-@pytest.mark.parametrize("key", [{"top_k": 0}, {"gaussian": 2}, {"assigner": "x"}, {"atss_share": math.nan}], ids=str)
+@pytest.mark.parametrize(
+    "key", [{"top_k": 0}, {"score_power": 2}, {"assigner": "x"}, {"atss_share": math.nan}], ids=str
+)
 def test_bad_keys_are_named(key):
     with pytest.raises(ValueError, match=next(iter(key))):
         Criterion(**key)

@@ -31,11 +31,6 @@ def overlap(offset: Tensor, size: Tensor, other: Tensor, kind: Overlap = "iou") 
     return iou - offset.square().sum(-1) / (hull.square().sum(-1) + _EPSILON) - trade_off * aspect
 
 
-def wasserstein(offset: Tensor, size: Tensor, other: Tensor) -> Tensor:
-    """The distance between paired boxes, as Gaussians whose deviations are half their sides (Wang et al. 2021)."""
-    return (offset.square() + (size - other).square() / 4).sum(-1).clamp(min=_EPSILON).sqrt()
-
-
 def probabilistic_iou(a: Tensor, b: Tensor) -> Tensor:
     """ProbIoU (Llerena et al. 2021) of paired (..., 5) rectangles: 1 less the Hellinger distance of their Gaussians."""
     x, y = turned_back(a[..., :2] - b[..., :2], b[..., 4]).unbind(-1)

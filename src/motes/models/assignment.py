@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from motes.geometry.boxes import overlap, turned_back, wasserstein
+from motes.geometry.boxes import overlap, turned_back
 from motes.models.coders import Coder
 from motes.models.network import IGNORED, Targets
 
@@ -21,8 +21,6 @@ POSITIVES = 10
 SLACK = 2.0
 # The least that an object's best cell is asked to score, however poor its box still is.
 LEAST_QUALITY = 0.2
-# Pixels: the mean size of AI-TOD's objects, by which Wang et al. normalise the Wasserstein distance.
-_GAUSSIAN_SCALE = 12.8
 
 
 class Level(NamedTuple):
@@ -73,27 +71,15 @@ def assign(
     coder: Coder,
     top_k: int = POSITIVES,
     score_power: float = 0.5,
-    gaussian: float = 0.0,
 ) -> Assignment:
     """Task-aligned assignment (Feng et al. 2021) from logits (cells, classes) and parameters (cells, channels)."""
     cells, truth, eligible = _windows(levels, targets, coder.reach)
     offset, size = coder.compare(parameters[cells].float(), truth)
     slack = SLACK / truth[..., 5:]
     iou = overlap(offset, size + slack, truth[..., 2:4] + slack)
-    fit = with_gaussian(iou, offset, size, truth, gaussian)
     score = logits[cells, targets.labels.clamp(min=0)[:, None]].float().sigmoid()
-    fitness = torch.where(eligible, (score + 1e-9) ** score_power * (fit + 0.01) ** 6, 0)
+    fitness = torch.where(eligible, (score + 1e-9) ** score_power * (iou + 0.01) ** 6, 0)
     return settle(Claims(fitness, iou, fitness), top_k, cells, truth, iou, levels, targets)
-
-
-def with_gaussian(fit: Tensor, offset: Tensor, size: Tensor, truth: Tensor, share: float) -> Tensor:
-    """Mix an overlap with the normalised Wasserstein similarity: by `share` up to 16 px, and not at all from 32."""
-    if not share:
-        return fit
-    stride, true_size = truth[..., 5], truth[..., 2:4]
-    similarity = torch.exp(-wasserstein(offset, size, true_size) * stride / _GAUSSIAN_SCALE)
-    smallness = (2 - true_size.prod(-1).sqrt() * stride / 16).clamp(0, 1)
-    return fit + share * smallness * (similarity - fit)
 
 
 def settle(

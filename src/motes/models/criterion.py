@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from motes.geometry.boxes import Overlap, overlap
 from motes.geometry.oriented import polygon_iou, rectangle_to_corners
 from motes.models.assigners import Surroundings, atss, dynamic_soft, most_for_atss, task_aligned
-from motes.models.assignment import POSITIVES, Assignment, Claims, Level, assign, settle, with_gaussian
+from motes.models.assignment import POSITIVES, Assignment, Claims, Level, assign, settle
 from motes.models.class_losses import quality_focal, varifocal
 from motes.models.coders import CentreCoder, Coder, DistributionCoder, GrowingCoder, OrientedCoder
 from motes.models.network import Targets
@@ -36,8 +36,6 @@ class Criterion:
         score_power: the power of the score, beside the sixth power of the fit, by which cells are ranked.
         atss_share: the share of the training after which "atss" gives way to "task".
         class_loss: binary cross-entropy, varifocal loss or quality focal loss.
-        gaussian: for the smallest boxes, the share of a Wasserstein similarity that is mixed with the overlap, in the
-            box loss and in the local assigner's ranking.
     """
 
     bins: int = 0
@@ -51,7 +49,6 @@ class Criterion:
     score_power: float = 0.5
     atss_share: float = 1 / 3
     class_loss: ClassLoss = "entropy"
-    gaussian: float = 0.0
 
     def __post_init__(self) -> None:
         if self.bins and not 2 <= self.bins <= 256:
@@ -60,7 +57,7 @@ class Criterion:
             raise ValueError("the loss weights must be 0 or more")
         if not 1 <= self.top_k <= 64:
             raise ValueError("top_k must be from 1 to 64")
-        for name in ("score_power", "atss_share", "gaussian"):
+        for name in ("score_power", "atss_share"):
             if not 0 <= getattr(self, name) <= 1:
                 raise ValueError(f"{name} must be from 0 to 1")
         if self.spacing == "growing" and self.bins and not 4 <= self.bins <= 32:
@@ -88,7 +85,7 @@ class Criterion:
         progress: Tensor,
     ) -> Assignment:
         if self.assigner == "local":
-            return assign(logits, parameters, levels, targets, coder, self.top_k, self.score_power, self.gaussian)
+            return assign(logits, parameters, levels, targets, coder, self.top_k, self.score_power)
         near, most = Surroundings.of(logits, parameters, levels, targets, coder), self.top_k
         if self.assigner == "soft":
             fit = near.fit(None)
@@ -122,5 +119,4 @@ class Criterion:
             fit = polygon_iou(*corners).to(size.dtype).view(size.shape[:-1])
         else:
             fit = overlap(offset, size, truth[..., 2:4], self.overlap)
-        fit = with_gaussian(fit, offset, size, truth, self.gaussian)
         return self.box_weight * (1 - fit) + self.coder_weight * coder.penalty(parameters, truth)

@@ -34,6 +34,7 @@ def from_description(description: Mapping[str, Any]) -> Blueprint:
     if name not in _FAMILIES:
         raise unknown("model family", name, _FAMILIES)
     if "layers" in fields:
+        fields.pop("gaussian", None)  # Files of release 0.2.0 hold this weight of a loss term, which no layer reads.
         return _made(Architecture, fields | {"layers": _made(_FAMILIES[name], fields["layers"])})
     return _made(_FAMILIES[name], fields)
 
