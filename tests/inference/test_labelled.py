@@ -47,3 +47,11 @@ def test_a_threshold_that_the_user_gave_is_refused_instead(samples):
     assert np.allclose(guesser(40).predict(samples[1].path, threshold=0.004).scores, [0.9])
     with pytest.raises(MotesError, match="40 classes in every place: raise --threshold"):
         guesser(40).predict(samples[1].path, threshold=0.001)
+
+
+def test_a_broken_image_is_reported_once_however_often_the_score_is_raised(samples):
+    samples[0].path.write_bytes(samples[0].path.read_bytes()[:50])
+    errors = []
+    results = list(predict_samples(guesser(40), samples, 0.001, errors.append))
+    assert [x.name for x in results] == ["1", "2"]
+    assert len(errors) == 1

@@ -19,6 +19,10 @@ from tests.models.batches import IMAGES, START, TARGETS
 def keeps_the_contract(architecture, oriented, folder):
     torch.manual_seed(0)
     network = architecture.build(4, 2, oriented).train()
+    # With their initial statistics, norms let the maps fade until all scores are equal but for rounding.
+    for norm in network.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.momentum = 0.5
     learns_from_objects_and_from_none(network)
     network.eval()
     with torch.no_grad():
