@@ -67,7 +67,12 @@ def plot(results, marks, title, path):
 
     figure = Figure((8, 4.8), layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel="Milliseconds in the network", ylabel="AP, %", title=title)
-    points = [(x.variant, x.milliseconds, x.ap, "C0" if x.variant.startswith("mote") else "C1") for x in results]
+    presets = [x.variant.split()[0] for x in results]
+    labels = presets if len(set(presets)) == len(presets) else [x.variant for x in results]
+    points = [
+        (label, x.milliseconds, x.ap, "C0" if label.startswith("mote") else "C1")
+        for label, x in zip(labels, results, strict=True)
+    ]
     for label, milliseconds, scores, colour in points + [(x, float(ms), [float(ap)], "C7") for x, ms, ap in marks]:
         axes.plot([milliseconds] * 2, [min(scores), max(scores)], color=colour)
         axes.plot(milliseconds, statistics.mean(scores), "o", color=colour)
