@@ -214,6 +214,11 @@ def test_quadrilaterals_are_oriented(read, name, content):
     np.testing.assert_allclose(dataset.samples[0].annotations.corners, [DIAMOND])
 
 
+@pytest.mark.parametrize("table", [HEADER + "a.png,car,1,2,3,4", "label,image,x1,y1,x2,y2\ncar,a.png,1,2,3,4"])
+def test_a_table_pasted_with_its_markdown_fence_gains_no_image(read, table):
+    assert contents(read("x.csv", f"```csv\n{table}\n```\n")) == {"train": {"a.png": [("car", [1, 2, 3, 4], False)]}}
+
+
 def test_outlines_of_which_some_have_four_corners_are_horizontal(read):
     dataset = read("a.txt", DIAMOND_ROW + "1 0.1 0.1 0.3 0.1 0.3 0.4")
     assert (dataset.oriented, dataset.samples[0].annotations.corners) == (False, None)

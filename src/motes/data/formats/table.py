@@ -147,7 +147,8 @@ def _parse(file: str, add: Callable[[Row], None], problems: Problems, field: str
                     raise ValueError(f"the row has {len(values)} cells, but the header has {len(header.columns)}")
                 cells = dict(zip(header.columns, values, strict=False))
                 image, box = cells.get(image_column, ""), [cells.get(name, "") for name in header.box]
-                if not any(values) or (image[:1] == "#" and not any(box)) or tuple(map(str.lower, box)) == header.box:
+                remark = image.startswith("#") or values == ["```"]
+                if not any(values) or (remark and not any(box)) or tuple(map(str.lower, box)) == header.box:
                     continue
                 label = cells.get(label_column, "") if label_column else "object"
                 if any(box) and not label:
