@@ -21,6 +21,14 @@ def plain_card(bands=1, classes=("thing",), **changes):
     return ModelCard(classes=tuple(classes), class_ids=tuple(range(count)), thresholds=(0.25,) * count, **fields)
 
 
+def hasten_norms(network, momentum=1.0):
+    """Let each BatchNorm take this share of its statistics from the next batch. Returns the norms."""
+    norms = [layer for layer in network.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
+    for norm in norms:
+        norm.momentum = momentum
+    return norms
+
+
 def painted(size, boxes, value=255):
     """A black (H, W) picture with filled boxes."""
     pixels = np.zeros(size[::-1], np.uint8)

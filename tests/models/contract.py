@@ -12,7 +12,7 @@ from motes.models.network import PADDING, Targets, candidates_above
 from motes.models.presets import describe, from_description
 from motes.nn.epilogue import finish_plainly, fuse_epilogues
 from motes.nn.folding import fold
-from tests.made import plain_card
+from tests.made import hasten_norms, plain_card
 from tests.models.batches import IMAGES, START, TARGETS
 
 
@@ -20,9 +20,7 @@ def keeps_the_contract(architecture, oriented, folder):
     torch.manual_seed(0)
     network = architecture.build(4, 2, oriented).train()
     # With their initial statistics, norms let the maps fade until all scores are equal but for rounding.
-    for norm in network.modules():
-        if isinstance(norm, torch.nn.BatchNorm2d):
-            norm.momentum = 0.5
+    hasten_norms(network, 0.5)
     learns_from_objects_and_from_none(network)
     network.eval()
     with torch.no_grad():

@@ -15,6 +15,7 @@ from motes.models.rtdetr.borrowed import stored_name
 from motes.models.rtdetr.labels import Labels, Noised
 from motes.models.rtdetr.loss import SetLoss, match
 from motes.nn import fold
+from tests.made import hasten_norms
 from tests.models.batches import START
 
 TINY = replace(PRESETS["rtdetr-r18"], backbone="test_resnet", hidden=32, decoder_depth=2, queries=20, denoising=7)
@@ -37,9 +38,7 @@ def network():
     with torch.no_grad():
         for weights in network.parameters():
             weights += torch.randn_like(weights) / 20
-        for norm in network.modules():
-            if isinstance(norm, nn.BatchNorm2d):
-                norm.momentum = 1
+        hasten_norms(network)
         network(IMAGES)
     return network
 

@@ -21,7 +21,7 @@ from motes.models.presets import PRESETS, describe
 from motes.nn.folding import fold
 from motes.workflows import export as workflow
 from motes.workflows.export import export
-from tests.made import assert_same_boxes, plain_card
+from tests.made import assert_same_boxes, hasten_norms, plain_card
 from tests.nn.checks import randomised
 
 FILES = ["model.onnx", "model.xml"]
@@ -29,9 +29,7 @@ FILES = ["model.onnx", "model.xml"]
 
 def responsive(network):
     """Norms that have seen an input keep the signal alive in the deepest layers, where a fault could otherwise hide."""
-    for norm in randomised(network).modules():
-        if isinstance(norm, torch.nn.BatchNorm2d):
-            norm.momentum = 1.0
+    hasten_norms(randomised(network))
     with torch.no_grad():
         network(torch.randn(2, 4, 96, 96))
     return network.eval()

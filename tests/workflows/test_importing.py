@@ -13,6 +13,7 @@ import motes
 from benchmarks.common import OFFLINE
 from motes.models.file import load_model
 from motes.workflows.importing import import_weights
+from tests.made import hasten_norms
 from tests.models import foreign
 
 
@@ -23,9 +24,7 @@ def awakened(model, bands=3):
         for name, parameter in model.named_parameters():
             if parameter.ndim == 1:
                 parameter.normal_(0.5 if name.endswith(("bn.weight", "gamma")) else 0, 0.1)
-        norms = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
-        for norm in norms:
-            norm.momentum = 1.0
+        norms = hasten_norms(model)
         model.train()(torch.rand(2, bands, 96, 96))
         for norm in norms:
             norm.running_var.mul_(torch.empty_like(norm.running_var).uniform_(1, 2))
