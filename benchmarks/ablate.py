@@ -16,9 +16,9 @@ import torch
 
 import motes
 from benchmarks.common import hardware, network_seconds, print_table
-from motes.files import write_text
-from motes.inference.runner import for_prediction
-from motes.models.file import load_model
+from motes.inference.backends.pytorch import for_prediction
+from motes.models.serialization import load_model
+from motes.utils.files import write_text
 
 
 class Result(NamedTuple):

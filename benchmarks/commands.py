@@ -22,11 +22,11 @@ from PIL import Image
 
 import motes
 from benchmarks.common import Interpreter, hardware, make_parser, print_table, seconds
-from motes.data.scenes import CLASSES, make_scene, write_scenes
-from motes.inference.tracking import track
-from tests.data.maps import UTM, place
-from tests.data.pictures import save_raster, save_video
+from motes.datasets.synthetic import CLASSES, make_scene, write_scenes
+from motes.tracking.tracker import track
+from tests.datasets.maps import UTM, place
 from tests.hub import Hub
+from tests.io.pictures import save_raster, save_video
 from tests.models.foreign import DetectionModel
 
 # A command, then each input that it takes for {0}. Later ones use the models of earlier ones.

@@ -10,12 +10,12 @@ import numpy as np
 import rasterio
 import shapely
 
-from motes.data.earth import WGS84, locate
-from motes.data.prediction import Prediction
-from motes.data.zones import Zones, reprojected
+from motes.counting.counts import CountTable
+from motes.counting.zone_counts import counted_in_zones
+from motes.counting.zones import Zones, reprojected
 from motes.geometry.detections import Detections
-from motes.workflows.counts import CountTable
-from motes.workflows.zones import counted_in_zones
+from motes.io.crs import WGS84, locate
+from motes.io.prediction import Prediction
 
 UTM, WEST, NORTH, TILE, PLOTS_A_TILE, OBJECTS_A_TILE = "EPSG:32633", 500_000, 6_650_000, 500, 100, 10_000
 

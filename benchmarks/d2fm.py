@@ -11,13 +11,13 @@ import functools
 import torch
 
 from benchmarks.common import hardware, make_parser, network_seconds, print_table, seconds, settled
-from motes.inference.graph import scan_graph
-from motes.inference.runner import for_prediction
-from motes.inference.runtimes import onnx_engine
+from motes.exporting.to_onnx import scan_graph
+from motes.inference.backends.pytorch import for_prediction
+from motes.inference.backends.runtimes import onnx_engine
 from motes.models.cost import folded_cost
-from motes.models.presets import PRESETS
+from motes.models.registry import PRESETS
 from motes.nn import D2FM, D2FMConv
-from motes.training.learner import training_dtype
+from motes.training.step import training_dtype
 from tests.nn import d2fm_equations
 from tests.nn.checks import randomised
 

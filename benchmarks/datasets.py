@@ -29,7 +29,7 @@ peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platfo
 print(count, time.perf_counter() - began, time.process_time() - cpu, peak)
 """
 MOTES = MEASURE.format(
-    setup="from motes.data.loading import open_dataset", call="len(open_dataset(sys.argv[1]).samples)"
+    setup="from motes.datasets.discovery.loading import open_dataset", call="len(open_dataset(sys.argv[1]).samples)"
 )
 PEER = MEASURE.format(
     setup="import os; os.environ['YOLO_OFFLINE'] = 'true'; from ultralytics.data import YOLODataset",

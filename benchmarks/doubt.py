@@ -13,7 +13,7 @@ import numpy as np
 
 import motes
 from benchmarks.common import data, hardware, make_parser, print_table
-from motes.workflows.review import review
+from motes.audit.review import review
 
 SHIFTS = (0.1, 0.5)
 

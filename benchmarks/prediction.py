@@ -27,11 +27,11 @@ from PIL import Image
 
 import motes
 from benchmarks.common import Interpreter, data, hardware, make_parser, network_seconds, print_table, seconds, settled
-from motes.data.loading import open_dataset
-from motes.inference.graph import scan_graph
-from motes.inference.runner import for_prediction
-from motes.inference.runtimes import import_openvino, onnx_engine, openvino_engine
-from motes.models.presets import PRESETS
+from motes.datasets.discovery.loading import open_dataset
+from motes.exporting.to_onnx import scan_graph
+from motes.inference.backends.pytorch import for_prediction
+from motes.inference.backends.runtimes import import_openvino, onnx_engine, openvino_engine
+from motes.models.registry import PRESETS
 from motes.workflows.export import export
 
 # Most of the drone set's validation photos have this size. One size lets the peer use a fixed-shape export.

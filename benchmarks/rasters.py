@@ -19,7 +19,7 @@ from PIL import Image
 
 import motes
 from benchmarks.common import Interpreter, data, hardware, make_parser, print_table
-from motes.data.loading import open_dataset
+from motes.datasets.discovery.loading import open_dataset
 from motes.evaluation.protocols import PROTOCOLS
 from motes.evaluation.scoring import score
 from motes.workflows.evaluate import LOWEST_SCORE

@@ -17,8 +17,8 @@ import numpy as np
 import rasterio
 from PIL import Image, ImageOps
 
-from motes.data.images import find_images, image_size, open_picture
-from motes.data.picture import Window
+from motes.io.images import find_images, image_size, open_picture
+from motes.io.reader import Window
 
 TILE, STEP = 2048, 1792
 LAYOUTS = {"tiled": {"tiled": True}, "striped": {}}

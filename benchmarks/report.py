@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import Interpreter, data, hardware, make_parser, print_table, seconds
-from motes.data.loading import open_dataset
+from motes.datasets.discovery.loading import open_dataset
 
 HEADER = ["motes eval", "Seconds", "Report, MB"]
 DETECTIONS = 500

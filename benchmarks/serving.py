@@ -23,7 +23,7 @@ import numpy as np
 
 import motes
 from benchmarks.common import data, hardware, make_parser, print_table, threads
-from motes.data.images import find_images
+from motes.io.images import find_images
 
 CLIENTS = 32
 # On a GPU half precision rounds differently in batches of another size.

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torchvision.ops import batched_nms
 
+from motes.geometry.nms import suppress
 from motes.geometry.oriented import enclosing, rectangle_to_corners
-from motes.geometry.suppression import suppress
 
 IOU = 0.5
 PEER_LIMIT = 100_000  # torchvision's time grows with the square of the boxes.

@@ -6,12 +6,12 @@ from functools import partial
 import torch
 
 from benchmarks.common import hardware, make_parser, network_seconds, print_table, seconds, settled
-from motes.inference.graph import scan_graph
-from motes.inference.runner import TorchRunner
-from motes.inference.runtimes import onnx_engine
-from motes.models.presets import PRESETS
-from motes.nn.dyfrfpn import DyFrFPN, Suppression
-from motes.training.recipe import Recipe, apply_settings
+from motes.exporting.to_onnx import scan_graph
+from motes.inference.backends.pytorch import TorchRunner
+from motes.inference.backends.runtimes import onnx_engine
+from motes.models.registry import PRESETS
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, Suppression
+from motes.training.config import Recipe, apply_settings
 from tests.nn import dyfrdet_equations as paper
 
 MASKS = ("literal", "physical")

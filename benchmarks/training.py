@@ -23,12 +23,12 @@ from PIL import Image
 
 import motes
 from benchmarks.common import Interpreter, data, hardware, make_parser, print_table, seconds
-from motes.data.dataset import Annotations, Dataset, Sample
-from motes.data.loading import open_dataset
-from motes.training.choices import prepare
+from motes.datasets.dataset import Annotations, Dataset, Sample
+from motes.datasets.discovery.loading import open_dataset
+from motes.training.auto_config import prepare
 from motes.training.folder import RunFolder
-from motes.training.loop import Trainer
 from motes.training.run import Request
+from motes.training.trainer import Trainer
 from motes.workflows.convert import convert
 
 

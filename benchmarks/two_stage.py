@@ -15,9 +15,9 @@ from torchvision.ops import box_convert
 
 from benchmarks.common import data, hardware, make_parser, print_table, seconds
 from benchmarks.training import _take, _trainer
-from motes.data.loading import open_dataset
+from motes.datasets.discovery.loading import open_dataset
 from motes.models.network import Targets
-from motes.training.learner import training_dtype
+from motes.training.step import training_dtype
 
 RATE = 1e-3
 

@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import motes
 from motes.cli.app import main
-from motes.data.scenes import write_scenes
+from motes.datasets.synthetic import write_scenes
 from tests.made import SMALL
 
 # Some tests import these runtimes themselves, which would otherwise report their use over the network.

@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 import torch
 
-from motes.data.dataset import Annotations, Sample
+from motes.checkpoint.card import ModelCard
+from motes.datasets.dataset import Annotations, Sample
+from motes.inference.backends.pytorch import Runner
 from motes.inference.detector import Detector
-from motes.inference.runner import Runner
-from motes.models.card import ModelCard
 from motes.models.network import Candidates
 
 # A network and batch that take a few hundredths of a second a step.

@@ -11,11 +11,11 @@ import pytest
 import shapely
 from PIL import Image
 
-from motes.data.scenes import CLASSES, make_scene
-from motes.data.video import read_frames
+from motes.datasets.synthetic import CLASSES, make_scene
+from motes.io.video import read_frames
 from motes.workflows import track
-from tests.data.maps import UTM, place, save_zones
-from tests.data.pictures import save_raster, save_video
+from tests.datasets.maps import UTM, place, save_zones
+from tests.io.pictures import save_raster, save_video
 from tests.made import SMALL, painted, stand_in
 
 PAGES = Path(__file__).parents[1] / "docs/tutorials"

@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from motes.errors import ImageError, MotesError
+from motes.utils.errors import ImageError, MotesError
 
 if TYPE_CHECKING:
-    from motes.data.adapters import from_supervision, to_geopandas, to_pandas, to_supervision
-    from motes.data.loading import open_dataset
+    from motes.datasets.discovery.loading import open_dataset
     from motes.geometry.detections import Detections
-    from motes.inference.cluster import on_cluster
+    from motes.inference.cluster.api import on_cluster
     from motes.inference.detector import Detector, load
+    from motes.results.adapters import from_supervision, to_geopandas, to_pandas, to_supervision
     from motes.workflows.evaluate import evaluate
     from motes.workflows.export import export
     from motes.workflows.importing import import_weights
@@ -46,17 +46,17 @@ _HOMES = {
     "Detector": "inference.detector",
     "evaluate": "workflows.evaluate",
     "export": "workflows.export",
-    "from_supervision": "data.adapters",
+    "from_supervision": "results.adapters",
     "import_weights": "workflows.importing",
     "inspect": "workflows.inspect",
     "load": "inference.detector",
-    "on_cluster": "inference.cluster",
-    "open_dataset": "data.loading",
+    "on_cluster": "inference.cluster.api",
+    "open_dataset": "datasets.discovery.loading",
     "push": "workflows.push",
     "serve": "workflows.serve",
-    "to_geopandas": "data.adapters",
-    "to_pandas": "data.adapters",
-    "to_supervision": "data.adapters",
+    "to_geopandas": "results.adapters",
+    "to_pandas": "results.adapters",
+    "to_supervision": "results.adapters",
     "train": "workflows.train",
 }
 

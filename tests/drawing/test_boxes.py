@@ -7,7 +7,7 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from motes.drawing import class_colour, draw, lettering
+from motes.drawing import class_colour, draw, text
 from motes.geometry.detections import Detections
 
 GREY = np.full((600, 800, 3), 90, np.uint8)
@@ -67,9 +67,9 @@ def test_colours_differ():
 
 
 def test_a_name_is_written_in_a_font_that_has_it():
-    if not lettering.can_write("люди"):
+    if not text.can_write("люди"):
         pytest.skip("no Cyrillic font is installed")
-    assert not np.array_equal(lettering.lettering("ли", 20), lettering.lettering("ил", 20))
+    assert not np.array_equal(text.lettering("ли", 20), text.lettering("ил", 20))
 
 
 def test_a_name_that_no_font_has_becomes_its_number(caplog):

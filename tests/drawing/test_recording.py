@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from motes.data.prediction import Prediction
-from motes.data.video import read_frames
 from motes.drawing.recording import record
-from motes.errors import MotesError
 from motes.geometry.detections import Detections
-from tests.data.pictures import save_video, smooth
+from motes.io.prediction import Prediction
+from motes.io.video import read_frames
+from motes.utils.errors import MotesError
+from tests.io.pictures import save_video, smooth
 
 
 @pytest.fixture

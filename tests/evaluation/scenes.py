@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from motes.data.dataset import ANY_CLASS, Annotations, Sample
+from motes.datasets.dataset import ANY_CLASS, Annotations, Sample
 from motes.evaluation.protocols import PROTOCOLS
 from motes.evaluation.scoring import score
 from motes.geometry.detections import Detections

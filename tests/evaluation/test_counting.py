@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from motes.data.dataset import Annotations, Sample
+from motes.datasets.dataset import Annotations, Sample
 from motes.evaluation.protocols import PROTOCOLS
 from motes.evaluation.scoring import score
 from motes.geometry.detections import Detections

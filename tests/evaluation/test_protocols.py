@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from motes.data.dataset import ANY_CLASS
+from motes.datasets.dataset import ANY_CLASS
 from motes.evaluation.protocols import PROTOCOLS
 from motes.geometry.oriented import rectangle_to_corners
 from tests.evaluation.scenes import box, random_scenes, scene, scored

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from motes.data.dataset import ANY_CLASS
+from motes.datasets.dataset import ANY_CLASS
 from motes.evaluation.protocols import PROTOCOLS
 from tests.evaluation.scenes import box, random_scenes, scene, scored
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import box_iou
 
-from motes.geometry.suppression import suppress
+from motes.geometry.nms import suppress
 from motes.geometry.voting import lowest_voter, vote
 
 

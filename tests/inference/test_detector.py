@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import motes
-from motes.inference import runner
-from motes.models.file import save_model
-from motes.models.presets import PRESETS, describe
-from motes.training.recipe import Recipe, apply_settings
+from motes.inference.backends import pytorch
+from motes.models.registry import PRESETS, describe
+from motes.models.serialization import save_model
+from motes.training.config import Recipe, apply_settings
 from tests.made import SMALL, plain_card
 
 
@@ -20,7 +20,7 @@ from tests.made import SMALL, plain_card
 def test_a_long_run_stays_on_torch_where_that_is_faster(preset, settings, converts, tmp_path, monkeypatch):
     blueprint, conversions = apply_settings(settings, Recipe(), PRESETS[preset])[1], []
     save_model(tmp_path / "model.safetensors", blueprint.build(1, 1), plain_card(architecture=describe(blueprint)))
-    monkeypatch.setattr(runner.CpuRunner, "repaying_pixels", 0)
-    monkeypatch.setattr(runner.CpuRunner, "_convert", lambda self: conversions.append(self))
+    monkeypatch.setattr(pytorch.CpuRunner, "repaying_pixels", 0)
+    monkeypatch.setattr(pytorch.CpuRunner, "_convert", lambda self: conversions.append(self))
     motes.load(tmp_path, "cpu").predict(np.zeros((32, 32), np.uint8), threshold=1)
     assert len(conversions) == converts

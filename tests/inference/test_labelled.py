@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from motes.errors import MotesError
+from motes.inference.backends.pytorch import Runner
 from motes.inference.detector import Detector
 from motes.inference.labelled import predict_samples
-from motes.inference.runner import Runner
 from motes.models import network
+from motes.utils.errors import MotesError
 from tests.made import painted, plain_card, saved_sample
 
 

@@ -9,12 +9,12 @@ from PIL import Image
 from torchvision.ops import box_iou
 
 import motes
-from motes.data.dataset import Dataset
-from motes.data.scenes import make_scene
-from motes.inference import runner
-from motes.inference.devices import choose_device
-from motes.inference.sources import list_sources
+from motes.datasets.dataset import Dataset
+from motes.datasets.synthetic import make_scene
+from motes.inference.backends import pytorch
+from motes.io.sources import list_sources
 from motes.models.network import Candidates
+from motes.nn.devices import choose_device
 from motes.workflows.predict import Outputs, predict
 from tests.made import BlobFinder, assert_same_boxes, painted, plain_card, saved_sample, stand_in, write_raster
 
@@ -75,8 +75,8 @@ def test_the_route_of_a_gpu_gives_the_same_results_in_order(trained, tmp_path):
 
 def test_a_replayed_result_outlives_the_next_replay(monkeypatch):
     memory = torch.zeros(1, 1, 2, 2)
-    monkeypatch.setattr(runner, "Replayed", lambda *_, **__: lambda images: [memory.copy_(images)])
-    scan = runner._replayed_if_small(None, torch.device("cpu"))
+    monkeypatch.setattr(pytorch, "Replayed", lambda *_, **__: lambda images: [memory.copy_(images)])
+    scan = pytorch._replayed_if_small(None, torch.device("cpu"))
     assert [values.sum() for [values] in [scan(torch.full((1, 1, 2, 2), x)) for x in (1.0, 2.0)]] == [4, 8]
 
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from motes.data.picture import Window
 from motes.inference.tiling import FIXED_TILINGS, MARGIN, plan_fixed_tiles, plan_tiles
+from motes.io.reader import Window
 from tests.made import assert_same_boxes, painted, stand_in
 
 SIZE, SIDE = (1500, 1300), 640

@@ -4,12 +4,12 @@ import json
 
 import torch
 
-from motes.inference.drift import drift
-from motes.inference.exported import read_exported, write_exported
-from motes.inference.graph import forward_graph
-from motes.models.file import load_model, save_model
+from motes.exporting.drift import drift
+from motes.exporting.to_onnx import forward_graph
+from motes.inference.backends.exported import read_exported, write_exported
 from motes.models.network import PADDING, Targets, candidates_above
-from motes.models.presets import describe, from_description
+from motes.models.registry import describe, from_description
+from motes.models.serialization import load_model, save_model
 from motes.nn.epilogue import finish_plainly, fuse_epilogues
 from motes.nn.folding import fold
 from tests.made import hasten_norms, plain_card

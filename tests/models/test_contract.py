@@ -6,7 +6,7 @@ import pytest
 
 from motes.models import COSTS
 from motes.models.cost import preset_cost
-from motes.models.presets import PRESETS, family
+from motes.models.registry import PRESETS, family
 from tests.models.contract import exports_faithfully, keeps_the_contract
 
 # Each family lists its cheapest preset first.

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import motes
-from motes.data.scenes import write_scenes
-from motes.models.file import load_model
-from motes.models.presets import from_description
+from motes.datasets.synthetic import write_scenes
+from motes.models.registry import from_description
+from motes.models.serialization import load_model
 from motes.training.folder import RunFolder
 
 STORED = Path(__file__).with_name("stored")

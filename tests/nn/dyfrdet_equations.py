@@ -6,7 +6,7 @@ from fractions import Fraction
 import torch
 from torch.nn import functional as F
 
-from motes.nn.band_predictor import GRID
+from motes.nn.dyfrdet.band_predictor import GRID
 
 
 def fourier(p):

@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from torchvision.ops import deform_conv2d
 
-from motes.nn import D2FM, D2FMConv, Encoding, dilation_maps, fold, tap_pieces, taps
+from motes.nn import D2FM, D2FMConv, Encoding, dilation_maps, fold
+from motes.nn.d2fm import tap_pieces, taps
 from tests.nn import d2fm_equations as equations
 from tests.nn.checks import LAYOUTS, randomised, with_triton
 
@@ -171,7 +172,7 @@ def test_kernels_that_are_wrong_are_noticed():
 
 
 def kernels_follow_plain_torch(device):
-    from motes.nn import tap_kernels
+    from motes.nn.d2fm import tap_kernels
 
     torch.manual_seed(0)
     for channels, attend in ((16, True), (20, True), (6, False)):

@@ -9,9 +9,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from motes.inference.runtimes import onnx_engine
-from motes.nn.dyfrfpn import DyFrFPN, Suppression
-from motes.nn.partial_dft import PartialDFT, whole_axis
+from motes.inference.backends.runtimes import onnx_engine
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, Suppression
+from motes.nn.dyfrdet.partial_dft import PartialDFT, whole_axis
 from tests.nn import dyfrdet_equations as paper
 
 MASKS = ["literal", "physical"]

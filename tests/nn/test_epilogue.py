@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from motes.models.mote import MoteBody
+from motes.models.families.mote import MoteBody
 from motes.nn import ConvNorm, fold
 from motes.nn.epilogue import FinishedConv, check_finish, finish_plainly, fuse_epilogues
 from tests.nn.checks import randomised, with_triton

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from motes.nn.ldm import LDM, ambiguity_weight, ldm_loss
+from motes.nn.dyfrdet.ldm import LDM, ambiguity_weight, ldm_loss
 from tests.nn.dyfrdet_equations import omega
 
 COORDINATE = st.tuples(st.floats(-5, 5), st.floats(0.05, 1), st.floats(-5, 5))

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from motes.data.dataset import Dataset
+from motes.datasets.dataset import Dataset
 from motes.evaluation.analysis import analyse
 from motes.evaluation.bootstrap import compare
 from motes.evaluation.protocols import PROTOCOLS

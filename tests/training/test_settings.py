@@ -6,14 +6,14 @@ import pytest
 import torch
 
 from motes import MotesError
-from motes.models.presets import PRESETS
+from motes.models.registry import PRESETS
+from motes.training.auto_config import choose_compilation
 from motes.training.budget import Budget
-from motes.training.choices import choose_compilation
+from motes.training.config import Recipe, apply_settings
+from motes.training.data.sizing import Sizes, choose_batch, choose_crop, choose_scale
 from motes.training.memory import activation_bytes
-from motes.training.recipe import Recipe, apply_settings
 from motes.training.run import Request
 from motes.training.schedule import learning_rate
-from motes.training.sizing import Sizes, choose_batch, choose_crop, choose_scale
 
 
 def test_settings_reach_the_recipe_the_loss_and_the_layers():

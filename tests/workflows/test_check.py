@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from motes.data.scenes import make_scene
+from motes.datasets.synthetic import make_scene
 from motes.inference import detector
-from tests.data.layouts import IMAGE, YAML, YOLO_ROW, coco, png, voc, write
+from tests.datasets.layouts import IMAGE, YAML, YOLO_ROW, coco, png, voc, write
 from tests.made import painted, saved_sample, stand_in
 
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from motes.inference import detector as detectors
+from motes.results.resume import Journal
 from motes.workflows import track
-from motes.workflows.journal import Journal
 from tests.made import painted, plain_card, stand_in
 
 pytest.importorskip("norfair")

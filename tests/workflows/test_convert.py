@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from motes.data.loading import open_dataset
-from tests.data.layouts import BOX, DIAMOND, IMAGE, coco, contents, write
+from motes.datasets.discovery.loading import open_dataset
+from tests.datasets.layouts import BOX, DIAMOND, IMAGE, coco, contents, write
 
 FORMATS = ["coco", "yolo", "voc", "dota", "visdrone"]
 CLASSES = ((3, "no"), (7, "Rice <Leaf> Roller"), (90, "../小"))

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import motes
-from motes.data.prediction import Prediction
 from motes.inference.detector import Detector
+from motes.io.prediction import Prediction
 
 MOTH, FLY = [10, 10, 20, 20], [40, 30, 6, 6]
 

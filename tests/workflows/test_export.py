@@ -13,12 +13,12 @@ import torch
 from PIL import Image
 
 import motes
-from motes.errors import MotesError
-from motes.inference import graph
-from motes.inference.exported import read_exported
-from motes.models.file import load_model, save_model
-from motes.models.presets import PRESETS, describe
+from motes.exporting import to_onnx
+from motes.inference.backends.exported import read_exported
+from motes.models.registry import PRESETS, describe
+from motes.models.serialization import load_model, save_model
 from motes.nn.folding import fold
+from motes.utils.errors import MotesError
 from motes.workflows import export as workflow
 from motes.workflows.export import export
 from tests.made import assert_same_boxes, hasten_norms, plain_card
@@ -125,11 +125,11 @@ def test_int8_that_ruins_the_model_is_not_written(trained, scenes, tmp_path, mon
 def shifted(network, bands):
     network = fold(network)
     network.head.classifiers[0].bias += 0.05
-    return graph.forward_graph(network, bands)
+    return to_onnx.forward_graph(network, bands)
 
 
 def fixed_size(network, bands):
-    model = onnx.load_from_string(graph.forward_graph(network, bands))
+    model = onnx.load_from_string(to_onnx.forward_graph(network, bands))
     model.graph.input[0].type.tensor_type.shape.dim[2].dim_value = 32
     return model.SerializeToString()
 

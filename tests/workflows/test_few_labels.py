@@ -7,10 +7,10 @@ import pytest
 import shapely
 
 import motes
-from motes.data.area import restrict
-from motes.data.dataset import Dataset
-from motes.data.scenes import CLASSES, make_scene
-from motes.training.patches import cut_patches
+from motes.datasets.dataset import Dataset
+from motes.datasets.discovery.area import restrict
+from motes.datasets.synthetic import CLASSES, make_scene
+from motes.training.data.patches import cut_patches
 from tests.made import SMALL, painted, saved_sample, write_raster
 
 SIZE = (1152, 576)

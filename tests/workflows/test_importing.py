@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import motes
 from benchmarks.common import OFFLINE
-from motes.models.file import load_model
+from motes.models.serialization import load_model
 from motes.workflows.importing import import_weights
 from tests.made import hasten_norms
 from tests.models import foreign

@@ -8,23 +8,24 @@ import pytest
 import rasterio
 import torch
 
-from motes.data.dataset import Annotations, Dataset
-from motes.data.images import open_picture
-from motes.data.picture import Window
-from motes.data.raster import Raster
-from motes.errors import MotesError
+from motes.checkpoint.weights import BUNDLED
+from motes.datasets.dataset import Annotations, Dataset
+from motes.exporting.quantisation import Collector
 from motes.inference.detector import Detector, load
-from motes.inference.quantisation import Collector
+from motes.inspection.probe import Probe
+from motes.inspection.windows import object_energies
+from motes.io.images import open_picture
+from motes.io.raster import Raster
+from motes.io.reader import Window
 from motes.models.cost import folded_cost
-from motes.models.dernet import DERNetConfig
-from motes.models.file import BUNDLED, build, load_model, save_model
-from motes.models.mote import MoteConfig
-from motes.models.one_stage import Architecture
-from motes.models.presets import PRESETS, describe, family
-from motes.nn.d2fm import Encoding
-from motes.nn.dyfrfpn import Suppression
-from motes.report.diagnostics.probe import Probe
-from motes.report.diagnostics.windows import object_energies
+from motes.models.families.dernet import DERNetConfig
+from motes.models.families.mote import MoteConfig
+from motes.models.one_stage.network import Architecture
+from motes.models.registry import PRESETS, describe, family
+from motes.models.serialization import build, load_model, save_model
+from motes.nn.d2fm.encoder import Encoding
+from motes.nn.dyfrdet.dyfrfpn import Suppression
+from motes.utils.errors import MotesError
 from motes.workflows.inspect import inspect
 from tests.made import assert_same_boxes, plain_card, saved_sample, write_raster
 

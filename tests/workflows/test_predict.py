@@ -10,7 +10,7 @@ import pytest
 
 import motes
 from motes.inference.pipeline import Pipeline
-from motes.models.presets import PRESETS
+from motes.models.registry import PRESETS
 
 
 @pytest.fixture
@@ -130,7 +130,7 @@ KILLED = """
 import os, sys
 from motes.cli.app import main
 from motes.inference.pipeline import Pipeline
-from motes.workflows import journal
+from motes.results import resume
 journal._COMMIT_EVERY_SECONDS = 0
 conclude = Pipeline._conclude
 Pipeline._conclude = lambda self, job: os._exit(9) if "028" in job.source.name else conclude(self, job)

@@ -9,10 +9,11 @@ from huggingface_hub import HfApi, constants
 from markdown_it import MarkdownIt
 
 import motes
-from motes.models.file import build, model_file, save_model
-from motes.models.hub import Repository
-from motes.models.presets import PRESETS, describe
-from motes.training.recipe import Recipe, apply_settings
+from motes.checkpoint.hub import Repository
+from motes.checkpoint.weights import model_file
+from motes.models.registry import PRESETS, describe
+from motes.models.serialization import build, save_model
+from motes.training.config import Recipe, apply_settings
 from motes.workflows.push import readme
 from tests.hub import Stored, local_hub
 from tests.made import SMALL, plain_card

@@ -6,7 +6,7 @@ from fastapi.testclient import TestClient
 
 from motes.inference import detector
 from motes.workflows import serve
-from tests.workflows.serving.made import encoded, turned
+from tests.serving.made import encoded, turned
 
 
 @pytest.fixture

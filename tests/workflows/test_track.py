@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from motes.data.video import read_frames
+from motes.io.video import read_frames
 from motes.workflows import track as workflow
-from tests.data.pictures import save_timed_video, save_video
+from tests.io.pictures import save_timed_video, save_video
 from tests.made import painted, stand_in
 
 pytest.importorskip("av")

@@ -15,11 +15,12 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import motes
-from motes.data.dataset import Dataset
-from motes.data.scenes import write_scenes
+from motes.datasets.dataset import Dataset
+from motes.datasets.synthetic import write_scenes
 from motes.geometry.oriented import corners_to_rectangle, enclosing, rectangle_to_corners
-from motes.models.file import read_tensors
-from motes.training import learner, loop, validation
+from motes.models.serialization import read_tensors
+from motes.training import step as step_module
+from motes.training import trainer, validation
 from motes.training.folder import RunFolder
 from tests.made import SMALL, painted, saved_sample
 
@@ -87,11 +88,11 @@ def test_a_run_killed_twice_ends_with_the_weights_of_an_unbroken_one(scenes, tmp
 def test_resuming_restores_randomness_inside_the_network(scenes, tmp_path, monkeypatch):
     """DERNet drops paths at random."""
     options = {"model": "dernet-s", "epochs": 0.015, "settings": {"crop": 64, "batch": 2, "scale": 1}}
-    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(trainer, "SAVE_EVERY_SECONDS", 0)
     monkeypatch.setattr(validation, "MOST_IMAGES", 1)
-    whole, step = brief(scenes, tmp_path / "whole", **options), loop.Trainer.step
+    whole, step = brief(scenes, tmp_path / "whole", **options), trainer.Trainer.step
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(loop.Trainer, "step", lambda self: 1 / 0 if self._run.step == 2 else step(self))
+        patch.setattr(trainer.Trainer, "step", lambda self: 1 / 0 if self._run.step == 2 else step(self))
         brief(scenes, tmp_path / "broken", **options)
     resumed = motes.train(scenes, out=tmp_path / "broken", resume=True, device="cpu")
     torch.testing.assert_close(read_tensors(resumed.path)[0], read_tensors(whole.path)[0], rtol=0, atol=0)
@@ -106,8 +107,8 @@ def test_the_best_validation_is_the_model_kept(scenes, tmp_path, monkeypatch):
         return metrics
 
     monkeypatch.setattr(validation, "score", marked)
-    monkeypatch.setattr(loop, "_VALIDATION_SHARE", 1e9)
-    monkeypatch.setattr(loop, "_LEAST_STEPS_BETWEEN", 3)
+    monkeypatch.setattr(trainer, "_VALIDATION_SHARE", 1e9)
+    monkeypatch.setattr(trainer, "_LEAST_STEPS_BETWEEN", 3)
     assert brief(scenes, tmp_path, epochs=0.2, settings=SMALL | {"scale": 1}).card.scores["AP"] == 90
     assert next(marks) == 20
 
@@ -227,8 +228,10 @@ def test_an_image_resized_after_labelling_is_named_and_not_learnt_from(cli, scen
 
 def overflowing(monkeypatch, when):
     """Make the batches infinite whose number `when` accepts."""
-    numbers, render = itertools.count(), learner.render
-    monkeypatch.setattr(learner, "render", lambda *inputs: render(*inputs) * (math.inf if when(next(numbers)) else 1))
+    numbers, render = itertools.count(), step_module.render
+    monkeypatch.setattr(
+        step_module, "render", lambda *inputs: render(*inputs) * (math.inf if when(next(numbers)) else 1)
+    )
 
 
 def test_one_batch_that_overflows_leaves_no_trace(scenes, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ import typer
 import motes
 from motes.cli import commands
 from motes.cli.console import StderrHandler
-from motes.errors import MotesError, NothingRead
+from motes.utils.errors import MotesError, NothingRead
 
 logger = logging.getLogger("motes")
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from motes.cli.options import Gsd, class_names
-from motes.data.label_options import LabelOptions
-from motes.errors import MotesError
+from motes.datasets.label_options import LabelOptions
+from motes.utils.errors import MotesError
 
 Command = Callable[..., None]
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from motes.data.dataset import ANY_CLASS
-from motes.data.picture import Pixels
+from motes.datasets.dataset import ANY_CLASS
 from motes.drawing.boxes import legend, outline
-from motes.drawing.lettering import lettering, write
-from motes.drawing.pictures import save_pixels, viewable
+from motes.drawing.images import save_pixels, viewable
+from motes.drawing.text import lettering, write
 from motes.geometry.detections import Detections
 from motes.geometry.oriented import enclosing, rectangle_to_corners
+from motes.io.reader import Pixels
 
 # Crops are never shrunk, which would hide small objects. Fewer are shown instead.
 _MOST_CROPS, _MOST_PIXELS = 16, 1920**2

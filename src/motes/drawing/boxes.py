@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from motes.data.formats.builder import box_corners
-from motes.drawing.lettering import Colour, can_write, lettering, write
+from motes.datasets.parsing.builder import box_corners
+from motes.drawing.text import Colour, can_write, lettering, write
 from motes.geometry.detections import Detections
 from motes.geometry.lines import Line
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from motes.drawing.lettering import Colour, lettering, write
-from motes.drawing.pictures import save_pixels
+from motes.drawing.images import save_pixels
+from motes.drawing.text import Colour, lettering, write
 
 _WIDTH, _HEIGHT, _COLUMNS, _TEXT = 520, 340, 3, 17
 _LEFT, _TOP, _RIGHT, _BOTTOM = 76, 52, 34, 52

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from motes.data.images import DRAWINGS_MARK, open_picture
-from motes.data.prediction import Prediction
-from motes.data.video import VideoWriter, is_video, read_frames
 from motes.drawing.boxes import draw
-from motes.drawing.pictures import ENCODINGS, save_drawing
-from motes.errors import ImageError, MotesError
-from motes.files import write_text
+from motes.drawing.images import ENCODINGS, save_drawing
 from motes.geometry.lines import Line
+from motes.io.images import DRAWINGS_MARK, open_picture
+from motes.io.prediction import Prediction
+from motes.io.video import VideoWriter, is_video, read_frames
+from motes.utils.errors import ImageError, MotesError
+from motes.utils.files import write_text
 
 
 def record(predictions: Iterable[Prediction], folder: Path, lines: Sequence[Line] = ()) -> Iterator[Prediction]:

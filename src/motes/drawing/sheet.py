@@ -8,11 +8,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from motes.data.images import open_picture
-from motes.data.picture import Picture, Window
-from motes.drawing.lettering import Colour, lettering, write
-from motes.drawing.pictures import save_drawing, viewable
+from motes.drawing.images import save_drawing, viewable
+from motes.drawing.text import Colour, lettering, write
 from motes.geometry.detections import Detections
+from motes.io.images import open_picture
+from motes.io.reader import Picture, Window
 
 CELL = 192
 COLUMNS = 8

@@ -7,9 +7,9 @@ import numpy as np
 
 from motes.evaluation.matching import pairs_of_any_class, take_in_turn
 from motes.evaluation.metrics import Analysis, Confusion, CountError
+from motes.evaluation.outcomes import OPERATING_IOU
 from motes.evaluation.scoring import Assessment
 from motes.evaluation.tide import tide
-from motes.evaluation.verdicts import OPERATING_IOU
 
 
 def analyse(assessment: Assessment) -> Analysis:

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from motes.checkpoint.card import UNTUNED_THRESHOLD
 from motes.evaluation.matching import Matches
-from motes.models.card import UNTUNED_THRESHOLD
 
 Goal = Literal["f1", "count"]
 _FEW_OBJECTS = 20  # With fewer, the best threshold of a class says more about the sample than about the model.

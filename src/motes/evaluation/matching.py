@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from motes.data.dataset import ANY_CLASS
+from motes.datasets.dataset import ANY_CLASS
 from motes.evaluation.protocols import Band, Protocol
 from motes.evaluation.tables import Found, Objects
-from motes.geometry.overlap import Neighbours, Shapes
+from motes.geometry.iou import Neighbours, Shapes
 
 _ROUNDS = 16
 _NO_PAIRS = np.zeros(0, int), np.zeros(0, int), np.zeros(0), np.zeros(0)

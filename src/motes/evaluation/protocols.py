@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from motes.data.dataset import Dataset
-from motes.errors import unknown
+from motes.datasets.dataset import Dataset
+from motes.utils.errors import unknown
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from motes.data.dataset import ANY_CLASS, Sample
+from motes.datasets.dataset import ANY_CLASS, Sample
 from motes.geometry.detections import Detections
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from motes.data.dataset import ANY_CLASS, Sample
+from motes.datasets.dataset import ANY_CLASS, Sample
 from motes.evaluation.curves import Goal, average_precisions, best_thresholds
 from motes.evaluation.matching import Matcher, Matches
 from motes.evaluation.metrics import ClassMetrics, Metrics
+from motes.evaluation.outcomes import OPERATING_IOU, Verdicts, judge
 from motes.evaluation.protocols import Band, Protocol
 from motes.evaluation.tables import places, tabulate
-from motes.evaluation.verdicts import OPERATING_IOU, Verdicts, judge
 from motes.geometry.detections import Detections
 
 Figures = dict[str, float | None]

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from motes.data.dataset import ANY_CLASS, Annotations, Sample
+from motes.datasets.dataset import ANY_CLASS, Annotations, Sample
 from motes.evaluation.protocols import Protocol
 from motes.evaluation.regions import inside_area, outside_regions
 from motes.geometry.detections import Detections
+from motes.geometry.iou import Shapes
 from motes.geometry.oriented import corners_to_rectangle, enclosing, rectangle_to_corners
-from motes.geometry.overlap import Shapes
 
 # Half the side of the box that stands for a detection's centre, in pixels.
 _SPECK = 1e-3

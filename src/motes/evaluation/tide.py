@@ -4,9 +4,9 @@ import numpy as np
 
 from motes.evaluation.curves import average_precisions
 from motes.evaluation.matching import Matcher, Matches, pairs_of_any_class
+from motes.evaluation.outcomes import OPERATING_IOU, Verdicts, judge
 from motes.evaluation.scoring import Figures, Scorer
 from motes.evaluation.tables import by_group
-from motes.evaluation.verdicts import OPERATING_IOU, Verdicts, judge
 
 KINDS = ("Cls", "Loc", "Both", "Dupe", "Bkg")
 CLS, LOC, BOTH, DUPE, BKG = range(len(KINDS))

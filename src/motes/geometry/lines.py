@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from motes.errors import MotesError
+from motes.utils.errors import MotesError
 
 _SHORTEST_PIXELS = 2
 _FARTHEST_PIXELS = 1_000_000

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from motes.geometry.overlap import Neighbours, Shapes
-from motes.geometry.suppression import rivals
+from motes.geometry.iou import Neighbours, Shapes
+from motes.geometry.nms import rivals
 
 # A voter needs this share of the winner's score. So a box is the same at any threshold that keeps it.
 _LEAST_SHARE = 1 / 3

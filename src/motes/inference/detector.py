@@ -9,19 +9,20 @@ from typing import Any
 
 import torch
 
-from motes.data.names import choose_classes
-from motes.data.prediction import Prediction
-from motes.errors import ImageError, MotesError, unknown
+from motes.checkpoint.card import ModelCard
+from motes.checkpoint.weights import BUNDLED, model_file
+from motes.datasets.names import choose_classes
 from motes.geometry.detections import Detections
-from motes.inference.devices import choose_device
-from motes.inference.exported import exported_file, read_exported
+from motes.inference.backends.exported import exported_file, read_exported
+from motes.inference.backends.pytorch import CpuRunner, ExportedRunner, Runner, TorchRunner
 from motes.inference.pipeline import LARGEST_SCALE, Pipeline
-from motes.inference.runner import CpuRunner, ExportedRunner, Runner, TorchRunner
-from motes.inference.sources import OnError, list_sources, with_frames
 from motes.inference.tiling import FIXED_TILINGS, FixedTiling
-from motes.models.card import ModelCard
-from motes.models.file import BUNDLED, load_model, model_file
-from motes.models.presets import PRESETS
+from motes.io.prediction import Prediction
+from motes.io.sources import OnError, list_sources, with_frames
+from motes.models.registry import PRESETS
+from motes.models.serialization import load_model
+from motes.nn.devices import choose_device
+from motes.utils.errors import ImageError, MotesError, unknown
 
 logger = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Iterator, Sequence
 
-from motes.data.dataset import Sample
-from motes.data.prediction import Prediction
-from motes.errors import Flood, ImageError
+from motes.datasets.dataset import Sample
 from motes.inference.detector import Detector
-from motes.inference.sources import OnError, Source
+from motes.io.prediction import Prediction
+from motes.io.sources import OnError, Source
+from motes.utils.errors import Flood, ImageError
 
 logger = logging.getLogger(__name__)
 

@@ -16,23 +16,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from motes.data.area import extent, open_within
-from motes.data.photo import read_together
-from motes.data.picture import Picture, Window
-from motes.data.prediction import Prediction
-from motes.errors import ImageError
+from motes.checkpoint.card import ModelCard
 from motes.geometry.detections import Detections
-from motes.geometry.suppression import suppress
-from motes.inference.assembly import Loaded, assemble
-from motes.inference.bands import Levels, check_bands, check_levels, conform
-from motes.inference.devices import upload, usable_cores
-from motes.inference.finding import SUPPRESSION_IOU, Finder, owned_in_source
-from motes.inference.prefetch import prefetch
-from motes.inference.runner import Runner
-from motes.inference.sources import OnError, Source
+from motes.geometry.nms import suppress
+from motes.inference.backends.pytorch import Runner
+from motes.inference.batching import Loaded, assemble
+from motes.inference.normalize import Levels, check_bands, check_levels, conform
+from motes.inference.postprocess import SUPPRESSION_IOU, Finder, owned_in_source
 from motes.inference.tiling import FixedTiling, Grid, Tile, plan_fixed_tiles, plan_tiles
-from motes.models.card import ModelCard
+from motes.io.area import extent, open_within
+from motes.io.photo import read_together
+from motes.io.prediction import Prediction
+from motes.io.reader import Picture, Window
+from motes.io.sources import OnError, Source
 from motes.models.network import Candidates
+from motes.nn.devices import upload, usable_cores
+from motes.utils.errors import ImageError
+from motes.utils.prefetch import prefetch
 
 # Boxes of different classes that overlap more than this are guesses at one object. A rider and a bicycle stay two.
 SAME_OBJECT_IOU = 0.7

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from motes.data.picture import Window
+from motes.io.reader import Window
 
 MARGIN = 96
 GUARD = 8

@@ -5,11 +5,11 @@ import json
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from motes.files import write_text
 from motes.models import COSTS
 from motes.models.network import Network
-from motes.models.presets import PRESETS
+from motes.models.registry import PRESETS
 from motes.nn.folding import fold
+from motes.utils.files import write_text
 
 
 def folded_cost(network: Network, side: int = 640, bands: int = 3) -> tuple[int, float]:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
-from motes.errors import Flood
+from motes.utils.errors import Flood
 
 IGNORED = -1
 PADDING = -2

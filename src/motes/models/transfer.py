@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from motes.models.card import ModelCard
+from motes.checkpoint.card import ModelCard
 from motes.models.network import Network
-from motes.models.presets import from_description
-from motes.nn.plain import SPPF
+from motes.models.registry import from_description
+from motes.nn.conv import SPPF
 
 # More than any hidden layer grows by: YOLO's class towers widen with the classes, up to 100.
 _MORE_CLASSES = 101

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from motes.nn.conv import ConvNorm
 from motes.nn.derived import Normalised
 from motes.nn.layout import channel_range
-from motes.nn.plain import ConvNorm
 
 
 class CSP(nn.Module):

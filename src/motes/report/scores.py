@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from motes.data.dataset import Dataset
+from motes.datasets.dataset import Dataset
 from motes.drawing.plots import ticks
 from motes.evaluation.analysis import image_counts
 from motes.evaluation.bootstrap import FEWEST_IMAGES
 from motes.evaluation.curves import precision_curves
 from motes.evaluation.metrics import Analysis, Comparison, Metrics
+from motes.evaluation.outcomes import OPERATING_IOU
 from motes.evaluation.protocols import PROTOCOLS, Band, Protocol
 from motes.evaluation.scoring import Assessment, Scorer
 from motes.evaluation.tables import image_order
-from motes.evaluation.verdicts import OPERATING_IOU
 from motes.report.page import Section, page, render, table
 from motes.report.worst import viewer
 

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from motes.data.area import extent, open_within
-from motes.data.dataset import ANY_CLASS, Sample
-from motes.data.picture import Window
-from motes.drawing.pictures import viewable
-from motes.errors import ImageError
+from motes.datasets.dataset import ANY_CLASS, Sample
+from motes.drawing.images import viewable
 from motes.evaluation.scoring import Assessment
 from motes.evaluation.tables import image_order
 from motes.evaluation.tide import KINDS, diagnose
-from motes.geometry.overlap import Shapes
+from motes.geometry.iou import Shapes
+from motes.io.area import extent, open_within
+from motes.io.reader import Window
 from motes.report.page import data_url
+from motes.utils.errors import ImageError
 
 logger = logging.getLogger(__name__)
 

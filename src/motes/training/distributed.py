@@ -20,8 +20,8 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from motes.errors import MotesError
-from motes.training.team import Team, ToldByLeader
+from motes.training.process_group import Team, ToldByLeader
+from motes.utils.errors import MotesError
 
 T = TypeVar("T")
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from torch import Tensor
 
-from motes.files import write_text
-from motes.models.file import MODEL_NAME, read_tensors, write_tensors
+from motes.checkpoint.weights import MODEL_NAME
+from motes.models.serialization import read_tensors, write_tensors
 from motes.training.run import Run
+from motes.utils.files import write_text
 
 _RUN_KEY = "motes-run"
 

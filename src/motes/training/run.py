@@ -5,10 +5,10 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
-from motes.data.dataset import Dataset
-from motes.errors import MotesError
-from motes.models.card import ModelCard
-from motes.training.recipe import Recipe
+from motes.checkpoint.card import ModelCard
+from motes.datasets.dataset import Dataset
+from motes.training.config import Recipe
+from motes.utils.errors import MotesError
 
 STATE_VERSION = 2
 Compilation = Literal["none", "light", "whole"]

@@ -2,7 +2,7 @@
 
 import math
 
-from motes.training.recipe import Recipe
+from motes.training.config import Recipe
 
 _LEAST_WARMUP_STEPS = 10
 

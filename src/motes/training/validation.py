@@ -8,19 +8,20 @@ from typing import TypeVar
 
 import torch
 
-from motes.data.area import extent, in_blocks
-from motes.data.dataset import Dataset
-from motes.errors import ImageError
+from motes.checkpoint.card import ModelCard
+from motes.datasets.dataset import Dataset
+from motes.datasets.discovery.area import in_blocks
 from motes.evaluation.curves import Goal
 from motes.evaluation.metrics import Metrics
 from motes.evaluation.protocols import PROTOCOLS
 from motes.evaluation.scoring import score
+from motes.inference.backends.pytorch import TorchRunner
 from motes.inference.detector import Detector
 from motes.inference.labelled import predict_samples
-from motes.inference.runner import TorchRunner
-from motes.models.card import ModelCard
+from motes.io.area import extent
 from motes.models.network import Network
-from motes.training.ground import sample_scale
+from motes.training.data.gsd import sample_scale
+from motes.utils.errors import ImageError
 
 logger = logging.getLogger(__name__)
 

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from motes.data.dataset import Dataset, Sample
-from motes.data.formats.builder import is_upright
-from motes.data.label_options import AS_THEY_ARE, LabelOptions
-from motes.data.loading import read_dataset
-from motes.data.problems import Problems
-from motes.data.splitting import with_validation
-from motes.training.sizing import choose_crop, choose_scale, measure
-from motes.workflows.check_images import check_images
-from motes.workflows.doubtful_labels import DoubtfulLabel
-from motes.workflows.missing_labels import MissingLabel
-from motes.workflows.review import review
+from motes.audit.check_images import check_images
+from motes.audit.label_errors import DoubtfulLabel
+from motes.audit.missing_labels import MissingLabel
+from motes.audit.review import review
+from motes.datasets.dataset import Dataset, Sample
+from motes.datasets.discovery.loading import read_dataset
+from motes.datasets.discovery.splitting import with_validation
+from motes.datasets.label_options import AS_THEY_ARE, LabelOptions
+from motes.datasets.parsing.builder import is_upright
+from motes.datasets.problems import Problems
+from motes.training.data.sizing import choose_crop, choose_scale, measure
 
 SIZE_BANDS = {"under 8": 8, "8 to 16": 16, "16 to 32": 32, "32 to 96": 96, "96 and over": np.inf}
 _PERCENTILES = {"least": 0, "p10": 10, "median": 50, "p90": 90, "most": 100}

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import yaml
 
-from motes.data.dataset import ANY_CLASS, Dataset, Sample
-from motes.data.formats import coco_results, dota, visdrone, voc, yolo
-from motes.data.formats.classes import CLASSES_FILE
-from motes.data.formats.writing import Page, Stems, lines, open_text, save, save_classes
-from motes.data.label_options import AS_THEY_ARE, LabelOptions
-from motes.data.loading import open_dataset
-from motes.data.names import SPLITS, stem_of
-from motes.errors import MotesError, unknown
-from motes.files import atomic, refuse_existing
+from motes.datasets.dataset import ANY_CLASS, Dataset, Sample
+from motes.datasets.discovery.loading import open_dataset
+from motes.datasets.formats import coco_results, dota, visdrone, voc, yolo
+from motes.datasets.label_options import AS_THEY_ARE, LabelOptions
+from motes.datasets.names import SPLITS, stem_of
+from motes.datasets.parsing.classes import CLASSES_FILE
+from motes.datasets.parsing.writing import Page, Stems, lines, open_text, save, save_classes
+from motes.utils.errors import MotesError, unknown
+from motes.utils.files import atomic, refuse_existing
 
 logger = logging.getLogger(__name__)
 

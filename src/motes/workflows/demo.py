@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from motes.data.scenes import write_scenes
+from motes.datasets.synthetic import write_scenes
 from motes.evaluation.metrics import Metrics
-from motes.files import refuse_existing
+from motes.utils.files import refuse_existing
 from motes.workflows.evaluate import evaluate
 from motes.workflows.predict import Outputs, predict
 from motes.workflows.train import train

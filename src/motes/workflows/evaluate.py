@@ -9,23 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from motes.data.dataset import Dataset, Sample
-from motes.data.formats import visdrone
-from motes.data.formats.text import first_rows
-from motes.data.loading import open_dataset
-from motes.data.names import loose
-from motes.data.reclassing import follow
-from motes.data.results import read_predictions
-from motes.data.splitting import with_validation
-from motes.errors import ImageError, MotesError, NothingRead
+from motes.datasets.dataset import Dataset, Sample
+from motes.datasets.discovery.loading import open_dataset
+from motes.datasets.discovery.splitting import with_validation
+from motes.datasets.formats import visdrone
+from motes.datasets.parsing.text import first_rows
 from motes.evaluation.analysis import analyse
 from motes.evaluation.bootstrap import FEWEST_IMAGES, compare
+from motes.evaluation.classes import shared_classes
 from motes.evaluation.metrics import Metrics
 from motes.evaluation.protocols import Protocol, find_protocol, protocol_for
 from motes.evaluation.scoring import Assessment, assess
-from motes.files import refuse_existing, write_text
 from motes.geometry.detections import Detections
-from motes.workflows.tally import Tally
+from motes.results.files import read_predictions
+from motes.results.tally import Tally
+from motes.utils.errors import ImageError, MotesError, NothingRead
+from motes.utils.files import refuse_existing, write_text
 
 if TYPE_CHECKING:
     from motes.inference.detector import Detector
@@ -117,7 +116,7 @@ def _open(
     from motes.inference.detector import Detector, load
 
     detector = model if isinstance(model, Detector) else load(model, device)
-    labels = shared_classes(detector, data, rules)
+    labels = shared_classes(detector.card.classes, detector.name, data, rules)
     stored = dict(zip(labels.tolist(), detector.card.thresholds, strict=True))
     thresholds = [stored.get(label) for label in range(len(data.classes))]
 
@@ -176,28 +175,6 @@ def _as_submitted(found: list[Detections], path: Path) -> list[Detections]:
 
 def _best_first(found: Detections) -> Detections:
     return found[np.argsort(-found.scores, stable=True)]
-
-
-def shared_classes(detector: "Detector", dataset: Dataset, protocol: Protocol) -> np.ndarray:
-    """For each class of the model, its position in the dataset's classes by name, or -1."""
-    own, classes = detector.card.classes, dataset.classes
-    if protocol.one_class and len(own) == 1:
-        return np.zeros(1, int)
-    positions = {name: label for names in (map(loose, classes), classes) for label, name in enumerate(names)}
-    followed = follow(dataset, own)
-    names = (followed.get(name, name) for name in own)
-    labels = [-1 if name is None else positions.get(name, positions.get(loose(name), -1)) for name in names]
-    if max(labels) < 0:
-        raise MotesError(f"{detector.name} shares no class with the dataset: it knows {_few(own)}, not {_few(classes)}")
-    if extra := [name for name, label in zip(own, labels, strict=True) if label < 0 and name not in followed]:
-        logger.warning("the dataset lacks these classes of the model, so they are not scored: %s", _few(extra))
-    if lacking := [classes[label] for label in sorted(set(range(len(classes))) - set(labels))]:
-        logger.warning("the model lacks these classes of the dataset, so it cannot find them: %s", _few(lacking))
-    return np.array(labels)
-
-
-def _few(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
 def _relabel(found: Detections, labels: np.ndarray, classes: tuple[str, ...]) -> Detections:

@@ -7,21 +7,21 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from motes.data.dataset import Dataset
-from motes.data.loading import open_dataset
-from motes.data.splitting import with_validation
-from motes.errors import MotesError, unknown
+from motes.checkpoint.card import ModelCard
+from motes.datasets.dataset import Dataset
+from motes.datasets.discovery.loading import open_dataset
+from motes.datasets.discovery.splitting import with_validation
 from motes.evaluation.metrics import Metrics
-from motes.files import atomic, refuse_existing
+from motes.exporting.drift import drift
+from motes.exporting.quantisation import CALIBRATION_TILES, Collector, quantise
+from motes.exporting.to_onnx import forward_graph
+from motes.inference.backends.exported import SUFFIXES, XML_NAME, parts, read_exported, refuse_exported, write_exported
+from motes.inference.backends.runtimes import import_openvino
 from motes.inference.detector import Detector, load
-from motes.inference.drift import drift
-from motes.inference.exported import SUFFIXES, XML_NAME, parts, read_exported, refuse_exported, write_exported
-from motes.inference.graph import forward_graph
-from motes.inference.quantisation import CALIBRATION_TILES, Collector, quantise
-from motes.inference.runtimes import import_openvino
-from motes.inference.sources import Source
-from motes.models.card import ModelCard
-from motes.models.file import load_model
+from motes.io.sources import Source
+from motes.models.serialization import load_model
+from motes.utils.errors import MotesError, unknown
+from motes.utils.files import atomic, refuse_existing
 from motes.workflows.evaluate import evaluate
 
 logger = logging.getLogger(__name__)

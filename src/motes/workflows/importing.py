@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 
-from motes.errors import MotesError
-from motes.files import refuse_existing
-from motes.models.card import UNTUNED_THRESHOLD, ModelCard
-from motes.models.file import MODEL_NAME, save_model
-from motes.models.one_stage import OneStage
-from motes.models.pickles import Saved, read_inertly
-from motes.models.presets import describe
-from motes.models.yolo_import import Unsupported, copy_weights, recognise
+from motes.checkpoint.card import UNTUNED_THRESHOLD, ModelCard
+from motes.checkpoint.weights import MODEL_NAME
+from motes.models.families.pickles import Saved, read_inertly
+from motes.models.families.yolo_import import Unsupported, copy_weights, recognise
+from motes.models.one_stage.network import OneStage
+from motes.models.registry import describe
+from motes.models.serialization import save_model
+from motes.utils.errors import MotesError
+from motes.utils.files import refuse_existing
 
 logger = logging.getLogger(__name__)
 

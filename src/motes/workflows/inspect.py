@@ -12,24 +12,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from motes.data.area import extent, open_within
-from motes.data.dataset import Annotations, Dataset
-from motes.data.images import is_image
-from motes.data.loading import open_dataset
-from motes.data.picture import Picture
-from motes.data.video import is_video
-from motes.errors import ImageError, MotesError, NoLabels, unknown
-from motes.files import refuse_existing, write_text
+from motes.datasets.dataset import Annotations, Dataset
+from motes.datasets.discovery.loading import open_dataset
+from motes.inference.backends.exported import refuse_exported
 from motes.inference.detector import Detector, check_scaling, load
-from motes.inference.devices import choose_device
-from motes.inference.exported import refuse_exported
-from motes.inference.sources import Source, list_sources
-from motes.models.file import load_model
-from motes.models.presets import PRESETS
-from motes.report.diagnostics.inspection import Inspection, transform_costs
-from motes.report.diagnostics.probe import Probe
-from motes.report.diagnostics.windows import draw_views, object_energies
-from motes.workflows.progress import progress_bar
+from motes.inspection.inspection import Inspection, transform_costs
+from motes.inspection.probe import Probe
+from motes.inspection.windows import draw_views, object_energies
+from motes.io.area import extent, open_within
+from motes.io.images import is_image
+from motes.io.reader import Picture
+from motes.io.sources import Source, list_sources
+from motes.io.video import is_video
+from motes.models.registry import PRESETS
+from motes.models.serialization import load_model
+from motes.nn.devices import choose_device
+from motes.utils.errors import ImageError, MotesError, NoLabels, unknown
+from motes.utils.files import refuse_existing, write_text
+from motes.utils.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ def inspect(
         _Survey(inspection, [probe for probe in probes if probe.card], side, scale).run(listed, windows)
         inspection.transforms = transform_costs(inspection.views[0].grey().to(chosen))
     if out is not None:
-        from motes.report.diagnostics.document import document
+        from motes.inspection.document import document
 
         write_text(Path(out), document(inspection))
     return inspection

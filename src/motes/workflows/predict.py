@@ -10,19 +10,19 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from motes.data.formats.coco_results import read_image_ids
-from motes.data.images import open_picture
-from motes.data.prediction import Prediction
-from motes.data.results import plan_output, write_predictions
-from motes.data.video import is_video
+from motes.counting.counts import CountTable, Extent, counted
+from motes.datasets.formats.coco_results import read_image_ids
 from motes.drawing.recording import mark_if_among, record, refuse_drawing_over
-from motes.errors import ImageError, MotesError, NothingRead
-from motes.files import refuse_existing
 from motes.inference.detector import Detector
-from motes.inference.sources import Source, list_sources
-from motes.workflows.counts import CountTable, Extent, counted
-from motes.workflows.journal import Journal, stamp
-from motes.workflows.tally import Tally
+from motes.io.images import open_picture
+from motes.io.prediction import Prediction
+from motes.io.sources import Source, list_sources
+from motes.io.video import is_video
+from motes.results.files import plan_output, write_predictions
+from motes.results.resume import Journal, stamp
+from motes.results.tally import Tally
+from motes.utils.errors import ImageError, MotesError, NothingRead
+from motes.utils.files import refuse_existing
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def predict(
         if not (sources := list(rasters)):
             raise NothingRead("no image has a georeference")
     if outputs.zones:
-        from motes.workflows.zones import counted_in_zones, zones_over
+        from motes.counting.zone_counts import counted_in_zones, zones_over
 
         zones = zones_over(outputs.zones, outputs.zone_field, outputs.zone_layer, list(rasters.values()))
     image_ids = read_image_ids(outputs.image_ids) if outputs.image_ids else None

@@ -4,12 +4,12 @@ import logging
 import os
 import re
 
-from motes.errors import MotesError
+from motes.checkpoint.card import ModelCard
+from motes.checkpoint.hub import Repository
+from motes.checkpoint.weights import MODEL_NAME
+from motes.inference.backends.exported import refuse_exported
 from motes.inference.detector import Detector, load
-from motes.inference.exported import refuse_exported
-from motes.models.card import ModelCard
-from motes.models.file import MODEL_NAME
-from motes.models.hub import Repository
+from motes.utils.errors import MotesError
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import socket
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from motes.errors import MotesError, import_extra
-from motes.workflows.serving.settings import DEFAULT_HOST, DEFAULT_PORT, Limits, Settings
+from motes.serving.settings import DEFAULT_HOST, DEFAULT_PORT, Limits, Settings
+from motes.utils.errors import MotesError, import_extra
 
 if TYPE_CHECKING:
     import uvicorn
@@ -42,8 +42,8 @@ def serve(
     # Before torch is loaded, so that a port in use is named at once.
     with listen(host, port) as listener:
         from motes.inference.detector import Detector, load
-        from motes.workflows.serving.app import create_app
-        from motes.workflows.serving.guards import is_loopback
+        from motes.serving.app import create_app
+        from motes.serving.guards import is_loopback
 
         address, port = listener.getsockname()[:2]
         private = is_loopback(address)

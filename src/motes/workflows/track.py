@@ -7,20 +7,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from motes.data.formats.mot import write_mot
-from motes.data.prediction import Prediction
-from motes.data.results import write_predictions
-from motes.data.video import is_video
+from motes.counting.counts import CountTable
+from motes.counting.line_counts import Traffic, counted_at_lines
+from motes.datasets.formats.mot import write_mot
 from motes.drawing.recording import mark_if_among, record, refuse_drawing_over
-from motes.errors import MotesError, import_extra
-from motes.files import refuse_existing
-from motes.inference import tracking
 from motes.inference.detector import load
-from motes.inference.sources import Source, list_sources
-from motes.workflows.counts import CountTable
+from motes.io.prediction import Prediction
+from motes.io.sources import Source, list_sources
+from motes.io.video import is_video
+from motes.results.files import write_predictions
+from motes.results.tally import Tally
+from motes.tracking import tracker
+from motes.utils.errors import MotesError, import_extra
+from motes.utils.files import refuse_existing
 from motes.workflows.predict import check_apart
-from motes.workflows.tally import Tally
-from motes.workflows.traffic import Traffic, counted_at_lines
 
 logger = logging.getLogger(__name__)
 
@@ -55,9 +55,7 @@ def track(
     highest: Counter[Path | None] = Counter()
     results = detector.stream(sources, threshold, scale, tile, tally.fail, gsd=gsd, classes=classes)
     results = map(Prediction.distinct, results)
-    results = _noting_highest(
-        tracking.track(tally.watch(results, [item.path for item in sources], "tracking")), highest
-    )
+    results = _noting_highest(tracker.track(tally.watch(results, [item.path for item in sources], "tracking")), highest)
     if draw:
         mark_if_among(draw, [source])
         results = record(results, draw, traffic.lines)
@@ -81,7 +79,7 @@ def _check_outputs(
     if out:
         if out.suffix.lower() not in (".txt", ".csv") or out.is_dir():
             raise MotesError(f"tracks go to a .txt file (MOT) or a .csv file, which {out} is not")
-        if out.suffix.lower() == ".txt" and len({tracking.sequence_of(item.path) for item in sources}) > 1:
+        if out.suffix.lower() == ".txt" and len({tracker.sequence_of(item.path) for item in sources}) > 1:
             raise MotesError(f"{source} holds several sequences, and MOT text holds one: write .csv, or name one")
         refuse_existing(out, overwrite)
     if draw:
@@ -93,8 +91,8 @@ def _numbered(sources: list[Source]) -> list[Source]:
     """Number each folder's pictures before any is read, so that an unreadable one leaves a gap."""
     seen: Counter[Path | None] = Counter()
     numbered = []
-    for item in sorted(sources, key=lambda item: str(tracking.sequence_of(item.path))):
-        seen[sequence := tracking.sequence_of(item.path)] += 1
+    for item in sorted(sources, key=lambda item: str(tracker.sequence_of(item.path))):
+        seen[sequence := tracker.sequence_of(item.path)] += 1
         numbered.append(item if item.path and is_video(item.path) else replace(item, frame=seen[sequence]))
     return numbered
 
@@ -103,6 +101,6 @@ def _noting_highest(results: Iterable[Prediction], highest: Counter[Path | None]
     """Keep each sequence's highest identity, which is its number of tracks."""
     for result in results:
         assert result.detections.tracks is not None
-        sequence = tracking.sequence_of(result.path)
+        sequence = tracker.sequence_of(result.path)
         highest[sequence] = max(highest[sequence], int(result.detections.tracks.max(initial=0)))
         yield result

@@ -13,21 +13,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from motes.data.dataset import Dataset
-from motes.data.loading import open_dataset
-from motes.data.splitting import with_validation
-from motes.errors import MotesError
-from motes.files import numbered, refuse_existing
+from motes.datasets.dataset import Dataset
+from motes.datasets.discovery.loading import open_dataset
+from motes.datasets.discovery.splitting import with_validation
 from motes.inference.detector import Detector, load
-from motes.inference.parcel import pack, unpack
-from motes.models.file import build
+from motes.inference.model_bytes import pack, unpack
 from motes.models.network import Network
-from motes.training.choices import prepare
+from motes.models.serialization import build
+from motes.training.auto_config import prepare
 from motes.training.folder import RunFolder
-from motes.training.loop import Status, Trainer
+from motes.training.process_group import Team, current_team
 from motes.training.run import Request, Run, fingerprint
-from motes.training.team import Team, current_team
-from motes.workflows.progress import progress_bar
+from motes.training.trainer import Status, Trainer
+from motes.utils.errors import MotesError
+from motes.utils.files import numbered, refuse_existing
+from motes.utils.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 

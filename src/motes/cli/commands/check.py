@@ -8,14 +8,14 @@ import typer
 from motes.cli.console import print_table, printable
 from motes.cli.labels import reads_labels
 from motes.cli.options import Device, Json, Overwrite
-from motes.data.label_options import LabelOptions
-from motes.errors import MotesError, unknown
-from motes.files import refuse_existing
+from motes.datasets.label_options import LabelOptions
+from motes.utils.errors import MotesError, unknown
+from motes.utils.files import refuse_existing
 
 if TYPE_CHECKING:
+    from motes.audit.label_errors import DoubtfulLabel
+    from motes.audit.missing_labels import MissingLabel
     from motes.workflows.check import Summary
-    from motes.workflows.doubtful_labels import DoubtfulLabel
-    from motes.workflows.missing_labels import MissingLabel
 
 _SHOWN_OF_A_KIND = 10
 _SHOWN_OF_A_RANKING = 20
@@ -37,9 +37,9 @@ def run(
     overwrite: Overwrite = False,
 ) -> None:
     """Say what is in a dataset, what is wrong with it, and how it would be trained."""
-    from motes.data.problems import MALFORMED
+    from motes.audit.label_errors import save_doubts
+    from motes.datasets.problems import MALFORMED
     from motes.workflows.check import check
-    from motes.workflows.doubtful_labels import save_doubts
 
     if model is None and (sheet or rank != "doubt"):
         raise MotesError("--sheet and --rank need a --model with which to judge the labels")
@@ -59,7 +59,7 @@ def run(
 
 
 def _refuse_unfit(sheet: Path, overwrite: bool) -> None:
-    from motes.drawing.pictures import ENCODINGS
+    from motes.drawing.images import ENCODINGS
 
     if sheet.suffix.lower() not in ENCODINGS:
         raise unknown("kind of drawing", sheet.suffix, ENCODINGS)

@@ -6,7 +6,7 @@ import typer
 from motes.cli.console import printable
 from motes.cli.labels import reads_labels
 from motes.cli.options import Overwrite
-from motes.data.label_options import LabelOptions
+from motes.datasets.label_options import LabelOptions
 
 
 # No format can hold an area, and the objects outside it would become background.

@@ -14,7 +14,7 @@ def run(
     overwrite: Overwrite = False,
 ) -> None:
     """Make scenes, train briefly, score and draw. Needs no data and no network."""
-    from motes.files import numbered
+    from motes.utils.files import numbered
     from motes.workflows.demo import demo
 
     out = out or next(path for path in numbered(Path("motes-demo")) if overwrite or not path.exists())

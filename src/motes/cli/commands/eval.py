@@ -7,7 +7,7 @@ import typer
 from motes.cli.console import print_table, printable
 from motes.cli.labels import reads_labels
 from motes.cli.options import Device, Json, Model, Overwrite, Scale
-from motes.data.label_options import LabelOptions
+from motes.datasets.label_options import LabelOptions
 
 if TYPE_CHECKING:
     from motes.evaluation.metrics import Comparison, Difference, Metrics
@@ -42,7 +42,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Score a model, or any tool's predictions, against labels."""
-    from motes.data.loading import open_dataset
+    from motes.datasets.discovery.loading import open_dataset
     from motes.workflows.evaluate import evaluate
 
     data = open_dataset(dataset, **vars(labels))

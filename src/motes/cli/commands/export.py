@@ -6,7 +6,7 @@ import typer
 from motes.cli.console import print_table, printable
 from motes.cli.labels import reads_labels
 from motes.cli.options import Overwrite
-from motes.data.label_options import LabelOptions
+from motes.datasets.label_options import LabelOptions
 
 
 @reads_labels()
@@ -21,7 +21,7 @@ def run(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model for ONNX Runtime, TensorRT or OpenVINO."""
-    from motes.data.loading import open_dataset
+    from motes.datasets.discovery.loading import open_dataset
     from motes.workflows.export import export
 
     dataset = open_dataset(int8, **vars(labels)) if int8 else None

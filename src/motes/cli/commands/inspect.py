@@ -8,8 +8,8 @@ import typer
 from motes.cli.console import print_table, printable
 from motes.cli.labels import reads_labels
 from motes.cli.options import Device, Json, Overwrite, Scale
-from motes.data.label_options import LabelOptions
-from motes.errors import MotesError
+from motes.datasets.label_options import LabelOptions
+from motes.utils.errors import MotesError
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +41,8 @@ def run(
     overwrite: Overwrite = False,
 ) -> None:
     """Show a model's costs, spectra and features, layer by layer."""
-    from motes.data.loading import open_dataset
-    from motes.files import numbered
+    from motes.datasets.discovery.loading import open_dataset
+    from motes.utils.files import numbered
     from motes.workflows.inspect import inspect
 
     given: Any = images[0] if images and len(images) == 1 else images or None

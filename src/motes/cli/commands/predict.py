@@ -43,7 +43,7 @@ def run(
 ) -> None:
     """Find objects in images of any size."""
     if cluster is not None:
-        from motes.inference.joining import check_address
+        from motes.inference.cluster.connect import check_address
 
         check_address(cluster)  # Before torch is loaded, so that a mistake is named at once.
 
@@ -55,7 +55,7 @@ def run(
         if cluster is None:
             detector = load(model, device)
         else:
-            from motes.inference.cluster import on_cluster
+            from motes.inference.cluster.api import on_cluster
 
             detector = stack.enter_context(on_cluster(load(model, "cpu"), cluster, device))
         logger.info("model: %s", detector.name)

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from motes.cli.options import Device, Gsd, KeptClasses, Model, Scale, Threshold, Tile, class_names
-from motes.workflows.serving.settings import DEFAULT_HOST, DEFAULT_PORT, Limits, Settings
+from motes.serving.settings import DEFAULT_HOST, DEFAULT_PORT, Limits, Settings
 
 
 def run(

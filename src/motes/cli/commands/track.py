@@ -29,9 +29,9 @@ def run(
     overwrite: Overwrite = False,
 ) -> None:
     """Follow objects through a video, give each an identity, and count those that cross lines."""
+    from motes.counting.line_counts import Traffic
     from motes.geometry.lines import Line
     from motes.workflows.track import track
-    from motes.workflows.traffic import Traffic
 
     tally = track(
         source,

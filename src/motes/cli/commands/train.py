@@ -6,8 +6,8 @@ import typer
 
 from motes.cli.labels import reads_labels
 from motes.cli.options import Device, Overwrite
-from motes.data.label_options import LabelOptions
-from motes.errors import MotesError
+from motes.datasets.label_options import LabelOptions
+from motes.utils.errors import MotesError
 
 # What the interpreter and the parser took before `run` could look at the clock.
 _START_UP_SECONDS = 0.3
@@ -36,8 +36,8 @@ def run(
             raise MotesError(f"--set takes KEY=VALUE, not {change!r}")
     settings = {key.strip(): value for key, _, value in (change.partition("=") for change in changes or [])}
 
-    from motes.data.loading import open_dataset
-    from motes.training.team import ToldByLeader, current_team
+    from motes.datasets.discovery.loading import open_dataset
+    from motes.training.process_group import ToldByLeader, current_team
 
     team = current_team()
     try:

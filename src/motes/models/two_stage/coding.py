@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from motes.geometry.boxes import turned_back
+from motes.models.iou_loss import turned_back
 
 _QUARTER = math.pi / 2
 _MOST_GROWTH = math.log(1000 / 16)

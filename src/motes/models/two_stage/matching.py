@@ -9,10 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from motes.geometry.boxes import overlap, turned_back
 from motes.geometry.oriented import polygon_iou, rectangle_to_corners
+from motes.models.iou_loss import overlap, turned_back
 from motes.models.network import IGNORED, Targets
-from motes.models.two_stage.lattice import Lattice
+from motes.models.two_stage.feature_table import Lattice
 
 Measure = Callable[[Tensor, Tensor], Tensor]
 # From the anchors (T, K, 4) near each object (T, 1, 4), and which exist (T, K): its bids for them, or -1.

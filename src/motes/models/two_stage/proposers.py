@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from motes.models.network import Targets
 from motes.models.two_stage.coding import Deltas
-from motes.models.two_stage.lattice import FINEST_STRIDE, Lattice, table_of, take
+from motes.models.two_stage.feature_table import FINEST_STRIDE, Lattice, table_of, take
 from motes.models.two_stage.matching import (
     Measure,
     Rule,

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from motes.models.two_stage.switchable import DetectoRSBackbone, silent
+from motes.models.backbones.switchable import DetectoRSBackbone, silent
+from motes.nn.conv import ConvNorm
 from motes.nn.layout import upsample
-from motes.nn.plain import ConvNorm
 
 
 class Pyramid(nn.Module):

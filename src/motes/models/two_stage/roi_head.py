@@ -9,11 +9,11 @@ from torch.nn import functional as F
 
 from motes.models.network import Targets
 from motes.models.two_stage.coding import Deltas, from_midpoints, to_midpoints
+from motes.models.two_stage.feature_table import BINS, take
 from motes.models.two_stage.imitation import KEYS, Imitation, summariser
-from motes.models.two_stage.lattice import BINS, take
 from motes.models.two_stage.matching import match, sample
 from motes.models.two_stage.proposers import quiet
-from motes.nn.ldm import LDM, ldm_loss
+from motes.nn.dyfrdet.ldm import LDM, ldm_loss
 
 # From images (N,) and boxes (N, 4 or 5) to their features (N, 7, 7, C).
 Align = Callable[[Tensor, Tensor], Tensor]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from motes.models.two_stage.coding import from_midpoints
-from motes.models.two_stage.lattice import Lattice, take
+from motes.models.two_stage.feature_table import Lattice, take
 from motes.models.two_stage.matching import iou
 
 # A guess that overlaps a better one by more than this is at the same object.

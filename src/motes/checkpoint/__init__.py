@@ -1,0 +1,1 @@
+"""Finding model files and reading their model cards, without torch."""

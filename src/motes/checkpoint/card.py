@@ -1,0 +1,80 @@
+"""What a model file says besides its weights."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from motes.utils.errors import MotesError
+
+FORMAT_VERSION = 2
+METADATA_KEY = "motes"
+UNTUNED_THRESHOLD = 0.25
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """How to rebuild a network, feed it and read its answers.
+
+    Attributes:
+        architecture: the whole description, from `presets.describe`.
+        class_ids: each class's id in the training labels.
+        band_means, band_spreads: the network sees (value / full scale - mean) / spread in each band.
+        thresholds: for each class, the score with the best F1 on validation.
+        scale: the factor by which images are enlarged before the network sees them.
+        fit: if set, images are resized to this longer side instead.
+        resolution: metres a pixel in the training rasters, if they were georeferenced.
+        largest: the longest side of any training object, in the network's pixels.
+        tile: if set, the network sees only squares of this side, as it did in training.
+        terms: under which the weights may be used.
+        scores: on validation, in percent, and the number of `images` behind them.
+    """
+
+    architecture: dict[str, Any]
+    classes: tuple[str, ...]
+    class_ids: tuple[int, ...]
+    band_means: tuple[float, ...]
+    band_spreads: tuple[float, ...]
+    thresholds: tuple[float, ...]
+    oriented: bool = False
+    scale: float = 1.0
+    fit: int | None = None
+    resolution: float | None = None
+    largest: float | None = None
+    terms: str = ""
+    scores: dict[str, float] = field(default_factory=dict)
+    tile: int | None = None
+
+    def __post_init__(self) -> None:
+        if not len(self.classes) == len(self.class_ids) == len(self.thresholds) > 0:
+            raise ValueError("each class needs a name, an id and a threshold")
+        if len(self.band_means) != len(self.band_spreads) or min(self.scale, *self.band_spreads) <= 0:
+            raise ValueError("the scale and each band's spread must be above zero")
+        if self.tile is not None and self.tile not in range(64, 8193, 32):
+            raise ValueError("the tile must be a multiple of 32 from 64 to 8,192")
+
+    @property
+    def bands(self) -> int:
+        return len(self.band_means)
+
+    def scale_for(self, size: tuple[int, int], resolution: float | None = None) -> float:
+        """The factor by which to enlarge an image of `size` pixels, each of `resolution` metres if that is known."""
+        if self.fit:
+            return self.fit / max(size)
+        return self.scale * (resolution / self.resolution if resolution and self.resolution else 1)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str | None, source: object) -> Self:
+        """Parse the metadata of the file `source`."""
+        if text is None:
+            raise MotesError(f"{source} is not a Motes model: it has no model card")
+        try:
+            fields = json.loads(text)
+            if (version := fields.pop("format")) > FORMAT_VERSION:
+                raise MotesError(f"{source} has model format {version}: upgrade Motes to open it")
+            values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+            return cls(**values)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise MotesError(f"{source} has a damaged model card: {error}") from error

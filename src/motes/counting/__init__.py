@@ -1,0 +1,1 @@
+"""Counts by image, zone and line."""

@@ -1,0 +1,88 @@
+"""Tables of counts, and the plainest of them: by image and class."""
+
+import csv
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from motes.datasets.formats.csv import as_text
+from motes.datasets.names import choose_classes
+from motes.datasets.parsing.writing import open_text
+from motes.io.prediction import Prediction
+from motes.io.reader import Georeference
+from motes.utils.errors import MotesError
+from motes.utils.files import atomic
+
+
+class Extent(NamedTuple):
+    """Where a raster of `size` pixels lies."""
+
+    name: str
+    size: tuple[int, int]
+    place: Georeference
+
+
+@dataclass(frozen=True)
+class CountTable:
+    """Where counts go, and which classes have a column.
+
+    Attributes:
+        out: None for standard output.
+        classes: all that the model knows.
+        chosen: the names that the user asked for, or None for all.
+    """
+
+    out: Path | None
+    classes: Sequence[str]
+    chosen: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.out and (self.out.suffix.lower() != ".csv" or self.out.is_dir()):
+            raise MotesError(f"counts are written to a .csv file, which {self.out} is not")
+
+    @property
+    def labels(self) -> list[int]:
+        return choose_classes(self.classes, self.chosen)
+
+    @property
+    def names(self) -> list[str]:
+        return [self.classes[label] for label in self.labels]
+
+    @contextmanager
+    def writing(self, *header: str) -> Iterator[Callable[..., None]]:
+        """Yields a function that writes its arguments as a row, None as an empty cell."""
+        with ExitStack() as stack:
+            stream = stack.enter_context(open_text(stack.enter_context(atomic(self.out)))) if self.out else sys.stdout
+            writer = csv.writer(stream, lineterminator="\n")
+
+            def write(*cells: object) -> None:
+                writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+
+            write(*_distinct(header))
+            yield write
+
+
+def _distinct(header: Sequence[str]) -> list[str]:
+    """A class that has the name of an earlier column, such as `image` or `total`, gets `class_` in front."""
+    names: dict[str, None] = {}
+    for given in header:
+        name = given
+        while name in names or (name != given and name in header):
+            name = f"class_{name}"
+        names[name] = None
+    return list(names)
+
+
+def counted(predictions: Iterable[Prediction], table: CountTable, framed: bool) -> Iterator[Prediction]:
+    """Pass predictions through, and write a row of counts for each, zeros included. `framed` adds a frame column."""
+    labels = table.labels
+    with table.writing("image", *["frame"] * framed, *table.names) as write:
+        for prediction in predictions:
+            counts = np.bincount(prediction.detections.labels, minlength=len(table.classes))
+            write(prediction.name, *[prediction.frame] * framed, *counts[labels].tolist())
+            yield prediction

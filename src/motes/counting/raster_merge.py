@@ -1,0 +1,180 @@
+"""The objects of several rasters on one map, each of them once."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import rasterio.crs
+import rasterio.features
+import shapely
+from shapely.geometry import shape
+
+from motes.counting.zones import reprojected
+from motes.io.crs import on_map, reproject
+from motes.io.images import open_picture
+from motes.io.prediction import Prediction
+from motes.io.reader import Georeference, Picture
+
+logger = logging.getLogger(__name__)
+
+# In pixels, in a direction that no side is likely to have. It takes a centre off a boundary, always to the same side.
+_NUDGE = (1e-3, 0.618e-3)
+_SEAM_PIXELS = 1.0
+_MASK_SIDE = 4096
+_SMALLEST_GAP_CELLS = 16
+_SAME_PLACE = 2 / 3
+_WORTH_TELLING = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """One raster's result in a map's coordinates.
+
+    Attributes:
+        ground: the Shapely polygon in which the raster has data.
+        centres: (N, 2) of the objects.
+        reach: (N, 2) half the width and height of each box, and a little more, so that one at an edge crosses it.
+    """
+
+    name: str
+    folder: str
+    ground: Any
+    centres: np.ndarray
+    reach: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, prediction: Prediction, crs: str) -> Self:
+        """Reads the raster again, for its gaps. Raises ValueError if it has no place in `crs`."""
+        place, boxes = prediction.georeference, prediction.detections.boxes.astype(float)
+        assert place and prediction.path
+        with open_picture(prediction.path) as picture:
+            ground = placed(_with_data(picture), place, crs)
+        probes = np.divide(prediction.size, 2) + np.array([(0, 0), (1, 0), (0, 1)])
+        points = np.vstack([probes, (boxes[:, :2] + boxes[:, 2:]) / 2 + _NUDGE])
+        points = reproject(on_map(points, place.transform), place.crs, crs)
+        reach = ((boxes[:, 2:] - boxes[:, :2]) / 2 + _SEAM_PIXELS) @ np.abs(points[1:3] - points[0])
+        shapely.prepare(ground)
+        folder = prediction.path.parent.as_posix()
+        return cls(prediction.name, folder, ground, points[3:], reach, prediction.detections.labels)
+
+
+class Mosaic(NamedTuple):
+    """Polygons that do not overlap and together are the ground seen, and its objects' (N, 2) centres and labels."""
+
+    grounds: list[Any]
+    centres: np.ndarray
+    labels: np.ndarray
+
+
+def placed(outline: Any, place: Georeference, crs: str) -> Any:
+    """A polygon in a raster's pixels, in `crs`. Raises ValueError."""
+    moved = reprojected(shapely.transform(outline, lambda points: on_map(points, place.transform)), place.crs, crs)
+    if moved.bounds[2] - moved.bounds[0] > 180 and rasterio.crs.CRS.from_user_input(crs).is_geographic:
+        raise ValueError("it spans the antimeridian: save the zones in a projected system")
+    return moved if moved.is_valid else moved.buffer(0)
+
+
+def _with_data(picture: Picture) -> Any:
+    """In pixels. Specks are no gaps: where black marks no data, deep shadows are full of them."""
+    shrink = min(1, _MASK_SIDE / max(picture.width, picture.height))
+    size = max(1, round(picture.width * shrink)), max(1, round(picture.height * shrink))
+    if (valid := picture.read(size=size).valid) is None or valid.size <= _SMALLEST_GAP_CELLS:
+        return shapely.box(0, 0, picture.width, picture.height)
+    mask = rasterio.features.sieve(valid.astype(np.uint8), _SMALLEST_GAP_CELLS)
+    cells = shapely.MultiPolygon([shape(part) for part, _ in rasterio.features.shapes(mask, mask > 0)])
+    return shapely.transform(cells, lambda points: points * (picture.width, picture.height) / size)
+
+
+def surveys(sheets: Sequence[Sheet]) -> dict[str, list[Sheet]]:
+    """Named groups in which no place is shown twice: all sheets, or else each folder's, or else each on its own."""
+    folders = defaultdict(list)
+    for sheet in sheets:
+        folders[sheet.folder].append(sheet)
+    repeat = _overlap(_grounds(sheets), _SAME_PLACE)
+    if not repeat and len(folders) > 1:  # Two dates may be cut into tiles differently.
+        whole = {folder: shapely.union_all([sheet.ground for sheet in members]) for folder, members in folders.items()}
+        repeat = _overlap(whole, _SAME_PLACE)
+    if not repeat:
+        return {"all": list(sheets)} if sheets else {}
+    logger.warning("%s and %s show the same place, so each survey is counted on its own", *repeat)
+    groups: dict[str, list[Sheet]] = {}
+    for folder, members in folders.items():
+        repeated = _overlap(_grounds(members), _SAME_PLACE)
+        groups |= {sheet.name: [sheet] for sheet in members} if repeated else {folder: members}
+    return groups
+
+
+def _grounds(sheets: Sequence[Sheet]) -> dict[str, Any]:
+    return {sheet.name: sheet.ground for sheet in sheets}
+
+
+def _overlap(grounds: dict[str, Any], share: float) -> tuple[str, str] | None:
+    """The names of the first two polygons that have more than `share` of the smaller one in common."""
+    names, index = list(grounds), shapely.STRtree(list(grounds.values()))
+    for position, ground in enumerate(index.geometries):
+        for row in sorted(index.query(ground)):
+            other = index.geometries[row]
+            if row > position and ground.intersection(other).area > share * min(ground.area, other.area):
+                return names[position], names[row]
+    return None
+
+
+def join(sheets: Sequence[Sheet]) -> Mosaic:
+    """Ground that several sheets show belongs to the first. The pieces of an object on a seam become one again."""
+    if overlap := _overlap(_grounds(sheets), _WORTH_TELLING):
+        logger.warning("%s and %s overlap: ground that several rasters show is counted in the first alone", *overlap)
+    index = shapely.STRtree([sheet.ground for sheet in sheets])
+    grounds, centres, labels, pieces = [], [], [], []
+    for position, sheet in enumerate(sheets):
+        near = index.query(sheet.ground.envelope.buffer(sheet.reach.max(initial=0)))
+        earlier, later = (
+            shapely.union_all(index.geometries[near[rows]]) for rows in (near < position, near > position)
+        )
+        ground = sheet.ground if earlier.is_empty else sheet.ground.difference(earlier)
+        foreign = earlier if later.is_empty else earlier.union(later.difference(sheet.ground))
+        shapely.prepare([earlier, ground, foreign])
+        owned, on_seam = ~shapely.intersects_xy(earlier, sheet.centres), np.zeros(len(sheet.labels), bool)
+        if not foreign.is_empty:
+            bounds = np.hstack([sheet.centres - sheet.reach, sheet.centres + sheet.reach])
+            boxes = shapely.box(*bounds.T)
+            on_seam = shapely.intersects(foreign, boxes) & shapely.intersects(ground, boxes)
+            pieces += [_Piece(position, sheet.labels[row], bounds[row], owned[row]) for row in np.flatnonzero(on_seam)]
+        grounds.append(ground)
+        centres.append(sheet.centres[owned & ~on_seam])
+        labels.append(sheet.labels[owned & ~on_seam])
+    for group in _wholes(pieces):
+        if any(piece.owned for piece in group):
+            corners = np.reshape([piece.bounds for piece in group], (-1, 2))
+            centres.append((corners.min(axis=0) + corners.max(axis=0)) / 2)
+            labels.append(np.array([group[0].label]))
+    return Mosaic(grounds, np.vstack(centres), np.concatenate(labels))
+
+
+class _Piece(NamedTuple):
+    """A box on a seam. It is `owned` unless its centre lies on an earlier sheet."""
+
+    sheet: int
+    label: int
+    bounds: np.ndarray
+    owned: bool
+
+
+def _wholes(pieces: Sequence[_Piece]) -> list[list[_Piece]]:
+    """Group pieces of one class that meet along half a side or more: best fits first, and one from a sheet at most."""
+    bounds = np.reshape([piece.bounds for piece in pieces], (-1, 4))
+    boxes, sides = shapely.box(*bounds.T), bounds[:, 2:] - bounds[:, :2]
+    first, second = shapely.STRtree(boxes).query(boxes)
+    common = np.minimum(bounds[first, 2:], bounds[second, 2:]) - np.maximum(bounds[first, :2], bounds[second, :2])
+    fits = common / np.minimum(sides[first], sides[second])
+    groups = [[row] for row in range(len(pieces))]
+    for pair in np.argsort(-fits.sum(axis=1), kind="stable"):
+        both = groups[first[pair]] + groups[second[pair]]
+        alike = len({pieces[row].label for row in both}) == 1 and fits[pair].max() >= 0.5
+        if alike and len({pieces[row].sheet for row in both}) == len(both):
+            for row in both:
+                groups[row] = both
+    return [[pieces[row] for row in group] for leader, group in enumerate(groups) if group[0] == leader]

@@ -1,1 +1,0 @@
-"""Images, rasters, video and labelled datasets."""

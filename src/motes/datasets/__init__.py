@@ -1,0 +1,1 @@
+"""Labelled images and the formats that store them."""

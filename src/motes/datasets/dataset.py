@@ -1,0 +1,108 @@
+"""Labelled images, whatever format they came in."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from motes.utils.errors import MotesError
+
+ANY_CLASS = -1
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Annotations:
+    """The N labels of one image.
+
+    Attributes:
+        boxes: (N, 4) float64 x1, y1, x2, y2 in continuous pixels of the upright image.
+        labels: (N,) positions in the dataset's classes, or ANY_CLASS for a region that is ignored for all.
+        ignored: (N,) true for what is neither object nor background: regions, crowds and difficult objects.
+        corners: (N, 4, 2) for oriented labels, which `boxes` then encloses.
+        areas: (N,) in square pixels, where the format states them.
+        lines: (N,) where each label stands in its file, from 1: the line, or the record in JSON and GIS files.
+    """
+
+    boxes: np.ndarray
+    labels: np.ndarray
+    ignored: np.ndarray
+    corners: np.ndarray | None = None
+    areas: np.ndarray | None = None
+    lines: np.ndarray | None = None
+
+    def __getitem__(self, rows: np.ndarray) -> "Annotations":
+        columns = (getattr(self, field.name) for field in fields(self))
+        return Annotations(*(column if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Sample:
+    """One labelled image.
+
+    Attributes:
+        name: unique in its split: the path below the split's image folder, with forward slashes.
+        size: width and height in pixels.
+        source_id: the image's id in the label file, where it has one.
+        label_file: where the labels were read, if anywhere.
+        readable: false if the image is missing, has a broken header or is not the size that was labelled.
+            The labels can still score saved predictions, and `size` is what the label file states,
+            or else as far as the labels reach.
+        area: the part of the image to use, as a shapely geometry in pixels, or None for all of it.
+    """
+
+    path: Path
+    name: str
+    size: tuple[int, int]
+    annotations: Annotations
+    source_id: int | str | None = None
+    label_file: str | None = None
+    readable: bool = True
+    area: Any = None
+
+
+class Origin(NamedTuple):
+    """A class of the label files, and its name `now`, or None if it was left out."""
+
+    name: str
+    id: int
+    now: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Samples by split: train, val or test.
+
+    Attributes:
+        format: the layout that was recognised.
+        class_ids: each class's id in the label files.
+        benchmark: the name of the public benchmark's protocol, if the dataset is one.
+        points: whether the labels are points, each stored as a square of a stated size.
+        gsd: metres a pixel in the images that have no georeference, if the user stated it.
+        origins: the classes of the label files, if any was renamed or left out.
+    """
+
+    root: Path
+    format: str
+    classes: tuple[str, ...]
+    class_ids: tuple[int, ...]
+    splits: dict[str, list[Sample]]
+    oriented: bool = False
+    benchmark: str | None = None
+    points: bool = False
+    gsd: float | None = None
+    origins: tuple[Origin, ...] = ()
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Those of every split."""
+        return [sample for samples in self.splits.values() for sample in samples]
+
+    @property
+    def has_images(self) -> bool:
+        return any(sample.readable for samples in self.splits.values() for sample in samples)
+
+    def split(self, name: str) -> list[Sample]:
+        if name not in self.splits:
+            raise MotesError(f"{self.root} has no {name!r} split, only: {', '.join(self.splits)}")
+        return self.splits[name]

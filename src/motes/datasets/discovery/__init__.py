@@ -1,0 +1,1 @@
+"""Finding the labels in a folder, and splitting a dataset."""

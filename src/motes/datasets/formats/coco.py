@@ -1,0 +1,196 @@
+"""COCO JSON, which TinyPerson, AI-TOD, SODA-D and Roboflow also use."""
+
+import logging
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from motes.datasets.dataset import ANY_CLASS, Dataset
+from motes.datasets.names import TRAINVAL, loose, split_of_file
+from motes.datasets.parsing.builder import Builder
+from motes.datasets.parsing.pairing import Claims
+from motes.datasets.parsing.text import FAULTS, glance, load
+from motes.datasets.parsing.tree import File, Tree
+from motes.datasets.problems import ORPHAN
+from motes.utils.errors import MotesError
+
+logger = logging.getLogger(__name__)
+
+_AITOD = {"airplane", "bridge", "storage-tank", "ship", "swimming-pool", "vehicle", "person", "wind-mill"}
+_SODA_D = {
+    *("people", "rider", "bicycle", "motor", "vehicle"),
+    *("traffic-sign", "traffic-light", "traffic-camera", "warning-cone"),
+}
+_TINYPERSON = {"sea-person", "earth-person"}
+# What the benchmarks ship beside their boxes: other tasks, tiles, painted copies, and images that they leave out.
+_OTHER_TASKS = re.compile(
+    r"(^|/)(captions|person_keypoints|stuff|panoptic|image_info|erase_with)_|_sw\d+_sh\d+|with_dense"
+)
+_UNSET = frozenset((None, 0, "0", "", "false", "False"))
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"it has no {error}"
+    return str(error) if isinstance(error, ValueError) else "a value is of the wrong type"
+
+
+def key(value: object) -> str:
+    """An id, which one list may hold as a number and another as text."""
+    return str(int(value) if type(value) is float and value.is_integer() else value)
+
+
+def parse_box(record: dict[str, Any]) -> tuple[float, float, float, float]:
+    if len(record["bbox"]) != 4 or isinstance(record["bbox"], str):
+        raise ValueError("`bbox` must be [x, y, width, height]")
+    x, y, width, height = map(float, record["bbox"])
+    return x, y, x + width, y + height
+
+
+def parse_quadrilateral(record: object) -> list[float] | None:
+    """The outline of a record, if that is one polygon of four corners."""
+    outline = record.get("segmentation") if isinstance(record, dict) else None
+    if isinstance(outline, list) and len(outline) == 1 and isinstance(points := outline[0], list):
+        return points[:8] if len(points) == 8 or (len(points) == 10 and points[:2] == points[8:]) else None
+    return None
+
+
+def _outline(record: dict[str, Any]) -> list[float]:
+    """The corners of all a record's polygons. A run-length mask has none."""
+    polygons = record.get("segmentation")
+    points = [float(value) for polygon in polygons for value in polygon] if isinstance(polygons, list) else []
+    if len(points) % 2:
+        raise ValueError("`segmentation` must hold x, y of each corner")
+    return points
+
+
+def find(tree: Tree) -> dict[File, bool]:
+    """The JSON files that open as COCO's do, and whether each holds a detector's scores."""
+    files = [
+        file for file in tree.files("json") if not _OTHER_TASKS.search(file.key) and file.stem not in tree.image_names
+    ]
+    found = {}
+    for file in files:
+        ends = glance(tree.path(file))
+        # A split's file that is damaged must be reported, not passed over.
+        damaged = ends[:1] != b"{" and split_of_file(file.stem)
+        if ends[:1] != b"[" and (damaged or re.search(rb'"(images|annotations|categories)"\s*:\s*\[', ends)):
+            found[file] = b'"score"' in ends
+    return found
+
+
+def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
+    splits = {file: split_of_file(file.stem) or tree.split(file.folder) for file in files}
+    claims = Claims()
+    flags: set[str] = set()
+
+    def precedence(file: File) -> tuple[bool, bool, bool, int]:
+        return splits[file] in (None, TRAINVAL), "v2" not in file.name, "task" not in file.folder, len(file.folder)
+
+    for file in sorted(files, key=precedence):
+        known = len(builder.problems)
+        content = load(tree.path(file), builder.problems)
+        if len(builder.problems) > known:
+            continue
+        if not isinstance(content, dict) or not all(
+            isinstance(content.get(part, None if part == "images" else []), list)
+            for part in ("images", "annotations", "categories")
+        ):
+            builder.problems.malformed(tree.path(file), "COCO JSON holds lists of images, annotations and categories")
+            continue
+        if "annotations" not in content:
+            logger.warning("%s holds no annotations, so it is left out", tree.path(file))
+            continue
+        _read_file(tree, file, content, splits[file], claims, builder)
+        flags.update(*(record for record in content["annotations"][:1] if isinstance(record, dict)))
+    benchmark = None if builder.options.oriented else _benchmark(builder.classes, flags)
+    return builder.build("coco", benchmark, only_if_turned=True)
+
+
+def _benchmark(classes: list[str], flags: set[str]) -> str | None:
+    names = set(map(loose, classes))
+    if names == _TINYPERSON or (names == {"person"} and "uncertain" in flags):
+        return "tinyperson"
+    if len(classes) == 80 and {"person", "fire-hydrant", "hair-drier", "toothbrush"} <= names:
+        return "coco"
+    return "aitod" if names == _AITOD else "soda-d" if names == _SODA_D else None
+
+
+def _read_file(
+    tree: Tree, file: File, content: dict[str, Any], split: str | None, claims: Claims, builder: Builder
+) -> None:
+    source = tree.path(file)
+
+    def each(part: str, add: Callable[[dict[str, Any], int], None]) -> None:
+        for number, record in enumerate(content.get(part, ()), 1):
+            try:
+                add(record, number)
+            except FAULTS as error:
+                builder.problems.malformed(source, f"entry {number} of `{part}`: {explain(error)}")
+
+    categories: dict[str, dict[str, Any]] = {}
+    each("categories", lambda record, _: categories.update({key(record["id"]): record | {"name": _name(record)}}))
+    images: dict[str, int | None] = {}
+    own: dict[str, int] = {}
+
+    def add_image(record: dict[str, Any], _: int) -> None:
+        if "corner" in record:
+            raise MotesError(f"{source} lists tiles: open the annotations of the whole images")
+        if key(record["id"]) in images:
+            raise ValueError(f"the id {record['id']} is given to two images")
+        images[key(record["id"])] = None
+        path = tree.locate(record.get("file_name") or record["coco_url"], file.folder, split)
+        if path not in own and claims.take(path, split):
+            size = int(float(record.get("width") or 0)), int(float(record.get("height") or 0))
+            source_id = record["id"] if isinstance(record["id"], int) else key(record["id"])
+            own[path] = builder.image(split or tree.split_of(path), path, source, size, source_id)
+        images[key(record["id"])] = own.get(path)
+
+    each("images", add_image)
+    claims.log_skipped(source, sum(image is None for image in images.values()), len(images))
+    if images and not own:
+        return
+    labels = _labels(categories, content["annotations"], builder)
+    # The benchmarks in this format have horizontal boxes, whatever outlines they add.
+    turned = not _benchmark(builder.classes, set()) and all(map(parse_quadrilateral, content["annotations"]))
+
+    def add_annotation(record: dict[str, Any], number: int) -> None:
+        image_id, class_id = key(record["image_id"]), key(record["category_id"])
+        if class_id not in labels:
+            raise ValueError(f"category {class_id} is not among the file's categories")
+        if image_id not in images:
+            builder.problems.note(ORPHAN, source, f"annotation {number} is of image {image_id}, which is unlisted")
+        elif (image := images[image_id]) is not None:
+            ignored = not _UNSET.issuperset(map(record.get, ("iscrowd", "ignore", "uncertain")))
+            area = math.nan if record.get("area") in (None, "") else float(record["area"])
+            builder.box(image, labels[class_id], parse_box(record), number, ignored, area)
+            if turned:
+                builder.turn_last(list(map(float, parse_quadrilateral(record) or ())))
+            elif builder.options.oriented and (outline := _outline(record)):
+                builder.turn_last(outline)
+
+    each("annotations", add_annotation)
+
+
+def _name(category: dict[str, Any]) -> str:
+    """A category with a blank name is called by its id."""
+    return key(category["id"] if category["name"] in (None, "") else category["name"]).strip()
+
+
+def _labels(categories: dict[str, dict[str, Any]], annotations: list[Any], builder: Builder) -> dict[str, int]:
+    """The builder's label for each category id."""
+    used = (key(record.get("category_id")) for record in annotations if isinstance(record, dict))
+    parents = {key(category.get("supercategory")) for category in categories.values()}
+    is_soda = {loose(category["name"]) for category in categories.values()} == _SODA_D | {"ignore"}
+    labels = {}
+    for class_id, category in categories.items():
+        name = category["name"]
+        # Roboflow lists the parent of all classes as a class of its own.
+        if class_id == "0" and name in parents and category.get("supercategory") == "none" and "0" not in used:
+            continue
+        # TinyPerson's test file has merged its two classes already.
+        name = "person" if loose(name) in _TINYPERSON and builder.classes == ["person"] else name
+        source_id = int(class_id) if re.fullmatch(r"-?\d{1,15}", class_id) else None
+        labels[class_id] = ANY_CLASS if is_soda and name == "ignore" else builder.label(name, source_id)
+    return labels

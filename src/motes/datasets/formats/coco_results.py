@@ -1,0 +1,129 @@
+"""Writing COCO JSON, and reading detections from it: a list of results, or a dataset with scores."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from motes.datasets.dataset import ANY_CLASS
+from motes.datasets.formats.coco import explain, key, parse_box, parse_quadrilateral
+from motes.datasets.names import Endings, path_parts
+from motes.datasets.parsing.result_builder import Findings, ImageId
+from motes.datasets.parsing.text import FAULTS, load
+from motes.datasets.parsing.writing import NUMBER, Page, format_rows
+from motes.datasets.problems import Problems
+from motes.utils.errors import MotesError
+
+
+def read_results(file: Path, findings: Findings) -> None:
+    content = load(file, findings.problems)
+    try:
+        records, images, classes = content, {}, {}
+        if isinstance(content, dict):
+            records = content["annotations"]
+            images = {key(image["id"]): findings.image(_name(image)) for image in content.get("images", ())}
+            classes = {key(category["id"]): str(category["name"]) for category in content.get("categories", ())}
+        records = list(records)
+    except FAULTS as error:
+        raise MotesError(f"{file} is neither a list of COCO results nor a COCO dataset: {explain(error)}") from None
+
+    for number, record in enumerate(records, 1):
+        try:
+            image_id, class_id = key(record["image_id"]), key(record["category_id"])
+            if "file_name" in record:
+                image = findings.image(_name(record))
+            elif (image := images.get(image_id, -1)) < 0:
+                image = images[image_id] = findings.image(ImageId(image_id))
+            outline = record.get("poly") or parse_quadrilateral(record)
+            points = [float(outline[index]) for index in range(8)] if outline else parse_box(record)
+            label = classes.get(class_id) or int(class_id)
+            findings.add(image, label, float(record["score"]), points, record.get("uncertainty"))
+        except FAULTS as error:
+            raise MotesError(f"{file}: detection {number}: {explain(error)}") from None
+
+
+def _name(image: dict[str, Any]) -> str:
+    return f"{image['file_name']}#{image['frame']}" if image.get("frame") else str(image["file_name"])
+
+
+def read_image_ids(file: Path) -> dict[str, int | str]:
+    """The id of each image in a COCO file, which need hold no annotations."""
+    try:
+        return {str(image["file_name"]): image["id"] for image in load(file, Problems())["images"]}
+    except FAULTS:
+        raise MotesError(f"{file} is no COCO file with the `file_name` and `id` of each image") from None
+
+
+def _records(page: Page, image_id: int | str, class_ids: Sequence[int], first_id: int | None = None) -> list[str]:
+    """Each box as JSON: an annotation if it gets an id, and otherwise a result."""
+    # COCO has no region for all classes, and a crowd for each of them acts as one.
+    regions = page.labels == ANY_CLASS
+    rows = np.arange(len(regions)).repeat(np.where(regions, len(class_ids), 1))
+    labels = page.labels[rows]
+    labels[regions[rows]] = np.tile(np.arange(len(class_ids)), regions.sum())
+    xywh = page.xywh[rows]
+    fields = {'"category_id":%d': np.array(class_ids, int)[labels], f'"bbox":[{",".join([NUMBER] * 4)}]': xywh}
+    if page.scores is not None:
+        fields[f'"score":{NUMBER}'] = page.scores[rows]
+    if page.uncertainty is not None:
+        fields[f'"uncertainty":{NUMBER}'] = page.uncertainty[rows]
+    if page.corners is not None:
+        fields[f'"segmentation":[[{",".join([NUMBER] * 8)}]]'] = page.outlines[rows]
+    if page.tracks is not None:
+        fields['"track_id":%d'] = page.tracks[rows]
+    if first_id is not None:
+        fields[f'"area":{NUMBER}'] = xywh[:, 2:].prod(axis=1) if page.areas is None else page.areas[rows]
+        fields |= {'"iscrowd":%d': page.ignored[rows], '"id":%d': first_id + np.arange(len(rows))}
+    start = f'{{"image_id":{json.dumps(image_id)},'.replace("%", "%%")
+    return format_rows(*fields.values(), template=start + ",".join(fields) + "}")
+
+
+class _List:
+    """Streams the items of a JSON list, one a line."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self.length = stream, 0
+
+    def extend(self, items: list[str]) -> None:
+        if items:
+            self._stream.write((",\n" if self.length else "\n") + ",\n".join(items))
+            self.length += len(items)
+
+
+def write_dataset(pages: Iterable[Page], stream: TextIO, classes: Sequence[str], class_ids: Sequence[int]) -> None:
+    categories = [{"id": int(class_id), "name": name} for class_id, name in zip(class_ids, classes, strict=True)]
+    stream.write(f'{{"info":{{}},\n"categories":{json.dumps(categories)},\n"annotations":[')
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
+        annotations, images = _List(stream), _List(spool)
+        for image_id, page in enumerate(pages, 1):
+            image = {"id": image_id, "file_name": page.name, "width": int(page.size[0]), "height": int(page.size[1])}
+            images.extend([json.dumps(image if page.frame is None else image | {"frame": page.frame})])
+            annotations.extend(_records(page, image_id, class_ids, annotations.length + 1))
+        stream.write('\n],\n"images":[')
+        spool.seek(0)
+        shutil.copyfileobj(spool, stream)
+    stream.write("\n]}\n")
+
+
+def write_list(
+    pages: Iterable[Page], stream: TextIO, class_ids: Sequence[int], image_ids: Mapping[str, int | str] | None
+) -> None:
+    """Without `image_ids`, an image's stem must be its id, as in COCO itself."""
+    ids, names = list((image_ids or {}).values()), Endings([("", *path_parts(name)) for name in image_ids or ()])
+    results, taken = _List(stream), set()
+    stream.write("[")
+    for page in pages:
+        if image_ids is None:
+            stem = Path(page.name).stem
+            found: list[int | str] = [int(stem)] if stem.isdecimal() else []
+        else:
+            found = [ids[position] for position in names.find(("", *path_parts(page.name)))[0]]
+        if len(found) != 1 or found[0] in taken:
+            raise MotesError(f"{page.name} has no image id of its own: name the COCO file that lists these images")
+        taken.add(found[0])
+        results.extend(_records(page, found[0], class_ids))
+    stream.write("\n]\n")

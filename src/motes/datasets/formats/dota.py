@@ -1,0 +1,99 @@
+"""DOTA: a text file an image, with rows `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+from motes.datasets.dataset import Dataset
+from motes.datasets.parsing.builder import Builder
+from motes.datasets.parsing.classes import declare_classes
+from motes.datasets.parsing.pairing import labelled_images
+from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.text import is_number, numbers, parse_rows, wrong_width
+from motes.datasets.parsing.tree import File, Tree
+from motes.datasets.parsing.writing import (
+    Page,
+    class_tokens,
+    format_rows,
+    lines,
+    write_by_class,
+    write_each,
+)
+
+CLASSES = (
+    *("plane", "baseball-diamond", "bridge", "ground-track-field", "small-vehicle", "large-vehicle", "ship"),
+    *("tennis-court", "basketball-court", "storage-tank", "soccer-ball-field", "roundabout", "harbor"),
+    *("swimming-pool", "helicopter"),
+)
+SUBMISSION = re.compile(r"(task[12]|comp\d(?=_det_))(?:_det_[a-z0-9]+)?_(.+)", re.I)
+_HEADERS = ("imagesource", "gsd", "acquisition")
+
+
+def is_row(fields: list[str]) -> bool:
+    return fields[0].lower().startswith(_HEADERS) or (len(fields) > 8 and not is_number(fields[8]))
+
+
+def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
+    listed = declare_classes(tree, builder)
+    names = dict(zip(class_tokens(listed), listed, strict=True))
+
+    def add(image: int, fields: list[str], line: int) -> None:
+        if fields[0].lower().startswith(_HEADERS):
+            return
+        if len(fields) < 9:
+            raise wrong_width(fields, "x1 y1 x2 y2 x3 y3 x4 y4 class difficult")
+        points, words = numbers(fields[:8]), fields[8:]
+        difficult = float(words.pop()) if len(words) > 1 and is_number(words[-1]) else 0
+        if difficult not in (0, 1, 2):
+            raise ValueError(f"`difficult` is 0, 1 or 2, not {difficult:g}")
+        name = " ".join(words)
+        builder.outline(image, builder.label(names.get(name, name)), points, line, difficult > 0)
+
+    for split, path, file in labelled_images(tree, files, builder.problems):
+        image = builder.image(split, path, file and tree.path(file))
+        if file:
+            parse_rows(tree.path(file), partial(add, image), builder.problems)
+
+    official = set(builder.classes) <= set(CLASSES) and any(re.match(r"P\d{4}", file.stem) for file in files)
+    if official and not listed:
+        for class_id, name in enumerate(CLASSES):
+            builder.label(name, class_id)
+    return builder.build("dota", "dota" if official else None)
+
+
+def read_results(tree: Tree, files: list[File], findings: Findings) -> None:
+    """Submission files, one a class: DOTA's Task 1 and Task 2, and Pascal VOC's, which count pixels from 1."""
+
+    def add(kind: str, name: str, fields: list[str], line: int) -> None:
+        count = 8 if kind == "task1" else 4
+        if len(fields) < count + 2:
+            raise wrong_width(fields, "image score x1 y1 x2 y2" + " x3 y3 x4 y4" * (count == 8))
+        score, *points = numbers(fields[-count - 1 :])
+        if kind.startswith("comp"):
+            points[:2] = points[0] - 1, points[1] - 1
+        findings.add(findings.image(" ".join(fields[: -count - 1])), name, score, points)
+
+    named = [(found[1].lower(), found[2], file) for file in files if (found := SUBMISSION.fullmatch(file.stem))]
+    first = min(kind for kind, _, _ in named)
+    for kind, name, file in named:
+        if kind == first:
+            parse_rows(tree.path(file), partial(add, kind, name), findings.problems, str.split)
+
+
+def write_labels(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
+    tokens = class_tokens(classes)
+
+    def text(page: Page) -> str:
+        rows = zip(format_rows(page.outlines), page.labels.tolist(), page.ignored.tolist(), strict=True)
+        return lines(f"{points} {tokens[label]} {difficult:d}" for points, label, difficult in rows)
+
+    write_each(pages, folder, ".txt", text)
+
+
+def write_task1(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
+    write_by_class(pages, folder, classes, "Task1_", lambda page: page.outlines)
+
+
+def write_task2(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
+    write_by_class(pages, folder, classes, "Task2_", lambda page: page.boxes)

@@ -1,0 +1,239 @@
+"""Label Studio: a JSON list of tasks, in full or as JSON-MIN.
+
+Coordinates are percent of the image's width and height. A rectangle's `rotation` is in degrees, clockwise about its
+corner x, y, and applies in pixels.
+"""
+
+import json
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TextIO
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+import numpy as np
+
+from motes.datasets.dataset import Dataset
+from motes.datasets.formats.coco import explain
+from motes.datasets.names import path_parts
+from motes.datasets.parsing.builder import Builder
+from motes.datasets.parsing.classes import declare_classes
+from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.tasks import (
+    Shape,
+    Task,
+    add_results,
+    quarter_turned,
+    read_tasks,
+    rectangles,
+    stills,
+    turned,
+)
+from motes.datasets.parsing.text import FAULTS, glance, load
+from motes.datasets.parsing.tree import File, Tree
+from motes.datasets.parsing.writing import Page, xml_text
+from motes.datasets.problems import Problems
+from motes.geometry.oriented import rectangle_to_corners
+from motes.io.images import is_image
+
+logger = logging.getLogger(__name__)
+
+_SIGNS = re.compile(rb'"(original_width|annotator)"\s*:|"data"\s*:\s*\{')
+_CORRECTED = re.compile(rb'"(annotations|completions|annotator)"\s*:')
+_UPLOAD_HASH = re.compile(r"^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}-|^[0-9a-f]{8}-")
+_GEOMETRY = ("x", "y", "width", "height", "rotation", "points", "radiusX", "rle")
+
+Record = dict[str, Any]
+
+
+def is_label_studio(file: str | Path) -> bool:
+    ends = glance(file)
+    return ends[:1] == b"[" and bool(_SIGNS.search(ends)) and b'"category_id"' not in ends
+
+
+def find(tree: Tree) -> dict[File, bool]:
+    """Label Studio's files, and whether each holds pre-labels that nobody has corrected."""
+    files = [file for file in tree.files("json") if file.stem not in tree.image_names]
+    return {file: not _CORRECTED.search(glance(tree.path(file))) for file in files if is_label_studio(tree.path(file))}
+
+
+def _report(problems: Problems, file: str, fault: object, number: int) -> None:
+    problems.malformed(file, f"task {number}: {explain(fault) if isinstance(fault, Exception) else fault}")
+
+
+def _tasks(file: str, problems: Problems, original: Callable[[str], str], predicted: bool) -> Iterator[Task]:
+    """A task for each image that has an answer: its ground truth, or else its latest."""
+    known, records = len(problems), load(file, problems)
+    if not isinstance(records, list):
+        if len(problems) == known:
+            problems.malformed(file, "Label Studio's JSON is a list of tasks")
+        return
+
+    def shapes(regions: list[Record], number: int, size: tuple[int, int] | None) -> Iterator[tuple[int, Shape]]:
+        for region in regions:
+            try:
+                yield number, _shape(region, *(size or (region["original_width"], region["original_height"])))
+            except FAULTS as error:
+                _report(problems, file, error, number)
+
+    best: dict[str, tuple[tuple[bool, str], Task]] = {}
+    unanswered = 0
+    for number, record in enumerate(records, 1):
+        try:
+            answers, image = _answers(record, predicted), _image(record, original)
+            unanswered += not answers
+            for answer in answers:
+                rank = bool(answer.get("ground_truth")), str(answer.get("updated_at") or answer.get("created_at") or "")
+                if image not in best or rank >= best[image][0]:
+                    regions = _regions(answer)
+                    sizes = (
+                        (int(x["original_width"]), int(x["original_height"])) for x in regions if "original_width" in x
+                    )
+                    best[image] = rank, Task(image, next(sizes, None), number, partial(shapes, regions, number))
+        except FAULTS as error:
+            _report(problems, file, error, number)
+    if unanswered and not predicted:
+        logger.warning(
+            "%s: left out %d of %d tasks, which were skipped or not annotated", file, unanswered, len(records)
+        )
+    yield from (task for _, task in best.values())
+
+
+def _answers(record: Record, predicted: bool) -> list[Record]:
+    if predicted:
+        return list(record.get("predictions") or ())
+    if isinstance(record.get("data"), dict):
+        answers = record.get("annotations") or record.get("completions") or []
+    else:  # JSON-MIN has a record an annotation, with a list of values under each control's name.
+        lists = ((name, values) for name, values in record.items() if isinstance(values, list))
+        results = [{"from_name": name, "value": x} for name, values in lists for x in values if isinstance(x, dict)]
+        answers = [record | {"result": results}] if results or record.get("annotation_id") else []
+    return [answer for answer in answers if not answer.get("was_cancelled") and not answer.get("skipped")]
+
+
+def _image(record: Record, original: Callable[[str], str]) -> str:
+    data = record["data"] if isinstance(record.get("data"), dict) else record
+    for address in (data.get("image"), *data.values()):
+        if isinstance(address, str) and is_image(path := _path(address)):
+            return original(path.rpartition("/")[2]) if "/upload/" in f"/{path}" else path
+    raise ValueError("it names no image")
+
+
+def _path(address: str) -> str:
+    if not re.match(r"/data/|\w+://", address):
+        return address
+    parts = urlsplit(address)
+    if "/local-files" in parts.path:
+        return parse_qs(parts.query.replace("+", "%2B"), errors="surrogateescape").get("d", [""])[0]
+    return unquote(parts.path).lstrip("/")
+
+
+def _regions(answer: Record) -> list[Record]:
+    """A record for each shape. Every control that describes a shape repeats it, and the first with a class counts."""
+    found: dict[str, list[Record]] = {}
+    for result in answer.get("result") or ():
+        region = {"score": answer.get("score")} | result | (result.get("value") or {})
+        if any(name in region for name in ("x", "points", "rle")):
+            found.setdefault(str([region.get(name) for name in ("id", *_GEOMETRY)]), []).append(region)
+    regions = []
+    for repeats in found.values():
+        control = next(filter(_classes, repeats), repeats[0]).get("from_name")
+        regions += [region for region in repeats if region.get("from_name") == control]
+    return regions
+
+
+def _classes(region: Record) -> list[Any] | None:
+    return next((value for name, value in region.items() if name.endswith("labels") and isinstance(value, list)), None)
+
+
+def _shape(region: Record, width: float, height: float) -> Shape:
+    if (classes := _classes(region)) is not None and not (classes and str(classes[0]).strip()):
+        raise ValueError("a region has no label")
+    across, down = width / 100, height / 100
+    kind, points = "brush or ellipse", []
+    if "points" in region:
+        if len(region["points"]) < 3:
+            raise ValueError("a polygon needs three corners or more")
+        kind, points = "outline", [value for x, y in region["points"] for value in (float(x) * across, float(y) * down)]
+    elif "rle" not in region and "radiusX" not in region:
+        x, y = float(region["x"]) * across, float(region["y"]) * down
+        kind, points = "points", [x, y]
+        if "height" in region or "rectanglelabels" in region:
+            w, h, degrees = float(region["width"]) * across, float(region["height"]) * down, region.get("rotation")
+            kind, points = "box", [x, y, x + w, y + h]
+            if float(degrees or 0) % 360:
+                kind, points = "outline", turned([(0, 0), (w, 0), (w, h), (0, h)], (x, y), float(degrees or 0))
+    score = None if region.get("score") is None else float(region["score"])
+    return Shape(str(classes[0]).strip() if classes else "object", kind, points, score, region.get("uncertainty"))
+
+
+def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
+    declare_classes(tree, builder)
+    as_uploaded = {re.sub(r"[^-\w.]", "", image.name.replace(" ", "_")): image.name for image in tree.images}
+
+    def original(uploaded: str) -> str:
+        """An upload gets a hash before its name, and loses its spaces and punctuation."""
+        name = uploaded if uploaded in tree.image_names else _UPLOAD_HASH.sub("", uploaded)
+        return name if name in tree.image_names else as_uploaded.get(name, name)
+
+    def parse(file: str) -> Iterator[Task]:
+        if predicted := not _CORRECTED.search(glance(file)):
+            logger.warning("%s holds no annotations, so its predictions are taken for the labels", file)
+        return _tasks(file, builder.problems, original, predicted)
+
+    return read_tasks(tree, files, builder, "label-studio", parse, partial(_report, builder.problems))
+
+
+def read_results(file: Path, findings: Findings) -> None:
+    tasks = _tasks(str(file), findings.problems, partial(_UPLOAD_HASH.sub, ""), predicted=True)
+    add_results(tasks, findings, partial(_report, findings.problems))
+
+
+def labelling_config(classes: Sequence[str]) -> str:
+    labels = "".join(f'<Label value="{xml_text(name)}"/>' for name in classes)
+    image = '<Image name="image" value="$image" zoom="true" zoomControl="true"/>'
+    return f'<View>{image}<RectangleLabels name="label" toName="image">{labels}</RectangleLabels></View>'
+
+
+def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None:
+    """Images are addressed as local files. Label Studio serves only from folders below its root, not from the root."""
+    roots: dict[str, None] = {}
+    stream.write("[")
+    for number, page in enumerate(stills(pages, "Label Studio")):
+        steps = path_parts(page.name)
+        if page.path:
+            parts = (
+                page.path.absolute().parent.resolve() if ".." in page.path.parts else page.path.absolute().parent
+            ).parts
+            start = max(1, len(parts) - len(steps))
+            steps, roots[str(Path(*parts[:start]))] = (*parts[start:], page.path.name), None
+        address = "/data/local-files/?d=" + quote("/".join(steps), errors="surrogateescape")
+        task = {"data": {"image": address}, "predictions": [_prediction(page, classes)]}
+        stream.write((",\n" if number else "\n") + json.dumps(task))
+    stream.write("\n]\n")
+    logger.info("a Label Studio project for these needs the labelling config: %s", labelling_config(classes))
+    if len(roots) > 1:
+        logger.warning("Label Studio serves from one root, but these images have %d: predict on one folder", len(roots))
+    elif roots:
+        logger.info("and its local files need LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=%s", *roots)
+
+
+def _prediction(page: Page, classes: Sequence[str]) -> Record:
+    assert page.scores is not None
+    found = rectangles(page)
+    if page.corners is not None:
+        # Percentages should run from 0 to 100, so a box that crosses the edge is anchored at a corner inside.
+        corners = rectangle_to_corners(found)
+        found = quarter_turned(found, ((corners >= 0) & (corners <= page.size)).all(axis=2).argmax(axis=1))
+    percents = np.hstack([rectangle_to_corners(found)[:, 0], found[:, 2:4]]) * 100 / np.tile(page.size, 2)
+    table = np.column_stack([percents, np.degrees(found[:, 4]) % 360]).round(8) + 0.0
+    shared = {"type": "rectanglelabels", "from_name": "label", "to_name": "image", "image_rotation": 0}
+    shared |= {"original_width": int(page.size[0]), "original_height": int(page.size[1])}
+    results = []
+    for row, (values, label, score) in enumerate(zip(table.tolist(), page.labels, page.scores.tolist(), strict=True)):
+        value = dict(zip(_GEOMETRY, values, strict=False), rectanglelabels=[classes[label]])
+        doubt = {} if page.uncertainty is None else {"uncertainty": page.uncertainty[row].item()}
+        results.append({"id": f"box{row}", **shared, "score": score, **doubt, "value": value})
+    return {"model_version": "motes", "score": round(float(page.scores.mean()), 6) if results else 0, "result": results}

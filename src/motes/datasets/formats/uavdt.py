@@ -1,0 +1,147 @@
+"""UAVDT: a text file a sequence, with rows `frame,track,x,y,w,h,out_of_view,occlusion,class`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from motes.datasets.dataset import ANY_CLASS, Dataset
+from motes.datasets.names import stem_of
+from motes.datasets.parsing.builder import Builder, check_box
+from motes.datasets.parsing.classes import ClassFiles
+from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.text import numbers, parse_rows, whole, wrong_width
+from motes.datasets.parsing.tree import File, Tree
+from motes.datasets.parsing.writing import Page, Stems, format_rows, lines, official_ids, save
+from motes.utils.errors import MotesError
+
+CLASSES = ("car", "truck", "bus")
+TEST_SEQUENCES = frozenset(
+    f"M{number:04}"
+    for number in (
+        203,
+        205,
+        208,
+        209,
+        403,
+        601,
+        602,
+        606,
+        701,
+        801,
+        802,
+        1001,
+        1004,
+        1007,
+        1009,
+        1101,
+        1301,
+        1302,
+        1303,
+        1401,
+    )
+)
+_MAX_FRAME = 999_999
+_WHOLE, _IGNORE = "_gt_whole.txt", "_gt_ignore.txt"
+
+
+def find(tree: Tree) -> list[File]:
+    return [file for file in tree.files("txt") if file.name.endswith(_WHOLE)]
+
+
+def _frame_of(name: str) -> int | None:
+    found = re.search(r"(\d{1,15})\D*$", stem_of(name))
+    return int(found[1]) if found else None
+
+
+def _frame_name(frame: int) -> str:
+    return f"img{frame:06}.jpg"
+
+
+def _parse_row(fields: list[str], columns: str) -> tuple[int, tuple[float, ...], list[float]]:
+    """The frame, the box and the columns after it."""
+    if len(fields) <= columns.count(","):
+        raise wrong_width(fields, columns)
+    frame, _, x, y, width, height, *rest = numbers(fields)
+    return whole(frame, "frame"), (x, y, x + width, y + height), rest
+
+
+def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
+    for class_id, name in enumerate(CLASSES, 1):
+        builder.label(name, class_id)
+    frames: dict[str, dict[int | None, str]] = defaultdict(dict)
+    for image in tree.images:
+        # Some mirrors put the frames in a folder `img1`.
+        sequence = next((part for part in reversed(image.folder) if part != "img1"), "")
+        frames[sequence].setdefault(_frame_of(image.name), tree.path(image))
+    texts = set(tree.files("txt"))
+    listed = {file.name.partition("_")[0].strip(): tree.split(file.folder) for file in texts if "_attr" in file.name}
+    for sequence, file in sorted({file.name.removesuffix(_WHOLE): file for file in files}.items()):
+        split = listed.get(sequence) or ("test" if sequence in TEST_SEQUENCES else "train")
+        regions = File(file.folder, sequence + _IGNORE)
+        sources = [tree.path(source) for source in (file, regions) if source in texts]
+        _read_sequence(sources, frames[sequence], tree.root / sequence, split, builder)
+    return builder.build("uavdt", "uavdt")
+
+
+def _read_sequence(
+    sources: list[str], frames: dict[int | None, str], folder: Path, split: str, builder: Builder
+) -> None:
+    images = {frame: builder.image(split, path, sources[0]) for frame, path in frames.items()}
+    rows = []
+
+    def parse(is_region: bool, fields: list[str], line: int) -> None:
+        frame, box, rest = _parse_row(fields, "frame,id,x,y,w,h" + ",out_of_view,occlusion,class" * (not is_region))
+        if not is_region and rest[2] not in (1, 2, 3):
+            raise ValueError(f"class {rest[2]:g} is not among the classes 1 to 3")
+        if not 1 <= frame <= _MAX_FRAME:
+            raise ValueError(f"frames count from 1 to at most {_MAX_FRAME:,}, so {frame} is none")
+        check_box(*box)
+        rows.append((frame, ANY_CLASS if is_region else int(rest[2]) - 1, box, line))
+
+    for source in sources:
+        parse_rows(source, partial(parse, source.endswith(_IGNORE)), builder.problems)
+    # Without the images, frames that hold no vehicle still count, since a detection on one is false.
+    labelled = {row[0] for row in rows}
+    for frame in sorted(labelled - images.keys() if images else range(1, max(labelled, default=0) + 1)):
+        images[frame] = builder.image(split, str(folder / _frame_name(frame)), sources[0])
+    for frame, label, box, line in rows:
+        builder.box(images[frame], label, box, line)
+
+
+def read_results(tree: Tree, files: list[File], findings: Findings) -> None:
+    """The official rules do not tell classes apart, so a row need not state one."""
+    names = ClassFiles(tree, findings.problems).near(()) or CLASSES
+
+    def add(sequence: str, fields: list[str], line: int) -> None:
+        frame, box, (score, *rest) = _parse_row(fields, "frame,id,x,y,w,h,score")
+        name = names[int(rest[0]) - 1 if rest and 1 <= rest[0] <= len(names) else 0]
+        findings.add(findings.image(f"{sequence}/{_frame_name(frame)}"), name, score, box)
+
+    for file in files:
+        parse_rows(tree.path(file), partial(add, file.key), findings.problems)
+
+
+def write_results(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
+    """A sequence is a video, or a folder of images whose names end in their frame numbers."""
+    ids, stems = official_ids(folder, classes, CLASSES), Stems()
+    sequences: dict[str, tuple[Path, set[int]]] = {}
+    for page in pages:
+        if page.frame is None:
+            parent, _, name = page.name.rpartition("/")
+            sequence = parent.removesuffix("/img1") or (page.path.absolute().parent.name if page.path else "sequence")
+            frame = _frame_of(name)
+        else:
+            sequence, frame = page.name, page.frame
+        if sequence not in sequences:
+            sequences[sequence] = folder / f"{stems.claim(sequence)}.txt", set()
+        file, seen = sequences[sequence]
+        if frame is None or frame in seen:
+            raise MotesError(f"{page.name} has no frame number of its own, which the uavdt format needs")
+        seen.add(frame)
+        tracks = np.full(len(page.boxes), -1) if page.tracks is None else page.tracks
+        rows = format_rows(tracks, page.xywh, page.scores, ids[page.labels], separator=",")
+        save(file, lines(f"{frame},{row},-1" for row in rows), "a")

@@ -1,0 +1,92 @@
+"""VisDrone2019-DET: a text file an image, with rows `x,y,w,h,score,class,truncation,occlusion`."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from motes.datasets.dataset import ANY_CLASS, Dataset
+from motes.datasets.parsing.builder import Builder
+from motes.datasets.parsing.classes import ClassFiles
+from motes.datasets.parsing.pairing import labelled_images
+from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.text import is_number, numbers, parse_rows, whole, wrong_width
+from motes.datasets.parsing.tree import File, Tree
+from motes.datasets.parsing.writing import (
+    Page,
+    format_rows,
+    lines,
+    official_ids,
+    write_each,
+)
+
+CLASSES = ("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor")
+_OTHERS = 11
+
+
+def is_row(fields: list[str]) -> bool:
+    """Whether a row is in pixels, where YOLO's is in fractions."""
+    return len(fields) == 8 or (
+        len(fields) in (6, 7)
+        and all(is_number(field) and float(field) > 2 for field in fields[2:4])
+        and fields[5].isdigit()
+    )
+
+
+def parse_row(fields: list[str]) -> tuple[tuple[float, float, float, float], float, int]:
+    """The box, the score and the class id."""
+    if not 6 <= len(fields) <= 8:
+        raise wrong_width(fields, "x,y,w,h,score,class,truncation,occlusion")
+    x, y, width, height, score, class_id, *_ = numbers(fields)
+    return (x, y, x + width, y + height), score, whole(class_id, "class")
+
+
+def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
+    classes = tuple(ClassFiles(tree, builder.problems).near(())) or CLASSES
+    if tuple(classes[1:11]) == CLASSES:
+        classes = CLASSES
+    labels = [ANY_CLASS, *(builder.label(name, class_id) for class_id, name in enumerate(classes, 1))]
+
+    def add(image: int, fields: list[str], line: int) -> None:
+        box, score, class_id = parse_row(fields)
+        if 0 <= class_id < len(labels):
+            builder.box(image, labels[class_id], box, line, score == 0)
+        elif (classes, class_id) != (CLASSES, _OTHERS):
+            raise ValueError(f"class {class_id} is not among the classes 0 to {len(classes)}")
+
+    for split, path, file in labelled_images(tree, files, builder.problems):
+        image = builder.image(split, path, file and tree.path(file))
+        if file:
+            parse_rows(tree.path(file), partial(add, image), builder.problems)
+    return builder.build("visdrone", "visdrone" if classes == CLASSES else None)
+
+
+def read_results(tree: Tree, files: list[File], findings: Findings) -> None:
+    """Rows of the classes 0 and 11 are kept unscored, because they count towards the official limit an image."""
+    listed = ClassFiles(tree, findings.problems).near(())
+    names: dict[int, str | None] = {0: None, _OTHERS: None} | dict(enumerate(listed or CLASSES, 1))
+
+    def add(image: int, fields: list[str], line: int) -> None:
+        box, score, class_id = parse_row(fields)
+        if class_id not in names:
+            raise ValueError(f"class {class_id} is not among the classes 1 to {len(listed or CLASSES)}")
+        findings.add(image, names[class_id], score, box)
+
+    for file in files:
+        parse_rows(tree.path(file), partial(add, findings.image(file.key)), findings.problems)
+
+
+def write(pages: Iterable[Page], folder: Path, classes: Sequence[str], classes_folder: Path | None = None) -> None:
+    # The last entry is for ANY_CLASS.
+    ids = np.append(official_ids(classes_folder or folder, classes, CLASSES), 0)
+
+    def text(page: Page) -> str:
+        scores = 1.0 - page.ignored if page.scores is None else page.scores
+        rows = format_rows(page.xywh, scores, ids[page.labels], separator=",")
+        if page.scores is None:
+            return lines(f"{row},0,0" for row in rows)
+        # The official toolkit takes each image's best detections from the top of its file.
+        return lines(f"{rows[index]},-1,-1" for index in np.argsort(-scores, kind="stable"))
+
+    write_each(pages, folder, ".txt", text)

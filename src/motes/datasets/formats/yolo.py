@@ -1,0 +1,143 @@
+"""YOLO: a text file an image, with rows `class x y w h` or `class x1 y1 x2 y2 ...` in fractions of the image."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from motes.datasets.dataset import Dataset
+from motes.datasets.parsing.builder import Builder
+from motes.datasets.parsing.classes import ClassFiles
+from motes.datasets.parsing.pairing import labelled_images
+from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.text import numbers, parse_rows, read_text, whole, wrong_width
+from motes.datasets.parsing.tree import File, Tree
+from motes.datasets.parsing.writing import (
+    Page,
+    format_rows,
+    lines,
+    rounded,
+    save_classes,
+    write_each,
+)
+
+_FILES_A_BATCH = 500
+
+
+def parse_row(fields: list[str], width: int, height: int) -> tuple[int, list[float], float | None]:
+    """The class id, the box or outline in pixels, and the score that ends a row of a detector's results."""
+    if len(fields) < 5:
+        raise wrong_width(fields, "class x y w h")
+    class_id, *values = numbers(fields)
+    score = values.pop() if len(values) % 2 else None
+    if score is not None and not 0 <= score <= 1:
+        raise ValueError(f"the row has {len(fields)} fields, but its last, {score:g}, is no score from 0 to 1")
+    if max(values) > 2:
+        raise ValueError(f"coordinates are fractions of the image, from 0 to 1, but {max(values):g} looks like pixels")
+    if len(values) == 4:
+        x, y, w, h = values
+        values = [(x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height]
+    else:
+        values = [value * (height if index % 2 else width) for index, value in enumerate(values)]
+    return whole(class_id, "class"), values, score
+
+
+class LabelReader:
+    """Reads label files whose class ids follow `names`. With no names, ids name themselves."""
+
+    def __init__(self, builder: Builder, names: Mapping[int, str], keypoints: bool = False) -> None:
+        self._builder, self._keypoints = builder, keypoints
+        self._labels = {class_id: builder.label(name, class_id) for class_id, name in names.items()}
+
+    def read(self, files: Sequence[tuple[int, str]]) -> None:
+        """`files` pairs each image's index in the builder with its label file."""
+        problems = self._builder.problems
+        for start in range(0, len(files), _FILES_A_BATCH):
+            batch = files[start : start + _FILES_A_BATCH]
+            texts = [read_text(file, problems) for _, file in batch]
+            if not self._add_plain([image for image, _ in batch], texts):
+                for (image, file), text in zip(batch, texts, strict=True):
+                    parse_rows(file, partial(self._add_row, image), problems, text=text)
+
+    def _label(self, class_id: int) -> int:
+        if class_id in self._labels:
+            return self._labels[class_id]
+        if self._labels or class_id < 0:
+            raise ValueError(f"class {class_id} is not among the classes 0 to {max(self._labels, default=0)}")
+        return self._builder.label(str(class_id), class_id)
+
+    def _add_row(self, image: int, fields: list[str], line: int) -> None:
+        size = self._builder.size(image)
+        class_id, values, _ = parse_row(fields[:5] if self._keypoints else fields, *(size or (1, 1)))
+        label = self._label(class_id)
+        # Without the image's size, fractions cannot be turned into pixels.
+        if size:
+            (self._builder.box if len(values) == 4 else self._builder.outline)(image, label, values, line)
+
+    def _add_plain(self, images: list[int], texts: list[str]) -> bool:
+        """Add many files at once, several times faster, if they hold nothing but sound rows of five numbers."""
+        by_file = [text.rstrip().splitlines() for text in texts]
+        rows, counts = list(chain.from_iterable(by_file)), list(map(len, by_file))
+        sizes = list(map(self._builder.size, images))
+        if not rows or None in sizes:
+            return False
+        try:
+            table = np.loadtxt(rows, comments=None, ndmin=2)
+            if table.shape != (len(rows), 5) or not ((table[:, 1:] >= 0) & (table[:, 1:] <= 1)).all():
+                return False
+            ids, which = np.unique(table[:, 0], return_inverse=True)
+            labels = np.array([self._label(whole(class_id, "class")) for class_id in ids.tolist()])[which]
+        except ValueError:
+            return False
+        centres, halves, scale = table[:, 1:3], table[:, 3:] / 2, np.array(sizes).repeat(counts, axis=0)
+        boxes = np.hstack([(centres - halves) * scale, (centres + halves) * scale])
+        numbering = np.arange(1, len(rows) + 1) - (np.cumsum(counts) - counts).repeat(counts)
+        self._builder.sound_boxes(np.repeat(images, counts), labels, boxes, numbering)
+        return True
+
+
+def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
+    by_folder = defaultdict(list)
+    for split, path, file in labelled_images(tree, files, builder.problems):
+        image = builder.image(split, path, file and tree.path(file))
+        if file:
+            by_folder[file.folder].append((image, tree.path(file)))
+    class_files = ClassFiles(tree, builder.problems)
+    for folder, own in by_folder.items():
+        LabelReader(builder, dict(enumerate(class_files.near(folder)))).read(own)
+    return builder.build("yolo")
+
+
+def read_results(tree: Tree, files: list[File], findings: Findings, dataset: Dataset) -> None:
+    own = [origin.name for origin in dataset.origins] or dataset.classes
+    names = ClassFiles(tree, findings.problems).near(()) or (() if dataset.format == "yolo" else own)
+    findings.in_fractions = True
+
+    def add(image: int, fields: list[str], line: int) -> None:
+        class_id, values, score = parse_row(fields, 1, 1)
+        if score is None:
+            raise wrong_width(fields, "class x y w h score")
+        findings.add(image, names[class_id] if 0 <= class_id < len(names) else class_id, score, values)
+
+    for file in files:
+        parse_rows(tree.path(file), partial(add, findings.image(file.key)), findings.problems)
+
+
+def write_labels(pages: Iterable[Page], folder: Path) -> None:
+    def text(page: Page) -> str:
+        if page.corners is None:
+            starts, ends = page.boxes[:, :2], page.boxes[:, 2:]
+            fractions = np.hstack([(starts + ends) / 2, ends - starts]) / np.tile(page.size, 2)
+        else:
+            fractions = (page.corners / page.size).reshape(-1, 8)
+        return lines(format_rows(page.labels, rounded(fractions, 8), page.scores))
+
+    write_each(pages, folder, ".txt", text)
+
+
+def write_results(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
+    save_classes(folder, classes)
+    write_labels(pages, folder)

@@ -1,0 +1,117 @@
+"""What the names of files, folders and classes say."""
+
+import operator
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import takewhile
+
+from motes.utils.errors import unknown
+
+SPLITS = ("train", "val", "test")
+# Not a split of its own: it supplies the training images where nothing else does.
+TRAINVAL = "trainval"
+
+_SPLIT_WORD = r"(trainval|train(?:ing)?|val(?:id|idation)?|test(?:ing)?)"
+_SPLIT_FOLDER = re.compile(rf"(?:.*[-_ .])?{_SPLIT_WORD}(?:[-_ ]?(?:\d+|dev|challenge|set|data|images?|labels?))*")
+_SPLIT_ROOT = re.compile(rf"(?:visdrone.*-)?{_SPLIT_WORD}(?:\d{{4}}|-dev|-challenge)?")
+_SPLIT_FILE = re.compile(rf"(?:.*?[^a-z])??{_SPLIT_WORD}(?:set)?(?:[^a-z].*)?")
+# Folders named for the kind of file in them, which say nothing of which scene a file belongs to.
+_KIND = re.compile(r"(jpeg|png)?_?(images?|imgs?)|labels?|annotations?|anns?|xmls?|labeltxt(-v1\.0)?|part\d", re.I)
+
+
+def _split(pattern: re.Pattern[str], name: str) -> str | None:
+    found = pattern.fullmatch(name.lower())
+    return next(split for split in (TRAINVAL, *SPLITS) if found[1].startswith(split)) if found else None
+
+
+@lru_cache(maxsize=4096)
+def split_of_folder(parts: tuple[str, ...]) -> str | None:
+    """The split named by folders inside a dataset, as in `images/val` or `VisDrone2019-DET-test-dev`."""
+    return next(filter(None, (_split(_SPLIT_FOLDER, part) for part in reversed(parts))), None)
+
+
+def split_of_root(name: str) -> str | None:
+    """The split named by the dataset's own folder. This is stricter, since `my_test` is a whole dataset."""
+    return _split(_SPLIT_ROOT, name)
+
+
+def split_of_file(stem: str) -> str | None:
+    """The split in a label file's name, as in `instances_val2017`."""
+    return _split(_SPLIT_FILE, stem)
+
+
+@lru_cache(maxsize=4096)
+def scene(folder: tuple[str, ...]) -> tuple[str, ...]:
+    """What `images/train`, `labels/train` and `train/labelTxt` have in common."""
+    return tuple(part.lower() for part in folder if not _KIND.fullmatch(part))
+
+
+def path_parts(text: str) -> tuple[str, ...]:
+    """The steps of a path that may have been written on another system."""
+    return tuple(part for part in text.strip().replace("\\", "/").split("/") if part not in ("", "."))
+
+
+def shared_steps(first: Iterable[str], second: Iterable[str]) -> int:
+    """For how many steps two paths agree."""
+    return sum(takewhile(bool, map(operator.eq, first, second)))
+
+
+def stem_of(name: str) -> str:
+    return name.rpartition(".")[0] or name
+
+
+def loose(name: str) -> str:
+    """A class name as tools agree on it: `Small vehicle`, `small-vehicle` and `small_vehicle` are one."""
+    return re.sub(r"[\s_-]+", "-", unicodedata.normalize("NFKC", name).casefold().strip().rstrip("."))
+
+
+def rejoined(wanted: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """Mend names such as `cell, dead` in a list that was split at commas, unless all its parts are classes too."""
+    parts = list(map(loose, wanted))
+    whole = {tuple(map(loose, name.split(","))): name for name in classes if "," in name}
+    if not whole or set(map(loose, classes)).issuperset(parts):
+        return list(wanted)
+    names: list[str] = []
+    at, most = 0, max(map(len, whole))
+    while at < len(parts):
+        starts = (tuple(parts[at : at + count]) for count in range(most, 1, -1))
+        longest = next((start for start in starts if start in whole), ())
+        names.append(whole.get(longest, wanted[at]))
+        at += len(longest) or 1
+    return names
+
+
+def choose_classes(classes: Sequence[str], wanted: Sequence[str] | None) -> list[int]:
+    """The positions in `classes` of the `wanted` names, in any spelling, or else all of them."""
+    wanted = rejoined([wanted] if isinstance(wanted, str) else wanted or classes, classes)
+    known = [loose(name) for name in classes]
+    for name in wanted:
+        if loose(name) not in known:
+            raise unknown("class", name, classes)
+    chosen = set(map(loose, wanted))
+    return [label for label, name in enumerate(known) if name in chosen]
+
+
+class Endings:
+    """Looks paths up by their last steps, since a path from another computer shares no more than those."""
+
+    def __init__(self, paths: Sequence[tuple[str, ...]]) -> None:
+        self._paths = paths
+        self._by_length: dict[int, dict[tuple[str, ...], list[int]]] = {}
+
+    def find(self, path: tuple[str, ...]) -> tuple[list[int], int]:
+        """The positions of the paths that share the longest ending with `path`, and that ending's length."""
+        found: list[int] = []
+        for length in range(1, len(path) + 1):
+            if length not in self._by_length:
+                index = self._by_length[length] = {}
+                for position, known in enumerate(self._paths):
+                    index.setdefault(known[-length:], []).append(position)
+            if not (narrower := self._by_length[length].get(path[-length:])):
+                return found, length - 1
+            found = narrower
+            if len(found) == 1:
+                return found, shared_steps(reversed(path), reversed(self._paths[found[0]]))
+        return found, len(path)

@@ -1,0 +1,122 @@
+"""What the formats of labelling tools share: one file that lists images, each with its shapes."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from motes.datasets.dataset import Dataset
+from motes.datasets.names import split_of_file
+from motes.datasets.parsing.builder import Builder
+from motes.datasets.parsing.pairing import Claims
+from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.tree import File, Tree
+from motes.datasets.parsing.writing import Page
+from motes.geometry.oriented import corners_to_rectangle
+from motes.io.images import natural_key
+from motes.utils.errors import MotesError
+
+
+class Shape(NamedTuple):
+    """`points` are pixels: x1, y1, x2, y2 of a box, and otherwise x, y, x, y, ... Any other `kind` makes no box."""
+
+    label: str
+    kind: Literal["box", "outline", "points"] | str
+    points: Sequence[float]
+    score: float | None = None
+    uncertainty: object = None
+
+
+class Task(NamedTuple):
+    """An image. `line` is its position in the file, and `shapes` gives each shape's own with it, for an image size."""
+
+    image: str
+    size: tuple[int, int] | None
+    line: int
+    shapes: Callable[[tuple[int, int] | None], Iterable[tuple[int, Shape]]]
+    split: str | None = None
+
+
+# Reports a fault in a file, at a line or a task's position.
+Report = Callable[[str, object, int], None]
+
+
+def read_tasks(
+    tree: Tree, files: list[File], builder: Builder, format: str, parse: Callable[[str], Iterable[Task]], report: Report
+) -> Dataset:
+    """Of several exports that label one image, the last by name counts, since tools put the date in it."""
+    splits = {file: split_of_file(file.stem) or tree.split(file.folder) for file in files}
+    claims = Claims()
+    for file in sorted(files, key=lambda file: (bool(splits[file]), natural_key(file.key)), reverse=True):
+        source, skipped, tasks = tree.path(file), 0, list(parse(tree.path(file)))
+        for task in tasks:
+            split = task.split or splits[file]
+            try:
+                path = tree.locate(task.image, file.folder, split)
+            except ValueError as error:
+                report(source, error, task.line)
+                continue
+            if not claims.take(path, split):
+                skipped += 1
+                continue
+            image = builder.image(split or tree.split_of(path), path, source, task.size)
+            for line, shape in task.shapes(builder.size(image)):
+                try:
+                    _add(shape, image, line, builder)
+                except ValueError as error:
+                    report(source, error, line)
+        claims.log_skipped(source, skipped, len(tasks))
+    return builder.build(format, only_if_turned=True)
+
+
+def _add(shape: Shape, image: int, line: int, builder: Builder) -> None:
+    label = builder.label(shape.label)
+    if shape.kind == "points":
+        for point in zip(shape.points[::2], shape.points[1::2], strict=True):
+            builder.point(image, label, point, line)
+    elif shape.kind in ("box", "outline"):
+        (builder.box if shape.kind == "box" else builder.outline)(image, label, shape.points, line)
+    elif builder.options.may_keep(shape.label):
+        raise ValueError(f"a {shape.kind} makes no box: leave the class {shape.label!r} out with --classes")
+
+
+def add_results(tasks: Iterable[Task], findings: Findings, report: Report) -> None:
+    for task in tasks:
+        image = findings.image(task.image)
+        for line, shape in task.shapes(task.size):
+            try:
+                if shape.score is None or shape.kind not in ("box", "outline"):
+                    raise ValueError("a prediction must be a box or a polygon, with a score")
+                findings.add(image, shape.label, shape.score, shape.points, shape.uncertainty)
+            except ValueError as error:
+                report(str(findings.source), error, line)
+
+
+def turned(points: Iterable[tuple[float, float]], origin: tuple[float, float], degrees: float) -> list[float]:
+    """Points that are relative to `origin`, turned clockwise about it, as x, y, x, y, ..."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return [value for u, v in points for value in (origin[0] + u * cos - v * sin, origin[1] + u * sin + v * cos)]
+
+
+def rectangles(page: Page) -> np.ndarray:
+    """(N, 5) centre x, y, width, height and radians of each box. None is turned by more than an eighth of a circle."""
+    if page.corners is None:
+        starts, ends = page.boxes[:, :2], page.boxes[:, 2:]
+        return np.column_stack([(starts + ends) / 2, ends - starts, np.zeros(len(starts))])
+    found = corners_to_rectangle(page.corners)
+    quarters = np.round(found[:, 4] / (np.pi / 2))
+    return quarter_turned(found, -quarters)
+
+
+def quarter_turned(found: np.ndarray, quarters: np.ndarray | int) -> np.ndarray:
+    """The same (N, 5) rectangles, described from another of their corners."""
+    sides = np.where(np.reshape(quarters, (-1, 1)) % 2, found[:, [3, 2]], found[:, 2:4])
+    return np.column_stack([found[:, :2], sides, found[:, 4] + quarters * np.pi / 2])
+
+
+def stills(pages: Iterable[Page], tool: str) -> Iterator[Page]:
+    for page in pages:
+        if page.frame is not None:
+            raise MotesError(f"{page.name} is a video, but pre-labels for {tool} are of images: save its frames first")
+        yield page

@@ -1,0 +1,186 @@
+"""What the writers share."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, Self, TextIO
+
+import numpy as np
+
+from motes.datasets.names import loose, path_parts, stem_of
+from motes.datasets.parsing.builder import box_corners
+from motes.datasets.parsing.classes import CLASSES_FILE
+from motes.io.prediction import Prediction
+
+logger = logging.getLogger(__name__)
+
+NUMBER = "%.12g"
+_XML_ESCAPES = {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;", ord('"'): "&quot;"}
+_XML_ESCAPES |= dict.fromkeys((*range(32), 0xFFFE, 0xFFFF), " ")
+
+
+class Page(NamedTuple):
+    """The boxes of one image on their way out: detections, which have `scores`, or labels, which do not."""
+
+    name: str
+    size: tuple[int, int]
+    boxes: np.ndarray
+    labels: np.ndarray
+    ignored: np.ndarray
+    corners: np.ndarray | None = None
+    scores: np.ndarray | None = None
+    areas: np.ndarray | None = None
+    tracks: np.ndarray | None = None
+    frame: int | None = None
+    path: Path | None = None
+    uncertainty: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, prediction: Prediction) -> Self:
+        found = prediction.detections
+        corners = None if found.corners is None else rounded(found.corners, 3)
+        boxes, scores, ignored = rounded(found.boxes, 3), rounded(found.scores, 6), np.zeros(len(found), bool)
+        page = cls(prediction.name, prediction.size, boxes, found.labels, ignored, corners, scores)
+        uncertainty = None if found.uncertainty is None else rounded(found.uncertainty, 4)
+        return page._replace(tracks=found.tracks, frame=prediction.frame, path=prediction.path, uncertainty=uncertainty)
+
+    @property
+    def xywh(self) -> np.ndarray:
+        return rounded(np.hstack([self.boxes[:, :2], self.boxes[:, 2:] - self.boxes[:, :2]]), 8)
+
+    @property
+    def outlines(self) -> np.ndarray:
+        """(N, 8) corners, of horizontal boxes too."""
+        return (box_corners(self.boxes) if self.corners is None else self.corners).reshape(-1, 8)
+
+
+def optional_cells(template: str, column: np.ndarray | None, count: int) -> list[str]:
+    """Each of a column's values in `template`, or `count` empty texts if there is no such column."""
+    return [""] * count if column is None else [template.format(value) for value in column.tolist()]
+
+
+def rounded(values: np.ndarray, decimals: int) -> np.ndarray:
+    return values.astype(np.float64).round(decimals)
+
+
+def format_rows(*columns: np.ndarray | None, separator: str = " ", template: str = "") -> list[str]:
+    """One text a row from columns of shape (N,) or (N, K). Columns that are None are left out."""
+    table = np.column_stack([column for column in columns if column is not None])
+    template = template or separator.join([NUMBER] * table.shape[1])
+    return ((f"{template}\n" * len(table)) % tuple(table.ravel().tolist())).splitlines()
+
+
+def lines(rows: Iterable[str]) -> str:
+    return "".join(f"{row}\n" for row in rows)
+
+
+def xml_text(text: str) -> str:
+    """A name as the content of an element or of an attribute in double quotes."""
+    return text.encode(errors="replace").decode().translate(_XML_ESCAPES)
+
+
+def open_text(path: Path, mode: str = "w") -> TextIO:
+    """File names that are not valid UTF-8 are written back byte for byte."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.open(mode, encoding="utf-8", errors="surrogateescape", newline="")  # type: ignore[return-value]
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder, whose files move into `folder` once the block has ended without an error."""
+    home = folder if folder.exists() else folder.parent
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".motes-", dir=home) as holder:
+        (name := Path(holder, "files")).mkdir()
+        yield name
+        # Counts or drawings may have made the folder meanwhile.
+        if not folder.exists():
+            name.replace(folder)
+            return
+        written = {path.relative_to(name) for path in name.rglob("*") if path.is_file()}
+        for file in written:
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
+            (name / file).replace(folder / file)
+    if older := [
+        path for path in folder.iterdir() if path.suffix in (".txt", ".xml") and Path(path.name) not in written
+    ]:
+        logger.warning(
+            "%s still holds %d files that this run did not write, such as %s", folder, len(older), older[0].name
+        )
+
+
+def save(path: Path, text: str, mode: str = "w") -> None:
+    with open_text(path, mode) as stream:
+        stream.write(text)
+
+
+def save_classes(folder: Path, classes: Sequence[str]) -> None:
+    save(folder / CLASSES_FILE, lines(" ".join(name.split()) or "_" for name in classes))
+
+
+def inside(name: str) -> str:
+    """A name as a relative path that cannot leave its folder, on any system."""
+    steps = (re.sub(r'[\x00-\x1f<>:"|?*]|^\.', "_", step) for step in path_parts(name) if step != "..")
+    return "/".join(steps) or "image"
+
+
+class Stems:
+    """Hands out a path without suffix for each image's files, never twice, even where case is not told apart.
+
+    The second image of a stem keeps its suffix, by which it can be found again, or with `numbered` gets a number.
+    """
+
+    def __init__(self, numbered: bool = False) -> None:
+        self._numbered = numbered
+        self._repeats = {stem_of(CLASSES_FILE): 1}
+
+    def claim(self, name: str, frame: int | None = None) -> str:
+        folder, slash, file = inside(name).rpartition("/")
+        end = "" if frame is None else f"_{frame:06}"
+        choice = plain = f"{folder}{slash}{stem_of(file)}{end}"
+        if plain.casefold() in self._repeats and not self._numbered:
+            choice = f"{folder}{slash}{file}{end}"
+        while choice.casefold() in self._repeats:
+            self._repeats[plain.casefold()] += 1
+            choice = f"{plain}-{self._repeats[plain.casefold()]}"
+        self._repeats[choice.casefold()] = 1
+        return choice
+
+
+def class_tokens(classes: Sequence[str]) -> list[str]:
+    """A distinct word for each class, which is safe in a file's name and in a row of fields."""
+    stems = Stems()
+    return [stems.claim(re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "class") for name in classes]
+
+
+def official_ids(folder: Path, classes: Sequence[str], official: Sequence[str]) -> np.ndarray:
+    """Each class's id in a benchmark that counts from 1. Other classes keep their order, which is saved beside."""
+    names = [loose(name) for name in classes]
+    if set(names) <= set(official):
+        return np.array([official.index(name) + 1 for name in names], int)
+    save_classes(folder, classes)
+    return np.arange(1, len(classes) + 1)
+
+
+def write_each(pages: Iterable[Page], folder: Path, suffix: str, text: Callable[[Page], str]) -> None:
+    """Write a file an image."""
+    stems = Stems()
+    for page in pages:
+        save(folder / f"{stems.claim(page.name, page.frame)}{suffix}", text(page))
+
+
+def write_by_class(
+    pages: Iterable[Page], folder: Path, classes: Sequence[str], prefix: str, points: Callable[[Page], np.ndarray]
+) -> None:
+    """Write a file a class, with rows `image score points...`, as DOTA and Pascal VOC take them."""
+    files = [folder / f"{prefix}{token}.txt" for token in class_tokens(classes)]
+    for file in files:
+        save(file, "")
+    stems = Stems()
+    for page in pages:
+        stem, rows = stems.claim(page.name, page.frame), format_rows(page.scores, points(page))
+        for label in np.unique(page.labels).tolist():
+            save(files[label], lines(f"{stem} {rows[row]}" for row in np.flatnonzero(page.labels == label)), "a")

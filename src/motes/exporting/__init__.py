@@ -1,0 +1,1 @@
+"""Conversion to ONNX and OpenVINO, and INT8 quantisation."""

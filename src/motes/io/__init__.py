@@ -1,0 +1,1 @@
+"""Reading photos, rasters and video."""

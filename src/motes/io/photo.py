@@ -1,0 +1,175 @@
+"""Photos: files that decode in one piece."""
+
+import io
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+from PIL import BmpImagePlugin, ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+
+from motes.io import jpeg
+from motes.io.arrays import MemoryPicture, array_pixels
+from motes.io.pixels import Turn, crop, masked, resize
+from motes.io.reader import Picture, Pixels, Window
+from motes.utils.errors import ImageError
+
+if TYPE_CHECKING:
+    import torch
+
+MAX_PHOTO_PIXELS = 600_000_000
+
+# Called directly, because `Image.open` enforces a process-wide pixel limit that belongs to the host program.
+PARSERS: dict[bytes, type[ImageFile.ImageFile]] = {
+    jpeg.SIGNATURE: JpegImagePlugin.JpegImageFile,
+    b"\x89PNG": PngImagePlugin.PngImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+    b"RIFF": WebPImagePlugin.WebPImageFile,
+}
+PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, struct.error)
+_STRIP_PIXELS = 1 << 16
+
+
+class Photo(Picture):
+    """A JPEG, PNG, BMP or WebP file. The first `read` decodes it, and later ones are views."""
+
+    def __init__(self, path: Path, file: BinaryIO, parser: type[ImageFile.ImageFile]) -> None:
+        self.name, self._path, self._parser = str(path), path, parser
+        self._lock = threading.Lock()
+        self._pixels: Pixels | None = None
+        with _naming(self.name):
+            file.seek(0)
+            header = parser(file)
+        if header.width * header.height > MAX_PHOTO_PIXELS:
+            raise ImageError(
+                f"{path}: {header.width:,} x {header.height:,} pixels is over the limit of "
+                f"{MAX_PHOTO_PIXELS // 10**6} megapixels for a photo; save it as a tiled TIFF"
+            )
+        self._turn = exif_turn(header.info.get("exif"))
+        self.width, self.height = self._turn.size(*header.size)
+        # Grey or YCbCr, which every decoder reads alike.
+        coded_colour = header.mode == "RGB" and header.info.get("adobe_transform") != 0
+        self._plain_jpeg = header.format == "JPEG" and (header.mode == "L" or coded_colour)
+        self._header_length = file.tell()
+        stored_mode = str(header.tile[0].args) if header.format == "PNG" and header.tile else header.mode
+        self.bands = 1 if stored_mode.startswith("LA") else _bands_of(header)
+        self.dtype = np.dtype(np.uint16 if ";16" in stored_mode else np.uint8)
+        # Pillow would drop the low byte of these.
+        self._needs_gdal = self.dtype == np.uint16 and (header.mode != "I;16" or header.has_transparency_data)
+        self.full_scale = 65535.0 if self.dtype == np.uint16 else 255.0
+
+    def read(self, window: Window | None = None, size: tuple[int, int] | None = None) -> Pixels:
+        window = self._inside(window)
+        with self._lock:
+            if self._pixels is None:
+                whole = (window.width, window.height) == (self.width, self.height)
+                if size and whole and (reduction := self._reduction(size)) > 1:
+                    return resize(self._decode(reduction), size)
+                self._pixels = self._decode()
+            pixels = self._pixels
+        return resize(crop(pixels, window), size)
+
+    def whole_jpeg(self) -> bytes | None:
+        """The file, if it is a JPEG that every decoder reads alike, and has its end."""
+        with suppress(OSError):
+            # The search starts after the header, where a thumbnail has an end marker of its own.
+            if self._plain_jpeg and (data := self._path.read_bytes()).rfind(jpeg.END_OF_IMAGE, self._header_length) > 0:
+                return data
+        return None
+
+    def upright(self, values: "torch.Tensor") -> "torch.Tensor":
+        """From (bands, H, W) as stored."""
+        values = values.transpose(1, 2) if self._turn.swap else values
+        mirrored = [axis for axis, mirror in ((1, self._turn.mirror_y), (2, self._turn.mirror_x)) if mirror]
+        return values.flip(mirrored) if mirrored else values
+
+    def close(self) -> None:
+        self._pixels = None
+
+    def _reduction(self, size: tuple[int, int]) -> int:
+        """How many times smaller a JPEG can be decoded on the way to `size`, with no shift and no added blur."""
+        for factor in (8, 4, 2) if self._plain_jpeg else ():
+            spare = min(self.width / size[0], self.height / size[1]) / factor
+            if self.width % factor == self.height % factor == 0 and (spare == 1 or spare >= 1.5):
+                return factor
+        return 1
+
+    def _decode(self, reduction: int = 1) -> Pixels:
+        if self._needs_gdal:
+            from motes.io.raster import Raster
+
+            with Raster(self._path, "PNG") as raster:
+                return self._turn.apply(raster.read())
+        size = self._turn.size(self.width // reduction, self.height // reduction)
+        with _naming(self.name):
+            data = self._path.read_bytes()
+            values = jpeg.decode_on_cpu(data, self.bands, size) if self._plain_jpeg else None
+            if values is not None:
+                return self._turn.apply(Pixels(values))
+            image = self._parser(io.BytesIO(data))
+            image.draft(None, size)
+            return self._turn.apply(_pixels_of(image))
+
+
+def read_together(pictures: Sequence[Picture], device: "torch.device") -> "list[torch.Tensor | None]":
+    """Pictures of one band count as (bands, height, width) uint8, decoded on `device`. None means: use `read`."""
+    files = {x: data for x in pictures if isinstance(x, Photo) and (data := x.whole_jpeg())}
+    decoded = jpeg.decode_on_device(list(files.values()), pictures[0].bands, device) if files else None
+    found: dict[Picture, torch.Tensor] = {x: x.upright(values) for x, values in zip(files, decoded or (), strict=False)}
+    return [found.get(picture) for picture in pictures]
+
+
+def pillow_picture(image: Image.Image) -> Picture:
+    """The upright picture in a Pillow image."""
+    name = str(getattr(image, "filename", "") or "image")
+    if not image.width * image.height:
+        raise ImageError(f"{name}: it has no pixels")
+    with _naming(name):
+        pixels = _pixels_of(image)
+    return MemoryPicture(exif_turn(image.info.get("exif")).apply(pixels), name)
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except PILLOW_ERRORS as error:
+        cause = getattr(error, "strerror", None) or f"the file is truncated or damaged ({error})"
+        raise ImageError(f"{name}: {cause}") from error
+
+
+def exif_turn(block: bytes | None) -> Turn:
+    """Not through `getexif`, which decodes a whole PNG. Broken EXIF counts as upright, as in any viewer."""
+    if block:
+        with suppress(*PILLOW_ERRORS):
+            exif = Image.Exif()
+            exif.load(block)
+            return Turn.from_orientation(exif.get(ExifTags.Base.Orientation))
+    return Turn()
+
+
+def _bands_of(image: Image.Image) -> int:
+    return 1 if image.mode in ("1", "L", "LA", "I;16") else 3
+
+
+def _pixels_of(image: Image.Image) -> Pixels:
+    """Grey or RGB, converted in strips: they stay in the processor's cache, and no whole copy is made on the way."""
+    image.load()
+    if image.mode.startswith(("I", "F")):
+        return array_pixels(np.asarray(image))
+    bands = _bands_of(image)
+    values = np.empty((image.height, image.width, bands), np.uint8)
+    valid = np.empty(values.shape[:2], bool) if image.has_transparency_data else None
+    mode = ("L" if bands == 1 else "RGB") + ("" if valid is None else "A")
+    step = max(1, _STRIP_PIXELS // image.width)
+    for top in range(0, image.height, step):
+        strip = image.crop((0, top, image.width, min(top + step, image.height)))
+        strip = strip if strip.mode == mode else strip.convert(mode)
+        if valid is not None:
+            valid[top : top + step] = np.asarray(strip.getchannel("A"))
+            strip = strip.convert(mode[:-1])
+        values[top : top + step] = np.atleast_3d(np.asarray(strip))
+    return masked(values, valid)

@@ -1,0 +1,30 @@
+"""Detections together with the image that they belong to."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from motes.geometry.detections import Detections
+from motes.io.reader import Georeference
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """The result for one image or video frame.
+
+    Attributes:
+        name: unique in its run: the file's name, or its path below the folder that was given, with forward slashes.
+        size: width and height in pixels.
+        path: the file, or None for pixels in memory.
+        frame: the position in a video, from 1.
+    """
+
+    name: str
+    size: tuple[int, int]
+    detections: Detections
+    path: Path | None = None
+    georeference: Georeference | None = None
+    frame: int | None = None
+
+    def distinct(self) -> "Prediction":
+        """With one box an object."""
+        return replace(self, detections=self.detections.distinct())

@@ -1,0 +1,1 @@
+"""Backbones that several detectors share."""

@@ -1,0 +1,1 @@
+"""One-stage detectors: label assignment, box coding and the loss."""

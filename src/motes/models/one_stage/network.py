@@ -1,0 +1,168 @@
+"""Detectors that score every cell of a few maps: any body, any head, one loss."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from motes.models.network import Candidates, Network, Targets, places_above
+from motes.models.one_stage.assignment import Level
+from motes.models.one_stage.loss import Criterion
+from motes.models.one_stage.uncertainty import CellDoubt
+from motes.nn.d2fm.encoder import D2FM, Encoding
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, Suppression
+
+
+class Layers(Protocol):
+    """A frozen dataclass that builds a body and its head.
+
+    The body maps images to a list of maps, finest first, and has their `strides` and `widths`. The head has
+    `maps(features)`, which gives class logits (B, classes, H, W) and box codes (B, D, H, W) for each level,
+    and `regress(level, codes)`, which turns (..., D) codes into the coder's (..., box_channels).
+    """
+
+    def body(self, bands: int) -> Any: ...
+
+    def head(self, body: Any, classes: int, box_channels: int, box_bias: float) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Architecture(Criterion):
+    """Everything that defines a one-stage network, apart from what the dataset decides.
+
+    Attributes:
+        suppression: DyFrFPN, on the body's maps.
+        encoding: D2FM, between that and the head.
+        ldm: whether boxes are also learnt as Gaussians, whose sigma is their uncertainty.
+        ldm_weight: of that loss.
+    """
+
+    layers: Layers
+    suppression: Suppression = field(default_factory=Suppression)
+    encoding: Encoding = field(default_factory=Encoding)
+    ldm: bool = False
+    ldm_weight: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.ldm_weight < math.inf:
+            raise ValueError("ldm_weight must be above 0")
+
+    def build(self, bands: int, classes: int, oriented: bool = False) -> Network:
+        return OneStage(self, bands, classes, oriented)
+
+
+class OneStage(Network):
+    capturable = True
+
+    def __init__(self, architecture: Architecture, bands: int, classes: int, oriented: bool) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.oriented = oriented
+        self.coder = architecture.coder(oriented)
+        self.body = architecture.layers.body(bands)
+        self.head = architecture.layers.head(self.body, classes, self.coder.channels, self.coder.bias)
+        self.strides: tuple[int, ...] = self.body.strides
+        self.stride = max(32, *self.strides)
+        suppression, widths = architecture.suppression, self.body.widths
+        self.suppressor = None if suppression.band == "none" else DyFrFPN(widths, suppression)
+        self.encoder = D2FM(widths, architecture.encoding)
+        self.uncertain = architecture.ldm
+        self.doubt = CellDoubt(_code_widths(self.head, widths)) if self.uncertain else None
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        scanned = self.scan(images)
+        parts = []
+        for level, codes in enumerate(scanned[1::2]):
+            y, x = (torch.arange(side, device=codes.device) for side in codes.shape[1:3])
+            parts.append([values.flatten(1, 2) for values in self._decode(level, codes, x[None, :], y[:, None])])
+        rectangles, *uncertainty = (torch.cat(column, 1) for column in zip(*parts, strict=True))
+        logits = torch.cat([logits.flatten(1, 2) for logits in scanned[::2]], 1)
+        return rectangles, logits.float().sigmoid(), *uncertainty
+
+    def scan(self, images: Tensor, progress: Tensor | None = None) -> list[Tensor]:
+        """Logits (B, H, W, classes), then box codes (B, H, W, D), for each level in turn."""
+        maps = self.body(images)
+        if self.suppressor is not None:
+            maps = self.suppressor(maps, progress)
+        return [values.permute(0, 2, 3, 1) for pair in self.head.maps(self.encoder(maps)) for values in pair]
+
+    def candidates(self, scanned: Sequence[Tensor], threshold: float) -> Candidates:
+        # Comparing logits spares a sigmoid at every cell. The allowance covers their rounding in half precision.
+        lowest = math.log(threshold / (1 - threshold + 1e-6)) - 0.1 if threshold > 0 else -math.inf
+        parts = []
+        for level, (logits, codes) in enumerate(zip(scanned[::2], scanned[1::2], strict=True)):
+            image, y, x, label = places_above(logits, lowest)
+            rectangles, *uncertainty = self._decode(level, codes[image, y, x], x, y)
+            parts.append((image, rectangles, logits[image, y, x, label].float().sigmoid(), label, *uncertainty))
+        columns = [torch.cat(column) for column in zip(*parts, strict=True)]
+        kept = torch.nonzero(columns[2] >= threshold)[:, 0]
+        return Candidates(*(column[kept] for column in columns))
+
+    def loss(self, images: Tensor, targets: Targets, progress: Tensor) -> dict[str, Tensor]:
+        scanned = self.scan(images, progress)
+        levels = [Level(stride, *logits.shape[:3]) for stride, logits in zip(self.strides, scanned[::2], strict=True)]
+        logits = torch.cat([logits.flatten(0, 2) for logits in scanned[::2]])
+        parameters = torch.cat([self.head.regress(i, codes).flatten(0, 2) for i, codes in enumerate(scanned[1::2])])
+        return self._terms(logits, parameters, scanned[1::2], levels, targets, progress)
+
+    def compile_training(self, whole: bool) -> None:
+        compiled = torch.compile(self._terms)
+
+        def for_any_table(
+            logits: Tensor,
+            parameters: Tensor,
+            codes: list[Tensor],
+            levels: list[Level],
+            targets: Targets,
+            progress: Tensor,
+        ) -> dict[str, Tensor]:
+            for column in targets:
+                torch._dynamo.maybe_mark_dynamic(column, 0)
+            return compiled(logits, parameters, codes, levels, targets, progress)
+
+        self._terms = for_any_table  # type: ignore[method-assign]
+        if whole:
+            self.scan = torch.compile(self.scan, dynamic=False)  # type: ignore[method-assign]
+
+    def _terms(
+        self,
+        logits: Tensor,
+        parameters: Tensor,
+        codes: list[Tensor],
+        levels: list[Level],
+        targets: Targets,
+        progress: Tensor,
+    ) -> dict[str, Tensor]:
+        criterion = self.architecture
+        assigned = criterion.assign(logits, parameters, levels, targets, self.coder, progress)
+        cells, quality = assigned.cells, assigned.quality
+        parameters = parameters.index_select(0, cells.flatten()).unflatten(0, cells.shape).float()
+        box_costs, total = criterion.box_costs(parameters, assigned.truth, self.coder), quality.sum().clamp(min=1)
+        terms = {
+            "class": criterion.class_cost(logits.float(), assigned, targets) / total,
+            "box": (box_costs * quality).sum() / total,
+        }
+        if self.doubt is not None:
+            costs = self.doubt.costs(codes, parameters, assigned, self.coder)
+            terms["ldm"] = criterion.ldm_weight * (costs * quality).sum() / total
+        return terms
+
+    def _decode(self, level: int, codes: Tensor, x: Tensor, y: Tensor) -> list[Tensor]:
+        """Rectangles in pixels and, with LDM, their uncertainty, from (..., D) codes at columns `x` and rows `y`."""
+        local = self.coder.decode(self.head.regress(level, codes.float()))
+        centres = torch.stack([local[..., 0] + (x + 0.5), local[..., 1] + (y + 0.5)], -1)
+        stride = self.strides[level]
+        rectangles = torch.cat([centres * stride, local[..., 2:4] * stride, local[..., 4:]], -1)
+        return [rectangles] if self.doubt is None else [rectangles, self.doubt(level, codes, local)]
+
+
+@torch.no_grad()
+def _code_widths(head: Any, widths: Sequence[int]) -> list[int]:
+    """D on each level, from a run that leaves the new head's statistics as they were."""
+    maps = head.eval().maps([torch.zeros(1, width, 2, 2) for width in widths])
+    head.train()
+    return [codes.shape[1] for _, codes in maps]

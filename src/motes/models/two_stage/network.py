@@ -1,0 +1,169 @@
+"""The two-stage network, composed from the parts that its design names."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from motes.models.backbones.decouplenet import DecoupleNet
+from motes.models.backbones.switchable import DetectoRSBackbone
+from motes.models.backbones.timm_backbone import TimmBackbone
+from motes.models.network import Candidates, Network, Targets, candidates_above
+from motes.models.two_stage.coding import to_midpoints
+from motes.models.two_stage.config import DECOUPLENET, Design
+from motes.models.two_stage.feature_table import Lattice, table_of
+from motes.models.two_stage.proposers import AnchorProposer, CoarseToFineProposer, Proposer
+from motes.models.two_stage.pyramid import Pyramid, Recursion
+from motes.models.two_stage.roi_head import Align, Quota, RoIHead
+from motes.models.two_stage.selection import select
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPN
+
+_LEVELS = 4
+# Areas are counted in blocks of 32 by 32 pixels. A design's counts are for 800 by 800.
+_USUAL_BLOCKS = 625
+# One for every 8 by 8 pixels, which no crowd of objects at a model's scale exceeds.
+_MOST_PROPOSALS_A_BLOCK = 16
+# Guesses that suppression looks at for each proposal. A block has at least 85.
+_CONSIDERED_IN_TRAINING, _CONSIDERED = 3, 5
+_LEAST_SAMPLES = 16
+_ROIS_AT_ONCE = 2048
+# Pixels. Eq. 9 takes the logarithm of a side.
+_LEAST_SIDE = 0.25
+
+
+class TwoStage(Network):
+    stride = 32
+    capturable = True
+
+    def __init__(self, design: Design, bands: int, classes: int, oriented: bool) -> None:
+        super().__init__()
+        self.design, self.oriented, self.uncertain = design, oriented, design.ldm
+        # An object draws about ten good guesses, so the guesses that are considered hold this many.
+        self.capacity = design.proposals // 2
+        width, resnet = design.width, partial(DetectoRSBackbone, design.backbone, bands, design.frozen, design.sac)
+        self.backbone: DecoupleNet | TimmBackbone
+        if design.backbone == DECOUPLENET:
+            self.backbone = DecoupleNet(bands)
+        else:
+            self.backbone = resnet() if design.sac else TimmBackbone(design.backbone, bands, frozen=design.frozen)
+        self.pyramid = Pyramid(self.backbone.widths, width, design.normalised)
+        self.recursion = Recursion(resnet(), width) if design.recursive else None
+        self.suppression = DyFrFPN([width] * _LEVELS, design.suppression)
+        self.proposer: Proposer
+        if design.proposer == "coarse-to-fine":
+            self.proposer = CoarseToFineProposer(width, oriented, design.anchor, design.mining_cap)
+        else:
+            self.proposer = AnchorProposer(width, oriented, None if design.proposer == "rfla" else design.anchor)
+        self.heads = cast(
+            Sequence[RoIHead],
+            nn.ModuleList(
+                RoIHead(stage, width, design.hidden, classes, oriented, design.ldm, design.imitation and stage == 0)
+                for stage in range(design.cascade)
+            ),
+        )
+        later = "pyramid.", "recursion.aspp.", "recursion.feedback.", "recursion.gate.", "proposer.", "heads."
+        self.rate_shares = dict.fromkeys(later, design.head_rate) | {"imitation.": 0.05, "steering.": 0.1}
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        align, proposals, real = self._proposals(self.scan(images))
+        owners = torch.arange(real.shape[0], device=real.device)[:, None].expand_as(real)
+        verdicts = self._judge(align, owners.flatten(), proposals.flatten(0, 1))
+        rectangles, scores, *sigma = (
+            torch.where(real[..., None], x.reshape(real.shape[0], -1, x.shape[1]), 0.0) for x in verdicts
+        )
+        return rectangles, scores, *(x[..., 0] for x in sigma)
+
+    def scan(self, images: Tensor) -> list[Tensor]:
+        """The pyramid's maps, then the first stage's guesses (B, N, 4 or 6) and logits (B, N, 1)."""
+        maps = self._maps(images)
+        guesses, logits = self.proposer(maps)
+        return [*maps, guesses, logits[..., None]]
+
+    def candidates(self, scanned: Sequence[Tensor], threshold: float) -> Candidates:
+        """Only real proposals are judged, so the time follows what an image holds, and only so many at once."""
+        align, proposals, real = self._proposals(scanned, trimmed=True)
+        owners, rows = real.nonzero(as_tuple=True)
+        parts = map(
+            partial(self._judge, align), owners.split(_ROIS_AT_ONCE), proposals[owners, rows].split(_ROIS_AT_ONCE)
+        )
+        rectangles, scores, *sigma = (torch.cat(column) for column in zip(*parts, strict=True))
+        # Each proposal stands for an image of its own here.
+        found = candidates_above([rectangles[:, None], scores[:, None], *sigma], threshold)
+        return found._replace(images=owners[found.images])
+
+    def loss(self, images: Tensor, targets: Targets, progress: Tensor) -> dict[str, Tensor]:
+        design, maps = self.design, self._maps(images, progress)
+        centres, sides, angles = targets.rectangles.split([2, 2, 1], 1)
+        rectangles = torch.cat([centres, sides.clamp(min=_LEAST_SIDE), angles], 1)
+        objects = targets._replace(rectangles=rectangles[:, : 4 + self.oriented])
+        enclosed = targets._replace(rectangles=to_midpoints(rectangles)) if self.oriented else objects
+
+        # Small crops are placed on objects, so the samples shrink with their side and not with their area.
+        blocks = _blocks(maps)
+        share = min(1.0, math.sqrt(blocks / _USUAL_BLOCKS))
+        anchors, rois = (max(_LEAST_SAMPLES, round(share * x)) for x in (design.anchor_samples, design.roi_samples))
+        count = min(max(2 * rois, design.proposals * blocks // _USUAL_BLOCKS), _MOST_PROPOSALS_A_BLOCK * blocks)
+        quota = Quota(min(rois, count), round(design.positive_share * min(rois, count)))
+
+        guesses, logits, terms = self.proposer.learn(maps, enclosed, anchors)
+        proposals, real = select(
+            Lattice(maps), guesses, logits, _CONSIDERED_IN_TRAINING * count, count, design.proposal_iou
+        )
+        align = self._align(maps)
+        for stage, head in enumerate(self.heads):
+            proposals, real, own = head.learn(align, proposals, real, objects, quota, head is self.heads[-1])
+            terms |= {name: terms.get(name, 0) + term / 2**stage for name, term in own.items()}
+        return terms
+
+    def compile_training(self, whole: bool) -> None:
+        """Matching and sampling are many small operations, which take minutes to compile and little time in a graph."""
+        if whole:
+            self._maps = torch.compile(self._maps, dynamic=False)  # type: ignore[method-assign]
+
+    def _maps(self, images: Tensor, progress: Tensor | None = None) -> list[Tensor]:
+        maps = self.pyramid(self.backbone(images))
+        if self.recursion is not None:
+            maps = self.recursion(images, maps, self.pyramid)
+        maps = self.suppression(maps, progress)
+        return [*maps, nn.functional.max_pool2d(maps[-1], 1, 2)] if self.proposer.levels > _LEVELS else maps
+
+    def _align(self, maps: Sequence[Tensor]) -> Align:
+        return partial(Lattice(maps[:_LEVELS]).align, table_of(maps[:_LEVELS]), samples=self.design.bin_samples)
+
+    def _proposals(self, scanned: Sequence[Tensor], trimmed: bool = False) -> tuple[Align, Tensor, Tensor]:
+        """How to read boxes' features, the proposals (B, K, 4 or 5) to predict from, and (B, K) which are real.
+
+        A large tile gets as many for each pixel as an image of the usual size, and a small one as many in all.
+        `trimmed` finds the same real ones sooner, in a shape that depends on the logits.
+        """
+        *maps, guesses, logits = scanned
+        design, blocks = self.design, _blocks(maps)
+        wanted = design.proposals * _extremes(blocks, _USUAL_BLOCKS)[1] // _USUAL_BLOCKS
+        count = _extremes(wanted, _MOST_PROPOSALS_A_BLOCK * blocks)[0]
+        considered, least = _CONSIDERED * count, math.log(design.least_objectness / (1 - design.least_objectness))
+        if trimmed:
+            considered = int((logits >= least).sum(1).max().clamp(1, considered))
+            count = min(count, considered)
+        chosen = select(Lattice(maps), guesses, logits[..., 0], considered, count, design.proposal_iou, least)
+        return self._align(maps), *chosen
+
+    def _judge(self, align: Align, images: Tensor, boxes: Tensor) -> tuple[Tensor, ...]:
+        """For N proposals: the last stage's boxes, scores (N, classes) from all stages and, with LDM, doubt (N, 1)."""
+        votes, sigma = [], None
+        for head in self.heads:
+            logits, boxes, sigma = head(align(images, boxes), boxes)
+            votes.append(logits)
+        scores = torch.stack(votes).mean(0).softmax(1)[:, :-1]
+        return (boxes, scores) if sigma is None else (boxes, scores, sigma.amax(1, keepdim=True))
+
+
+def _blocks(maps: Sequence[Tensor]) -> int:
+    return maps[_LEVELS - 1].shape[2] * maps[_LEVELS - 1].shape[3]
+
+
+def _extremes(a: int, b: int) -> tuple[int, int]:
+    """The smaller and the larger. In an export sizes are symbols, and `min` would fix its choice for good."""
+    return (a + b - abs(a - b)) // 2, (a + b + abs(a - b)) // 2

@@ -1,0 +1,1 @@
+"""DERNet's blocks."""

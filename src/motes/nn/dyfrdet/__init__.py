@@ -1,0 +1,1 @@
+"""DyFrDet's blocks."""

@@ -1,0 +1,1 @@
+"""Result files, and conversion to other libraries."""

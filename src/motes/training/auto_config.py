@@ -1,0 +1,124 @@
+"""Turning a request into a run: the starting network, and every setting that the user left open."""
+
+import importlib.util
+import logging
+import math
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from motes.checkpoint.card import UNTUNED_THRESHOLD, ModelCard
+from motes.datasets.dataset import Dataset
+from motes.models.network import Network
+from motes.models.registry import DEFAULT_PRESET, PRESETS, describe, from_description
+from motes.models.serialization import build
+from motes.models.transfer import transfer
+from motes.training.config import Recipe, apply_settings
+from motes.training.data.band_stats import Survey, survey
+from motes.training.data.patches import cut_patches
+from motes.training.data.sizing import Sizes, choose_batch, choose_crop, choose_scale, measure, share_batch
+from motes.training.init_weights import named_source, start_preset
+from motes.training.memory import affordable_pixels
+from motes.training.run import Compilation, Request, Run, fingerprint
+from motes.utils.errors import MotesError
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_MINUTES = 10.0
+# On a GPU, compiling augmentation and loss takes some 20 s and the layers a minute or two. Runs this long repay them.
+_COMPILE_FROM_SECONDS: dict[Compilation, float] = {"whole": 480, "light": 90}
+# Rough guesses, which only have to tell a short run from a long one.
+_TYPICAL_PIXELS_A_SECOND = {"cpu": 2e6, "mps": 1e7, "cuda": 3e8}
+
+
+def prepare(dataset: Dataset, request: Request, device: torch.device, processes: int = 1) -> tuple[Run, Network]:
+    """A new run on the dataset's training split, and its starting network."""
+    samples = dataset.split("train")
+    model, settings = request.model or DEFAULT_PRESET, request.settings or {}
+    source = named_source(model)
+    architecture = from_description(source[1].architecture) if source else PRESETS[model]
+    recipe, architecture = apply_settings(settings, Recipe(), architecture)
+    minutes, epochs = request.minutes, request.epochs
+    if minutes is None and epochs is None:
+        minutes, epochs = (None, recipe.epochs) if recipe.epochs else (DEFAULT_MINUTES, None)
+    request = Request(model, minutes, epochs, request.seed or 0, settings)
+    if all(sample.annotations.ignored.all() for sample in samples):
+        raise MotesError(f"{dataset.root} has no labelled objects to train on")
+
+    seen, measured = survey(samples), measure(samples, dataset.gsd)
+    card = _card(dataset, measured, recipe, seen, describe(architecture), source[1] if source else None)
+    patches = cut_patches(samples, card, dataset.gsd)
+    card = replace(card, largest=max(patch.longest_object() for patch in patches))
+    torch.manual_seed(request.seed)
+    network = build(card)
+    if source:
+        logger.info("starting from %.0f%% of the weights of %s", 100 * transfer(*source, network, card), model)
+    inherited = source[1].terms if source else start_preset(network, card, recipe.pretrained)
+    added = "" if recipe.terms in inherited else recipe.terms
+    card = replace(card, terms="; ".join(filter(None, (added, inherited))))
+
+    crop = recipe.crop or (32 * math.ceil(recipe.fit / 32) if recipe.fit else None)
+    crop = max(64, crop or choose_crop(measured, card.scale, device.type))
+    crop = network.stride * math.ceil(crop / network.stride)
+    card = replace(card, tile=crop if network.fixed_view else None)
+    crops = len(samples) if recipe.fit else sum(patch.pixels * patch.zoom**2 for patch in patches) / crop**2
+    speed = _TYPICAL_PIXELS_A_SECOND[device.type]
+    seconds = 60 * minutes if minutes else (request.epochs or 0) * crops * crop**2 / speed
+    affordable = affordable_pixels(network, card.bands, device)
+    own = choose_batch(crop, device.type, affordable, seconds * speed)
+    batch = recipe.batch or share_batch(own, processes, (request.epochs or math.inf) * crops / own)
+    recipe = replace(
+        recipe,
+        scale=card.scale,
+        crop=crop,
+        batch=batch,
+        zoom=recipe.zoom or (1.25 if device.type == "cpu" else 1.5),
+        upright=not seen.georeferenced if recipe.upright is None else recipe.upright,
+        pool=recipe.pool or _pool_megabytes(device),
+    )
+    compilation = choose_compilation(recipe.compile, seconds, device)
+    return Run(request, recipe, card, fingerprint(dataset), seen.eight_bit, crops / batch, compilation), network
+
+
+def choose_compilation(wanted: bool | None, seconds: float, device: torch.device) -> Compilation:
+    """Unless told, compile only on a GPU that has the tools for it, and only as much as `seconds` of training repay."""
+    if wanted is not None:
+        return "whole" if wanted else "none"
+    tools = importlib.util.find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
+    if device.type != "cuda" or not tools or torch.cuda.get_device_capability(device)[0] < 8:
+        return "none"
+    return next((level for level, least in _COMPILE_FROM_SECONDS.items() if seconds >= least), "none")
+
+
+def _card(
+    dataset: Dataset,
+    measured: Sizes,
+    recipe: Recipe,
+    seen: Survey,
+    architecture: dict[str, object],
+    source: ModelCard | None,
+) -> ModelCard:
+    means, spreads = seen.means, seen.spreads
+    # Trained weights go on seeing photos as they did. A colour model takes grey as three equal bands.
+    if source and seen.eight_bit and (source.bands, len(means)) in ((1, 1), (3, 1), (3, 3)):
+        means, spreads = source.band_means, source.band_spreads
+    return ModelCard(
+        architecture,
+        dataset.classes,
+        dataset.class_ids,
+        means,
+        spreads,
+        thresholds=(UNTUNED_THRESHOLD,) * len(dataset.classes),
+        oriented=dataset.oriented,
+        scale=recipe.scale or (1.0 if recipe.fit else choose_scale(measured)),
+        fit=recipe.fit,
+        resolution=measured.resolution,
+    )
+
+
+def _pool_megabytes(device: torch.device) -> float:
+    if device.type != "cuda":
+        return 1024.0
+    return float(np.floor(min(0.3 * torch.cuda.mem_get_info(device)[0] / 2**20, 16384)))

@@ -1,0 +1,171 @@
+"""Update rules on one flat vector of weights.
+
+A step is a handful of large operations whatever the number of layers, and all its state is in tensors that exist
+from the start. That lets it replay as a CUDA graph, and makes it plain to save.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from motes.models.network import Network
+from motes.training.config import Recipe
+
+# The quintic of Jordan et al. (2024), whose five rounds bring singular values to about 1.
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+# Narrower weights, such as a stem's or a head's last layer, do better under Adam.
+_LEAST_MUON_SIDE = 16
+# On a GPU a product of matrices up to this side costs little more than its launch, so all smaller ones share it.
+_LAUNCH_BOUND_SIDE = 256
+
+
+def orthogonalise(stacks: Sequence[Tensor]) -> list[Tensor]:
+    """Replace each matrix of several (count, rows, columns) stacks by its nearest orthogonal one.
+
+    The Newton-Schulz iteration X <- p(X X') X runs on the small Gram matrices alone and touches X once, at the end.
+    For a 3x3 kernel that is a third of the work, and stacks of different shapes share each product.
+    """
+    a, b, c = _NEWTON_SCHULZ
+    rows = max(stack.shape[1] for stack in stacks)
+    gram = torch.cat([F.pad(stack @ stack.mT, (0, rows - stack.shape[1]) * 2) for stack in stacks])
+    energy = gram.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-30
+    identity = torch.eye(gram.shape[1], device=gram.device)
+    gram, factor = gram / energy, identity
+    for remaining in reversed(range(5)):
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c) + a * identity
+        factor = polynomial if factor is identity else polynomial @ factor
+        if remaining:
+            gram = polynomial @ gram @ polynomial
+    factors = (factor * energy.rsqrt()).split([len(stack) for stack in stacks])
+    return [part[:, : x.shape[1], : x.shape[1]] @ x for part, x in zip(factors, stacks, strict=True)]
+
+
+class Optimiser(ABC):
+    """Owns the master copy of the weights: wide matrices first, by shape, then other matrices, then vectors."""
+
+    def __init__(self, parameters: Iterable[Tensor], decay: float) -> None:
+        self.parameters = sorted(parameters, key=lambda x: (not _is_wide(x), x.ndim < 2, _matrix_shape(x)))
+        self.decay = decay
+        self.values = self.flatten(self.parameters).detach()
+        self.momentum = torch.zeros_like(self.values)
+        self._shares: Tensor | None = None
+        self._decayed = sum(x.numel() for x in self.parameters if x.ndim > 1)
+        parts = self.values.split([x.numel() for x in self.parameters])
+        self._views = [_unflatten(part, x) for part, x in zip(parts, self.parameters, strict=True)]
+
+    @staticmethod
+    def flatten(tensors: Iterable[Tensor]) -> Tensor:
+        """One vector, with kernels in channels-last order, in which they need no copying."""
+        return torch.cat([(x.permute(0, 2, 3, 1) if x.ndim == 4 else x).reshape(-1) for x in tensors])
+
+    def share_rate(self, shares: Mapping[Tensor, float]) -> None:
+        """Let each parameter learn at its share of the rate."""
+        if set(shares.values()) != {1}:
+            self._shares = self.flatten(torch.full_like(x, shares[x]) for x in self.parameters)
+
+    @torch.no_grad()
+    def step(self, gradient: Tensor, rate: Tensor) -> None:
+        direction = self._direction(gradient)
+        self.values.sub_((direction if self._shares is None else direction.mul_(self._shares)) * rate)
+        torch._foreach_copy_(self.parameters, self._views)
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors: copy into them to restore a state."""
+        return {"values": self.values, "momentum": self.momentum}
+
+    @abstractmethod
+    def _direction(self, gradient: Tensor) -> Tensor:
+        """What to subtract from the weights at a rate of 1. It may overwrite `gradient`."""
+
+
+class SGD(Optimiser):
+    """With Nesterov momentum, and weight decay as a term of the gradient."""
+
+    def __init__(self, parameters: Iterable[Tensor], decay: float, persistence: float = 0.937) -> None:
+        super().__init__(parameters, decay)
+        self._persistence = persistence
+
+    def _direction(self, gradient: Tensor) -> Tensor:
+        gradient[: self._decayed].add_(self.values[: self._decayed], alpha=self.decay)
+        self.momentum.mul_(self._persistence).add_(gradient)
+        return gradient.add_(self.momentum, alpha=self._persistence)
+
+
+class Muon(Optimiser):
+    """Orthogonalised momentum for wide matrices and kernels, and AdamW for the rest, at one rate."""
+
+    MOMENTUM = 0.95
+    ADAM = (0.9, 0.99)
+    ORTHOGONAL = True
+
+    def __init__(self, parameters: Iterable[Tensor], decay: float) -> None:
+        super().__init__(parameters, decay)
+        shapes = [_matrix_shape(x) for x in self.parameters if self.ORTHOGONAL and _is_wide(x)]
+        self._stacks = [(len(list(same)), *shape) for shape, same in groupby(shapes)]
+        self._wide = sum(map(math.prod, self._stacks))
+        self.variance = torch.zeros_like(self.values[self._wide :])
+        self.steps = self.values.new_zeros(())
+
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | {"variance": self.variance, "steps": self.steps}
+
+    def _direction(self, gradient: Tensor) -> Tensor:
+        self._orthogonal(gradient[: self._wide], self.momentum[: self._wide])
+        self._adaptive(gradient[self._wide :], self.momentum[self._wide :])
+        gradient[: self._decayed].add_(self.values[: self._decayed], alpha=self.decay)
+        return gradient
+
+    def _orthogonal(self, gradient: Tensor, momentum: Tensor) -> None:
+        gradient.lerp_(momentum.lerp_(gradient, 1 - self.MOMENTUM), self.MOMENTUM)
+        parts = gradient.split([math.prod(shape) for shape in self._stacks])
+        stacks = [part.view(shape) for part, shape in zip(parts, self._stacks, strict=True)]
+        lying = sorted((x if x.shape[1] <= x.shape[2] else x.mT for x in stacks), key=lambda x: x.shape[1])
+        for _, alike in groupby(lying, lambda x: max(x.shape[1], _LAUNCH_BOUND_SIDE * x.is_cuda)):
+            group = list(alike)
+            for stack, result in zip(group, orthogonalise(group), strict=True):
+                # This gives the update the size of a typical Adam update (Liu et al. 2025).
+                stack.copy_(result.mul_(0.2 * math.sqrt(stack.shape[2])))
+
+    def _adaptive(self, gradient: Tensor, momentum: Tensor) -> None:
+        first, second = self.ADAM
+        self.steps += 1
+        momentum.lerp_(gradient, 1 - first)
+        self.variance.lerp_(gradient.square(), 1 - second)
+        filled_first, filled_second = (-torch.expm1(self.steps * math.log(beta)) for beta in self.ADAM)
+        gradient.copy_(momentum / filled_first / ((self.variance / filled_second).sqrt() + 1e-8))
+
+
+class AdamW(Muon):
+    ADAM = (0.9, 0.999)
+    ORTHOGONAL = False
+
+
+def optimiser_for(network: Network, recipe: Recipe) -> Optimiser:
+    """The recipe's rule, on the network's trainable parameters."""
+    trainable = {name: x for name, x in network.named_parameters() if x.requires_grad}
+    if recipe.optimizer == "sgd":
+        optimiser: Optimiser = SGD(trainable.values(), recipe.decay, recipe.momentum)
+    else:
+        optimiser = (Muon if recipe.optimizer == "muon" else AdamW)(trainable.values(), recipe.decay)
+    shares = {"backbone.": recipe.backbone_rate, **network.rate_shares}
+    optimiser.share_rate({x: math.prod(shares[k] for k in shares if k in name) for name, x in trainable.items()})
+    return optimiser
+
+
+def _matrix_shape(x: Tensor) -> tuple[int, int]:
+    return (len(x), x.numel() // len(x)) if x.ndim > 1 else (1, x.numel())
+
+
+def _is_wide(x: Tensor) -> bool:
+    return min(_matrix_shape(x)) >= _LEAST_MUON_SIDE
+
+
+def _unflatten(part: Tensor, like: Tensor) -> Tensor:
+    if like.ndim != 4:
+        return part.view(like.shape)
+    return part.view(like.permute(0, 2, 3, 1).shape).permute(0, 3, 1, 2)

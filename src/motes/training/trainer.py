@@ -1,0 +1,216 @@
+"""The training loop: steps, with a report, a validation or a saved state now and then."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from motes.datasets.dataset import Dataset
+from motes.drawing.batches import save_batch
+from motes.drawing.plots import save_curves
+from motes.models.network import Network
+from motes.models.serialization import save_model
+from motes.training.budget import Budget
+from motes.training.data.augment import render
+from motes.training.data.cache import Pool
+from motes.training.data.patches import cut_patches
+from motes.training.data.sampler import Cropper, Plan
+from motes.training.folder import MetricsLog, RunFolder
+from motes.training.process_group import current_team
+from motes.training.run import Run
+from motes.training.schedule import learning_rate
+from motes.training.step import Learner
+from motes.training.validation import Validator
+from motes.utils.errors import MotesError
+
+logger = logging.getLogger(__name__)
+
+SAVE_EVERY_SECONDS = 20.0
+# A state that takes longer to write is saved that much less often.
+_QUICK_SAVE_SECONDS = 0.4
+# Reading the loss waits for the device, so a GPU is asked only now and then.
+_GPU_REPORT_STEPS = 16
+_LOG_ROWS = 200
+_MOST_OVERFLOWS = 3
+# Validations before the last take at most this share of the time, and are at least this far apart.
+_VALIDATION_SHARE = 0.03
+_LEAST_PROGRESS_BETWEEN = 0.1
+_LEAST_STEPS_BETWEEN = 50
+# The last validation may take this share of a budget in minutes. Then the files are written and the process ends.
+_FINAL_SHARE = 0.08
+_CLOSING_SECONDS = 1.5
+
+
+class Status(NamedTuple):
+    """For a progress bar. `best` is the saved model's validation AP."""
+
+    progress: float
+    seconds_left: float
+    loss: float
+    best: float | None
+
+
+class Trainer:
+    """Takes a new or resumed run to its end: by `fit` in the leading process, and by `follow` in any others.
+
+    `started` is when the command began, on `time.monotonic`.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        network: Network,
+        dataset: Dataset,
+        folder: RunFolder,
+        device: torch.device,
+        started: float,
+        saved: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        assert run.recipe.pool and run.recipe.batch and run.recipe.crop
+        self._run, self._folder, self._device = run, folder, device
+        self._team = team = current_team()
+        self._own_recipe = replace(run.recipe, batch=team.share(run.recipe.batch))
+        self._own_pixels = team.share(run.recipe.batch) * run.recipe.crop**2
+        pool_seed, self._crop_seed = ((run.request.seed or 0, 2 * team.rank + use) for use in (0, 1))
+        patches = cut_patches(dataset.split("train"), run.card, dataset.gsd)
+        self._pool = Pool(
+            patches, run.card, run.eight_bit, run.recipe.pool, self._own_pixels, pool_seed, device, team.warn
+        )
+        self.learner = Learner(network, run.recipe, self._pool, run.compilation, team)
+        if saved:
+            self.learner.restore(saved)
+        validates = team.leads and "val" in dataset.splits
+        self._validator = Validator(dataset, run.card, run.recipe.tune, device) if validates else None
+        self._budget = Budget(run, started)
+        self._cropper: Cropper | None = None
+        self._losses: list[dict[str, float]] = []
+        self._overflows = 0
+
+    def fit(self, on_status: Callable[[Status], None]) -> None:
+        run = self._run
+        with closing(self._pool), closing(self.learner), closing(MetricsLog(self._folder, run)) as log:
+            try:
+                self._draw_batch()
+                self._take_steps(log, on_status)
+                self._finish(log)
+            except KeyboardInterrupt:
+                if run.best is None and run.step:
+                    self._save_unscored("training stopped before its first validation")
+                raise
+
+    def follow(self) -> None:
+        """Take the leader's steps with it, and leave all else to it."""
+        run = self._run
+        with closing(self._pool), closing(self.learner):
+            while run.progress < 1:
+                # Only the leader's generator is saved, so the others' start afresh at each step.
+                torch.manual_seed(np.random.SeedSequence((*self._crop_seed, run.step)).generate_state(1)[0])
+                self.step()
+                run.step, run.progress = run.step + 1, self._team.agree(run.progress)
+
+    def step(self) -> dict[str, Tensor]:
+        """Learn from the batch of the run's current step."""
+        return self.learner.step(self._plan(), self._run.step, self._run.progress)
+
+    def _plan(self) -> Plan:
+        run = self._run
+        stock = self._pool.at(run.step)
+        if self._cropper is None or self._cropper.stock is not stock:
+            self._cropper = Cropper(stock, self._own_recipe, run.card.bands, run.card.oriented)
+        return self._cropper.plan((*self._crop_seed, run.step))
+
+    def _draw_batch(self) -> None:
+        plan, pool, card = self._plan(), self._pool, self._run.card
+        seams, warps, starts, colours = (torch.from_numpy(column).to(self._device) for column in plan[:4])
+        crops = render(pool.pixels, pool.gain, pool.offset, seams, warps, starts, colours, self._own_recipe.crop or 0)
+        save_batch(crops.cpu().numpy(), plan[4:], card.classes, self._folder.batch, card.band_means, card.band_spreads)
+
+    def _take_steps(self, log: MetricsLog, on_status: Callable[[Status], None]) -> None:
+        run, next_save = self._run, self._save_state()
+        while run.progress < 1:
+            row = int(run.progress * _LOG_ROWS)
+            terms = self.step()
+            self._budget.advance(self._reserve())
+            self._team.agree(run.progress)
+            if self._device.type == "cpu" or run.step % _GPU_REPORT_STEPS == 0:
+                on_status(Status(run.progress, self._budget.expected_left(), self._read_loss(terms), run.best))
+            if self._losses and int(run.progress * _LOG_ROWS) > row:
+                self._log_losses(log)
+            if self._validation_due():
+                self._validate(log, self._budget.left() - self._reserve())
+            if time.monotonic() >= next_save:
+                next_save = self._save_state()
+
+    def _read_loss(self, terms: Mapping[str, Tensor]) -> float:
+        self._losses.append({f"loss/{name}": term.item() for name, term in terms.items()})
+        loss = sum(self._losses[-1].values())
+        self._overflows = 0 if math.isfinite(loss) else self._overflows + 1
+        if self._overflows >= _MOST_OVERFLOWS:
+            raise MotesError(f"training diverged at step {self._run.step}: try a rate below {self._run.recipe.rate}")
+        return loss
+
+    def _log_losses(self, log: MetricsLog) -> None:
+        run, rows = self._run, self._losses
+        means = {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}
+        log.add({**means, "rate": learning_rate(run.recipe, run.step, run.progress)})
+        self._losses = []
+
+    def _reserve(self) -> float:
+        """Seconds to keep for the last validation and for closing."""
+        if not (validator := self._validator):
+            return _CLOSING_SECONDS
+        expected = validator.seconds or validator.work / self._own_pixels * self._budget.step_seconds
+        return min(1.2 * expected + 0.5, _FINAL_SHARE * self._budget.seconds) + _CLOSING_SECONDS
+
+    def _validation_due(self) -> bool:
+        """Counted in steps, so that a repeated run validates at the same ones."""
+        run = self._run
+        if not self._validator or run.progress > 1 - _LEAST_PROGRESS_BETWEEN / 2:
+            return False
+        gap = max(self._validator.work / self._own_pixels / _VALIDATION_SHARE, _LEAST_STEPS_BETWEEN)
+        earlier = run.progress * run.validated_at / run.step
+        return run.step - run.validated_at >= gap and run.progress - earlier >= _LEAST_PROGRESS_BETWEEN
+
+    def _validate(self, log: MetricsLog, allowance: float) -> bool:
+        """Score the averaged weights, and save them if they are the best so far. Says whether they could be scored."""
+        run, validator = self._run, self._validator
+        run.validated_at = run.step
+        metrics = validator(self.learner.averaged, allowance) if validator else None
+        self._budget.pause()
+        if not (validator and metrics):
+            return False
+        scores = {name: value for name in ("AP", "AP50", "F1") if (value := metrics.summary[name]) is not None}
+        self._budget.tick()
+        log.add({f"validation/{name}": value for name, value in scores.items()})
+        logger.info("step %d: AP %.1f, AP50 %.1f on %d images", run.step, scores["AP"], scores["AP50"], metrics.images)
+        # A score on fewer images says too little against the later, and usually better, weights.
+        if run.best is None or scores["AP"] >= run.best or not validator.complete:
+            run.best = scores["AP"]
+            card = replace(run.card, thresholds=metrics.thresholds, scores=scores | {"images": metrics.images})
+            save_model(self._folder.model, self.learner.averaged, card)
+        return True
+
+    def _finish(self, log: MetricsLog) -> None:
+        if not self._validate(log, self._budget.left() - _CLOSING_SECONDS) and self._run.best is None:
+            self._save_unscored("there were no validation objects")
+        save_curves(self._run.history, self._folder.curves)
+        self._run.finished = True
+        self._save_state()
+
+    def _save_unscored(self, reason: str) -> None:
+        save_model(self._folder.model, self.learner.averaged, self._run.card)
+        logger.warning("%s, so the model is unscored and its thresholds are untuned", reason)
+
+    def _save_state(self) -> float:
+        """Returns when to do so again."""
+        began = time.monotonic()
+        self._budget.tick()
+        self._folder.save_state(self._run, self.learner.state())
+        return time.monotonic() + SAVE_EVERY_SECONDS * max(1, (time.monotonic() - began) / _QUICK_SAVE_SECONDS)

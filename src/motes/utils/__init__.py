@@ -1,0 +1,1 @@
+"""Errors, safe file writing, prefetching and progress bars."""

@@ -1,0 +1,114 @@
+import shutil
+from dataclasses import replace
+
+import onnx
+import pytest
+import torch
+
+import motes
+from motes.inference import detector
+from motes.utils.errors import MotesError
+from motes.workflows.export import export
+
+
+@pytest.fixture(scope="module")
+def originals(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exports")
+    for name in ("model.onnx", "model.xml"):
+        export(trained, folder / name)
+    return folder
+
+
+@pytest.fixture
+def folder(originals, tmp_path):
+    return shutil.copytree(originals, tmp_path / "copy")
+
+
+def with_external_weights(model):
+    onnx.external_data_helper.convert_model_to_external_data(model, location="weights")
+
+
+def with_an_external_constant(model):
+    constant = next(node for node in model.graph.node if node.op_type == "Constant")
+    onnx.external_data_helper.set_external_data(constant.attribute[0].t, "weights")
+
+
+def with_a_custom_operator(model):
+    model.graph.node[0].domain = "com.example"
+
+
+def with_one_inside_a_branch(model):
+    inner = onnx.helper.make_graph([onnx.helper.make_node("Mine", [], ["y"])], "inner", [], [])
+    model.graph.node.append(onnx.helper.make_node("If", ["x"], ["z"], then_branch=inner))
+
+
+def with_a_loop(model):
+    model.graph.node[0].op_type = "Loop"
+
+
+def without_a_card(model):
+    model.ClearField("metadata_props")
+
+
+def with_card(**changes):
+    def change(model):
+        entry = model.metadata_props[0]
+        entry.value = replace(detector.ModelCard.from_json(entry.value, ""), **changes).to_json()
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (with_external_weights, "data in other files"),
+        (with_an_external_constant, "data in other files"),
+        (with_a_custom_operator, "custom operator"),
+        (with_one_inside_a_branch, "custom operator 'Mine'"),
+        (with_a_loop, "has a loop"),
+        (without_a_card, "not a Motes model"),
+        (with_card(oriented=True), "do not fit its card"),
+        (with_card(band_means=(0, 0), band_spreads=(1, 1)), "does not run as its card says"),
+    ],
+)
+def test_an_altered_onnx_file_is_refused(change, cause, folder):
+    model = onnx.load(folder / "model.onnx")
+    change(model)
+    onnx.save(model, folder / "model.onnx")
+    with pytest.raises(MotesError, match=cause):
+        motes.load(folder / "model.onnx")
+
+
+@pytest.mark.parametrize("share", [0, 0.5, None])
+@pytest.mark.parametrize("name", ["model.onnx", "model.xml", "model.bin"])
+def test_a_cut_or_missing_file_is_named(name, share, folder):
+    whole = (folder / name).read_bytes()
+    (folder / name).unlink()
+    if share is not None:
+        (folder / name).write_bytes(whole[: int(len(whole) * share)])
+    with pytest.raises(MotesError, match=name):
+        motes.load(folder / name.replace(".bin", ".xml"))
+
+
+def test_weights_from_another_export_are_refused(folder):
+    (folder / "model.bin").write_bytes((folder / "model.bin").read_bytes()[::-1])
+    with pytest.raises(MotesError, match=r"model\.bin"):
+        motes.load(folder)
+
+
+def test_onnx_under_openvinos_suffix_is_refused(folder):
+    shutil.copy(folder / "model.onnx", folder / "model.xml")
+    with pytest.raises(MotesError, match="not an OpenVINO model"):
+        motes.load(folder)
+
+
+def test_a_folder_with_both_gives_the_source_model(folder, trained):
+    assert motes.load(folder).path.name == "model.xml"
+    shutil.copy(trained, folder)
+    assert motes.load(folder).path.name == "model.safetensors"
+
+
+def test_another_device_gets_a_warning(folder, monkeypatch, caplog):
+    monkeypatch.setattr(detector, "choose_device", torch.device)
+    assert motes.load(folder / "model.onnx", "cuda").runner.device.type == "cpu"
+    assert "runs on the CPU" in caplog.text

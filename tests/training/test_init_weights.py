@@ -1,0 +1,83 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+import motes
+from motes.checkpoint.weights import BUNDLED
+from motes.models.registry import PRESETS, describe, from_description
+from motes.models.serialization import build, load_model
+from motes.models.transfer import resize_into, transfer
+from motes.training.auto_config import prepare
+from motes.training.run import Request
+from motes.utils.errors import MotesError
+from tests.made import plain_card
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "inherits"),
+    [
+        (None, {}, True),
+        ("mote-s", {"ldm": "true", "terms": "Ours."}, True),
+        (None, {"pretrained": "false"}, False),
+        (None, {"recipe": "paper", "fit": "96"}, False),
+        (None, {"hidden": "16"}, False),
+        ("bundled", {"terms": "Ours."}, True),
+        (None, {"hidden": "16", "pretrained": "true"}, True),
+        ("mote-n", {}, True),
+        ("mote-m", {}, True),
+        ("mote-m", {"pretrained": "false"}, False),
+    ],
+)
+def test_the_default_model_starts_from_the_bundled_weights_and_takes_on_their_terms(scenes, model, settings, inherits):
+    run, network = prepare(motes.open_dataset(scenes), Request(model, settings=settings), CPU)
+    bundled, card = load_model(BUNDLED)
+    assert torch.equal(network.body.stem.conv.weight, bundled.body.stem.conv.weight) == inherits
+    assert (card.terms in run.card.terms) == inherits
+    assert settings.get("terms", "") in run.card.terms
+
+
+def test_asking_for_weights_that_do_not_exist_is_refused(scenes):
+    with pytest.raises(MotesError, match="no backbone with pretrained weights"):
+        prepare(motes.open_dataset(scenes), Request("dernet-s", settings={"pretrained": "true"}), CPU)
+
+
+@pytest.mark.parametrize("bands", [1, 5])
+def test_a_network_of_other_bands_sees_a_grey_image_as_its_source_did(bands):
+    source, source_card = load_model(BUNDLED)
+    card = plain_card(bands, source_card.classes, architecture=source_card.architecture)
+    target = build(card).eval()
+    assert transfer(source, source_card, target, card) == 1
+    grey = torch.randn(1, 1, 64, 64, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(
+        *(x(grey.repeat(1, n, 1, 1)) for x, n in ((target, bands), (source, 3))), atol=1e-3, rtol=1e-3
+    )
+
+
+def test_a_widened_network_starts_with_its_sources_answers_and_a_cut_one_has_its_weights():
+    source, card = load_model(BUNDLED)
+    narrow = from_description(card.architecture)
+    wide = PRESETS["mote-m"].build(3, 10).eval()
+    resize_into(source, wide)
+    images = torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(wide(images), source(images), atol=1e-3, rtol=1e-3)
+    resize_into(wide, cut := narrow.build(3, 10))
+    torch.testing.assert_close(cut.state_dict(), source.state_dict())
+
+
+def test_random_weights_are_never_frozen(scenes):
+    settings = {"backbone": "resnet10t", "frozen": "true"}
+    with pytest.raises(MotesError, match="random weights"):
+        prepare(motes.open_dataset(scenes), Request("dyfrdet-r18", settings=settings), CPU)
+
+
+def test_towers_that_widen_with_the_classes_are_not_taken_for_class_rows():
+    names = [str(number) for number in range(80)]
+    old = plain_card(3, names, architecture=describe(PRESETS["yolo11-n"]))
+    new = replace(old, classes=tuple(reversed(names)))
+    source, target = build(old), build(new)
+    assert transfer(source, old, target, new) == 1
+    torch.testing.assert_close(target.head.class_towers.state_dict(), source.head.class_towers.state_dict())
+    assert torch.equal(target.head.classifiers[0].weight, source.head.classifiers[0].weight.flip(0))
