@@ -161,7 +161,7 @@ def network_table(bench, title, sides):
     best = [row[-1] if bench.on_gpu else min(row) for row in rows.values()]
     print_table(
         f"{title}, in ms. Motes decodes boxes later, at candidates only; the peers include it",
-        ["Network", *(["Batch 1", "Batch 32"] if bench.on_gpu else ["torch", "ONNX Runtime", "OpenVINO"]), "Share"],
+        ["Network", *(["Batch 1", "Batch 32"] if bench.on_gpu else ["torch", "ONNX Runtime", "OpenVINO"]), "Fraction"],
         [(name, *(1000 * time for time in rows[name]), own / best[0]) for name, own in zip(rows, best, strict=True)],
     )
 

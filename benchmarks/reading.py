@@ -17,7 +17,7 @@ import numpy as np
 import rasterio
 from PIL import Image, ImageOps
 
-from motes.io.images import find_images, image_size, open_picture
+from motes.io.images import find_images, image_size, open_image
 from motes.io.reader import Window
 
 TILE, STEP = 2048, 1792
@@ -35,7 +35,7 @@ def milliseconds(read, paths):
 
 
 def decode(path):
-    return open_picture(path).read()
+    return open_image(path).read()
 
 
 def pillow_decode(path):
@@ -49,7 +49,7 @@ def pillow_size(path):
 
 
 def time_photos(paths):
-    print("| Job | Motes, ms | Peer | Peer, ms | Ratio |\n|---|---:|---|---:|---:|")
+    print("| ImageJob | Motes, ms | Peer | Peer, ms | Ratio |\n|---|---:|---|---:|---:|")
     for job, ours, peer, theirs in (
         ("Decode a photo", decode, "OpenCV", cv2.imread),
         ("Decode a photo", decode, "Pillow", pillow_decode),
@@ -80,7 +80,7 @@ def scan(path, plain):
             for window in windows:
                 cv2.merge(dataset.read(window=rasterio.windows.Window(*window)))
     else:
-        with open_picture(path) as picture, ThreadPoolExecutor(3) as pool:
+        with open_image(path) as picture, ThreadPoolExecutor(3) as pool:
             list(pool.map(lambda window: picture.read(window).values.shape, windows))
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(peak[1]) / 1024, time.process_time() - start

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torchvision.ops import batched_nms
 
-from motes.geometry.nms import suppress
+from motes.geometry.nms import nms
 from motes.geometry.oriented import enclosing, rectangle_to_corners
 
 IOU = 0.5
@@ -46,8 +46,8 @@ def main():
         rectangles, scores, labels = candidates(count, members, side)
         boxes = enclosing(rectangle_to_corners(rectangles * np.float32([1, 1, 1, 1, 0])))
         corners = rectangle_to_corners(rectangles)
-        ours = milliseconds(suppress, boxes, scores, labels, IOU)
-        oriented = milliseconds(suppress, enclosing(corners), scores, labels, IOU, corners)
+        ours = milliseconds(nms, boxes, scores, labels, IOU)
+        oriented = milliseconds(nms, enclosing(corners), scores, labels, IOU, corners)
         peer = "- | -"
         if count <= PEER_LIMIT:
             theirs = milliseconds(batched_nms, *map(torch.from_numpy, (boxes, scores, labels)), IOU)

@@ -7,11 +7,11 @@ import torch
 
 from benchmarks.common import hardware, make_parser, network_seconds, print_table, seconds, settled
 from motes.exporting.to_onnx import scan_graph
-from motes.inference.backends.pytorch import TorchRunner
+from motes.inference.backends.pytorch import TorchBackend
 from motes.inference.backends.runtimes import onnx_engine
 from motes.models.registry import PRESETS
-from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, Suppression
-from motes.training.config import Recipe, apply_settings
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, DyFrFPNConfig
+from motes.training.config import TrainConfig, apply_settings
 from tests.nn import dyfrdet_equations as paper
 
 MASKS = ("literal", "physical")
@@ -26,7 +26,7 @@ def against_fft(options):
         widths, side = PYRAMIDS[name]
         side //= 2 if options.quick and name == "dyfrdet" else 1
         maps = [torch.randn(1, c, side >> 2 + i, side >> 2 + i, device=device) for i, c in enumerate(widths)]
-        block = DyFrFPN(widths, Suppression(band="dynamic", mask=mask)).to(device).eval().requires_grad_(False)
+        block = DyFrFPN(widths, DyFrFPNConfig(band="dynamic", mask=mask)).to(device).eval().requires_grad_(False)
         edges = [both.unbind(1) for both in block.edges(maps)]
         own = [x.to(torch.float16 if x.is_cuda else x.dtype, memory_format=torch.channels_last) for x in maps]
 
@@ -45,16 +45,16 @@ def against_fft(options):
         return f"{name}, {side} px", mask, ours, theirs[0], theirs[0] / ours, theirs[1], theirs[1] / ours
 
     header = ["Pyramid", "Mask", "DyFrFPN (ms)", "Complex FFT (ms)", "Ratio", "FFT without predictor (ms)", "Ratio"]
-    print_table("Suppression", header, (row(name, mask) for name in PYRAMIDS for mask in MASKS))
+    print_table("Frequency suppression", header, (row(name, mask) for name in PYRAMIDS for mask in MASKS))
 
 
 def variant(preset, **settings):
     torch.manual_seed(0)
-    return settled(apply_settings(settings, Recipe(), PRESETS[preset])[1].build(3, 10))
+    return settled(apply_settings(settings, TrainConfig(), PRESETS[preset])[1].build(3, 10))
 
 
 def on_torch(network, images):
-    runner = TorchRunner(network, images.device)
+    runner = TorchBackend(network, images.device)
     images = images.to(dtype=runner.dtype, memory_format=torch.channels_last)
     return lambda: runner(images, 0.25).scores.cpu()
 

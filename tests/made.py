@@ -6,7 +6,7 @@ import torch
 
 from motes.checkpoint.card import ModelCard
 from motes.datasets.dataset import Annotations, Sample
-from motes.inference.backends.pytorch import Runner
+from motes.inference.backends.pytorch import Backend
 from motes.inference.detector import Detector
 from motes.models.network import Candidates
 
@@ -56,7 +56,7 @@ def write_raster(path, pixels, resolution, **options):
     return path
 
 
-class BlobFinder(Runner):
+class BlobFinder(Backend):
     """Finds the bright regions of the first band, as far as a tile shows them, and moves each by up to `jitter` px."""
 
     def __init__(self, jitter=0.0, tile=2048):

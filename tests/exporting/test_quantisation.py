@@ -7,7 +7,7 @@ from motes.exporting.quantisation import quantise
 from motes.exporting.to_onnx import forward_graph
 from motes.inference.backends.runtimes import onnx_engine
 from motes.nn import D2FMConv, DyFrFPN
-from motes.nn.dyfrdet.dyfrfpn import Suppression
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPNConfig
 
 
 class Sandwich(nn.Module):
@@ -26,7 +26,7 @@ class Sandwich(nn.Module):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: D2FMConv(8), lambda: DyFrFPN([8], Suppression(band="static", beta=1))], ids=["D2FM", "DyFrFPN"]
+    "make", [lambda: D2FMConv(8), lambda: DyFrFPN([8], DyFrFPNConfig(band="static", beta=1))], ids=["D2FM", "DyFrFPN"]
 )
 def test_int8_holds_on_images_larger_than_those_of_calibration(make):
     torch.manual_seed(0)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from motes.geometry.iou import Shapes
-from motes.geometry.nms import _greedy, _with_torchvision, suppress
+from motes.geometry.nms import _greedy, _with_torchvision, nms
 from motes.geometry.oriented import enclosing, rectangle_to_corners
 
 
@@ -45,7 +45,7 @@ def by_torchvision(boxes, scores, labels, iou):
 def test_horizontal_boxes_equal_torchvision(seed, count, iou, offset):
     rectangles, scores, labels = clusters(seed, count, members=1 + seed % 60, offset=offset)
     boxes = horizontal(rectangles)
-    assert suppress(boxes, scores, labels, iou).tolist() == by_torchvision(boxes, scores, labels, iou)
+    assert nms(boxes, scores, labels, iou).tolist() == by_torchvision(boxes, scores, labels, iou)
 
 
 @pytest.mark.parametrize("iou", [0.1, 0.5])
@@ -58,7 +58,7 @@ def test_oriented_boxes_equal_a_plain_loop_over_shapely(iou):
         shared = shapely.area(shapely.intersection(rivals, polygons[row]))
         if not (shared / (shapely.area(rivals) + polygons[row].area - shared) > iou).any():
             kept.append(row)
-    assert suppress(enclosing(corners), scores, labels, iou, corners).tolist() == kept
+    assert nms(enclosing(corners), scores, labels, iou, corners).tolist() == kept
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda", "mps"])
@@ -71,9 +71,9 @@ def test_tensors_give_what_arrays_give(device, oriented, count):
     corners = rectangle_to_corners(rectangles) if oriented else None
     arrays = (enclosing(corners) if oriented else horizontal(rectangles), scores.astype(np.float32), labels, corners)
     *tensors, turned = (None if array is None else torch.tensor(array, device=device) for array in arrays)
-    expected = suppress(*arrays[:3], 0.5, corners).tolist()
+    expected = nms(*arrays[:3], 0.5, corners).tolist()
 
-    kept = suppress(*tensors, 0.5, turned)
+    kept = nms(*tensors, 0.5, turned)
 
     assert (kept.device.type, kept.dtype, kept.tolist()) == (device, torch.int64, expected)
     # The two routes that a GPU takes also run on a CPU.
@@ -86,20 +86,20 @@ def test_tensors_give_what_arrays_give(device, oriented, count):
 def test_a_suppressed_box_suppresses_nothing_however_long_the_chain():
     x = np.arange(3001.0)
     boxes = np.column_stack([x, 0 * x, x + 4, 0 * x + 4])
-    assert suppress(boxes, np.ones(len(x)), np.zeros(len(x), int), 0.5).tolist() == list(range(0, 3001, 2))
+    assert nms(boxes, np.ones(len(x)), np.zeros(len(x), int), 0.5).tolist() == list(range(0, 3001, 2))
 
 
 def test_a_pile_of_identical_boxes_leaves_the_first():
     boxes = np.tile(np.float32([5, 5, 9, 9]), (100_000, 1))
-    assert suppress(boxes, np.ones(len(boxes)), np.zeros(len(boxes), int), 0.5).tolist() == [0]
+    assert nms(boxes, np.ones(len(boxes)), np.zeros(len(boxes), int), 0.5).tolist() == [0]
 
 
 def test_an_overlap_equal_to_the_threshold_is_kept():
-    assert len(suppress(np.float32([[0, 0, 2, 2], [0, 0, 2, 1]]), np.ones(2), np.zeros(2, int), 0.5)) == 2
+    assert len(nms(np.float32([[0, 0, 2, 2], [0, 0, 2, 1]]), np.ones(2), np.zeros(2, int), 0.5)) == 2
 
 
 @pytest.mark.filterwarnings("error")
 def test_broken_boxes_do_not_disturb_the_rest():
     boxes = [[0, 0, 9, 9], [np.nan, 0, 9, 9], [-np.inf, 0, np.inf, 9], [4, 4, 4, 4], [8, 8, 1, 1], [0, 0, 9, 8]]
     boxes += [[-1e30, -1e30, 1e30, 1e30]]
-    assert suppress(np.float32(boxes), np.ones(7), np.zeros(7, int), 0.5).tolist() == [0, 3, 4, 6]
+    assert nms(np.float32(boxes), np.ones(7), np.zeros(7, int), 0.5).tolist() == [0, 3, 4, 6]

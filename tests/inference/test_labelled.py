@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from motes.inference.backends.pytorch import Runner
+from motes.inference.backends.pytorch import Backend
 from motes.inference.detector import Detector
 from motes.inference.labelled import predict_samples
 from motes.models import network
@@ -10,7 +10,7 @@ from motes.utils.errors import MotesError
 from tests.made import painted, plain_card, saved_sample
 
 
-class Guesser(Runner):
+class Guesser(Backend):
     """Has 100 places in a row. The first holds an object, and in a bright image all score 0.003 for every class."""
 
     batch_pixels = 1

@@ -75,7 +75,7 @@ def test_the_route_of_a_gpu_gives_the_same_results_in_order(trained, tmp_path):
 
 def test_a_replayed_result_outlives_the_next_replay(monkeypatch):
     memory = torch.zeros(1, 1, 2, 2)
-    monkeypatch.setattr(pytorch, "Replayed", lambda *_, **__: lambda images: [memory.copy_(images)])
+    monkeypatch.setattr(pytorch, "CudaGraphCache", lambda *_, **__: lambda images: [memory.copy_(images)])
     scan = pytorch._replayed_if_small(None, torch.device("cpu"))
     assert [values.sum() for [values] in [scan(torch.full((1, 1, 2, 2), x)) for x in (1.0, 2.0)]] == [4, 8]
 

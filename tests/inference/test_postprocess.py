@@ -43,7 +43,7 @@ def test_a_sparse_tile_is_seen_once():
 @pytest.mark.parametrize(("needed", "count"), [(True, 1), (False, 2)])
 def test_overlapping_boxes_stay_where_the_network_needs_no_suppression(needed, count):
     class Twice(BlobFinder):
-        needs_suppression = needed
+        needs_nms = needed
 
         def __call__(self, images, threshold):
             return Candidates(*(column[[0, 0]] for column in super().__call__(images, threshold)[:4]))

@@ -9,8 +9,8 @@ from motes.inspection import layers
 from motes.inspection.blocks import Blocks, MapTally
 from motes.inspection.layers import Frame, layer_costs, outline
 from motes.nn import WDG, fold
-from motes.nn.d2fm.encoder import D2FM, Encoding
-from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, Suppression
+from motes.nn.d2fm.encoder import D2FM, D2FMConfig
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, DyFrFPNConfig
 
 
 class Pyramid(nn.Module):
@@ -93,9 +93,9 @@ def test_a_gate_opens_on_an_edge_and_nowhere_else():
 
 
 def test_bands_and_dilations_are_those_that_the_blocks_were_given():
-    bands = DyFrFPN((8, 8), Suppression(band="static", band_low=0.1, band_high=0.8))
+    bands = DyFrFPN((8, 8), DyFrFPNConfig(band="static", band_low=0.1, band_high=0.8))
     blocks = run(
-        Host(nn.Sequential(bands, D2FM((8, 8), Encoding("hierarchy", 16, d2fm_dilation=3)))), torch.rand(1, 3, 32, 64)
+        Host(nn.Sequential(bands, D2FM((8, 8), D2FMConfig("hierarchy", 16, d2fm_dilation=3)))), torch.rand(1, 3, 32, 64)
     )
     assert not blocks.gates
     rows = [tally.as_json() for tally in blocks.bands.values()]

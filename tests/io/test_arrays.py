@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.utils.errors import ImageError
 from tests.io.pictures import noise
 
@@ -28,17 +28,17 @@ RGB = noise()
     ],
 )
 def test_every_spelling_of_a_picture_reads_the_same(source):
-    picture = open_picture(source)
+    picture = open_image(source)
     values, valid = picture.read()
     assert valid is None and values.dtype == picture.dtype and picture.dtype in (np.uint8, np.uint16, np.float32)
     assert np.array_equal((values * (255 / picture.full_scale)).round(), RGB)
 
 
 def test_grey_masks_and_measurements():
-    assert open_picture(np.eye(2, dtype=bool)).read().values.tolist() == [[[255], [0]], [[0], [255]]]
-    assert open_picture(np.full((5, 5), 21.5)).read().values.max() == 21.5
-    assert open_picture(Image.fromarray(np.full((5, 5), 1050, np.uint16))).read().values.max() == 1050
-    assert open_picture(noise(bands=8).transpose(2, 0, 1)).bands == 8
+    assert open_image(np.eye(2, dtype=bool)).read().values.tolist() == [[[255], [0]], [[0], [255]]]
+    assert open_image(np.full((5, 5), 21.5)).read().values.max() == 21.5
+    assert open_image(Image.fromarray(np.full((5, 5), 1050, np.uint16))).read().values.max() == 1050
+    assert open_image(noise(bands=8).transpose(2, 0, 1)).bands == 8
 
 
 def test_gaps_are_not_valid_and_the_array_is_left_alone():
@@ -49,7 +49,7 @@ def test_gaps_are_not_valid_and_the_array_is_left_alone():
     hidden = np.ma.masked_array(noise(8, 8), np.isnan(floats))
     for source in (floats, rgba, hidden):
         before = np.array(source)
-        values, valid = open_picture(source).read()
+        values, valid = open_image(source).read()
         assert np.argwhere(~valid).tolist() == [[0, 0]]
         assert np.isfinite(values).all() and not values[0, 0].any()
         assert np.array_equal(np.array(source), before, equal_nan=True)
@@ -70,4 +70,4 @@ def test_gaps_are_not_valid_and_the_array_is_left_alone():
 )
 def test_what_is_no_picture_is_refused(array):
     with pytest.raises(ImageError, match=r"^array: "):
-        open_picture(array)
+        open_image(array)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from motes.io.images import find_images, image_size, is_image, open_picture
+from motes.io.images import find_images, image_size, is_image, open_image
 from motes.utils.errors import ImageError
 from tests.io.pictures import noise, save_raster, save_turned, smooth
 
@@ -43,7 +43,7 @@ def test_a_truncated_file_is_refused_quietly_in_one_line(files, tmp_path, capfd,
     data = (files / name).read_bytes()
     (tmp_path / name).write_bytes(data[: int(len(data) * share)])
     with pytest.raises(ImageError, match=rf"^\S*{name}: [^\n]*$"):
-        open_picture(tmp_path / name).read()
+        open_image(tmp_path / name).read()
     assert capfd.readouterr().err == ""
 
 
@@ -57,7 +57,7 @@ def test_a_damaged_header_gives_pixels_or_an_image_error(files, name, changes):
     (path := files / f"damaged-{name}").write_bytes(data)
     try:
         size = image_size(path)
-        with open_picture(path) as picture:
+        with open_image(path) as picture:
             window = (0, 0, min(picture.width, 200), min(picture.height, 200))
             assert picture.read(window).values.shape == (window[3], window[2], picture.bands)
             assert size == (picture.width, picture.height)
@@ -67,7 +67,7 @@ def test_a_damaged_header_gives_pixels_or_an_image_error(files, name, changes):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_the_header_tells_what_read_gives(files, name):
-    with open_picture(files / name) as picture:
+    with open_image(files / name) as picture:
         values = picture.read().values
     assert (values.shape, values.dtype) == ((picture.height, picture.width, picture.bands), picture.dtype)
     assert image_size(files / name) == (picture.width, picture.height)
@@ -78,18 +78,18 @@ def test_the_header_tells_what_read_gives(files, name):
 def test_content_decides_and_names_are_only_names(files, tmp_path, monkeypatch, name, alias):
     (tmp_path / alias).write_bytes((files / name).read_bytes())
     monkeypatch.chdir(tmp_path)
-    assert np.array_equal(open_picture(alias).read().values, smooth())
+    assert np.array_equal(open_image(alias).read().values, smooth())
 
 
 def test_what_is_no_image_is_named(tmp_path):
     (tmp_path / "notes.jpg").write_text("Flight 12")
     os.mkfifo(tmp_path / "pipe.jpg")
     for name, cause in {"notes.jpg": "not a JPEG", "gone.jpg": "No such file", "pipe.jpg": "not a file"}.items():
-        for reader in (open_picture, image_size):
+        for reader in (open_image, image_size):
             with pytest.raises(ImageError, match=f"{name}: {cause}"):
                 reader(tmp_path / name)
     with pytest.raises(ImageError, match="got list"):
-        open_picture([1, 2])
+        open_image([1, 2])
 
 
 def test_names_of_images():
@@ -114,9 +114,9 @@ def test_the_awkward_cases(real_data):
     good, bad = ([case for case in cases if case["kind"] == kind] for kind in ("image", "bad-image"))
     assert good and bad
     for case in good:
-        with open_picture(root / case["path"]) as picture:
+        with open_image(root / case["path"]) as picture:
             levels = picture.read().values / (picture.full_scale / 255)
         assert (levels == np.asarray(Image.open(root / case["same_as"]))).all(), case["name"]
     for case in bad:
         with pytest.raises(ImageError, match=case["mention"]):
-            open_picture(root / case["path"]).read()
+            open_image(root / case["path"]).read()

@@ -10,13 +10,13 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from torchvision.ops import deform_conv2d
 
-from motes.nn import D2FM, D2FMConv, Encoding, dilation_maps, fold
+from motes.nn import D2FM, D2FMConfig, D2FMConv, dilation_maps, fold
 from motes.nn.d2fm import tap_pieces, taps
 from tests.nn import d2fm_equations as equations
 from tests.nn.checks import LAYOUTS, randomised, with_triton
 
 VARIANTS = {"paper": {}, "addition": {"attend": False}, "fixed": {"dilation": 2.5}}
-SMALL = Encoding("hierarchy", 16)
+SMALL = D2FMConfig("hierarchy", 16)
 
 
 @pytest.fixture(autouse=True)
@@ -128,7 +128,7 @@ def test_the_encoder_compiles_as_one_graph():
 
 @pytest.mark.parametrize("kind", ["hierarchy", "group"])
 def test_encoders_keep_shapes_and_fold(kind):
-    encoder = randomised(D2FM((5, 7), Encoding(kind, 16)))
+    encoder = randomised(D2FM((5, 7), D2FMConfig(kind, 16)))
     maps = [torch.randn(2, 5, 6, 7), 3 + torch.randn(2, 7, 3, 4)]
     assert [y.shape for y in encoder(maps)] == [x.shape for x in maps]
     assert_close(fold(encoder)(maps), encoder.eval()(maps), atol=1e-4, rtol=1e-3)
@@ -138,7 +138,7 @@ def test_encoders_keep_shapes_and_fold(kind):
     ("kind", "widths"), [("hierarchy", [64, 32, 32, 16, 16, 16]), ("group", [128] * 6), ("none", [])]
 )
 def test_levels_share_the_blocks(kind, widths):
-    blocks = [x for x in D2FM((8, 8, 8), Encoding(kind)).modules() if isinstance(x, D2FMConv)]
+    blocks = [x for x in D2FM((8, 8, 8), D2FMConfig(kind)).modules() if isinstance(x, D2FMConv)]
     assert [block.out_channels for block in blocks] == widths
 
 
@@ -150,7 +150,7 @@ def test_dilations_can_be_read_out():
     assert_close(found[1][:, :1], equations.dilation(widest, encoder.enter[1](maps[1])[:, :8]))
     assert_close(dilation_maps(fold(encoder), maps), found, atol=1e-4, rtol=1e-3)
     assert not widest._forward_pre_hooks
-    assert dilation_maps(D2FM((5, 7), Encoding()), maps) == []
+    assert dilation_maps(D2FM((5, 7), D2FMConfig()), maps) == []
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_dilations_can_be_read_out():
 )
 def test_impossible_options_are_refused(options):
     with pytest.raises(ValueError, match="d2fm"):
-        Encoding(**options)
+        D2FMConfig(**options)
 
 
 def test_kernels_that_are_wrong_are_noticed():

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from motes.inference.backends.runtimes import onnx_engine
-from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, Suppression
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, DyFrFPNConfig
 from motes.nn.dyfrdet.partial_dft import PartialDFT, whole_axis
 from tests.nn import dyfrdet_equations as paper
 
@@ -25,7 +25,7 @@ def noise(*shape, seed=0):
 def trained(widths, **options):
     """With edges that differ by image and channel."""
     torch.manual_seed(0)
-    block = DyFrFPN(widths, Suppression(band="dynamic", **options))
+    block = DyFrFPN(widths, DyFrFPNConfig(band="dynamic", **options))
     for predictor in block.predictors.values():
         torch.nn.init.normal_(predictor.moves.weight, std=0.4)
     return block
@@ -52,7 +52,7 @@ def test_the_transform_is_equation_1():
 )
 def test_a_static_band_is_equations_7_and_8_at_any_shape(height, width, low, high, beta, mask):
     p, low, high = noise(2, 3, height, width) + 1, low / 100, high / 100
-    block = DyFrFPN([3], Suppression(band="static", band_low=low, band_high=high, beta=beta, mask=mask))
+    block = DyFrFPN([3], DyFrFPNConfig(band="static", band_low=low, band_high=high, beta=beta, mask=mask))
     expected = paper.suppress(p, torch.full((2, 3), low), torch.full((2, 3), high), beta, mask)
     torch.testing.assert_close(block([p])[0], expected, atol=2e-5, rtol=0)
 
@@ -92,7 +92,7 @@ def test_the_gain_is_as_documented(down, across, gains):
     steps = torch.arange(160.0, dtype=torch.float64)
     wave = torch.cos(2 * math.pi * (down * steps[:, None] + across * steps) / 160 + 0.3).float()[None, None]
     for mask, gain in zip(MASKS, gains, strict=True):
-        untrained = DyFrFPN([1], Suppression(band="dynamic", mask=mask))
+        untrained = DyFrFPN([1], DyFrFPNConfig(band="dynamic", mask=mask))
         torch.testing.assert_close(untrained([wave])[0], gain * wave, atol=2e-5, rtol=0)
 
 
@@ -100,7 +100,7 @@ def test_the_gain_is_as_documented(down, across, gains):
 def test_the_predictor_recovers_a_planted_band(mask):
     """Each channel has its own edges, and they swap places in images whose first channel is bright."""
     torch.manual_seed(0)
-    block = DyFrFPN([2], Suppression(band="dynamic", mask=mask))
+    block = DyFrFPN([2], DyFrFPNConfig(band="dynamic", mask=mask))
     lows, highs = torch.tensor([1.8, 5.5]) / 64, 1 - torch.tensor([5.0, 1.0] if mask == "physical" else [5.5, 1.5]) / 64
     planted = [torch.stack([edges, edges.flip(0)]) for edges in (lows, highs)]
     brightness = torch.tensor([[0.0, 3.0], [3.0, 0.0]])[..., None, None]
@@ -140,7 +140,7 @@ def test_blank_maps_give_finite_gradients():
 
 
 def test_progress_sets_a_switch_that_is_saved_and_that_evaluation_leaves_alone():
-    block, p = DyFrFPN([2], Suppression(band="static", suppress_from=0.5)), torch.ones(1, 2, 8, 8)
+    block, p = DyFrFPN([2], DyFrFPNConfig(band="static", suppress_from=0.5)), torch.ones(1, 2, 8, 8)
     loaded = copy.deepcopy(block).eval()
     for progress, gain in ((0.49, 1), (0.5, 0.5), (0.0, 1)):
         torch.testing.assert_close(block([p], torch.tensor(progress))[0], gain * p)
@@ -153,7 +153,7 @@ def test_progress_sets_a_switch_that_is_saved_and_that_evaluation_leaves_alone()
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("cast", [False, True])
 def test_half_precision_neither_overflows_nor_strays(dtype, cast):
-    block = DyFrFPN([4], Suppression(band="dynamic", mask="physical"))
+    block = DyFrFPN([4], DyFrFPNConfig(band="dynamic", mask="physical"))
     p = (2000 * (noise(1, 4, 50, 75) + 3)).to(dtype)
     expected = block([p.float()])[0]
     with torch.autocast("cpu", dtype, enabled=not cast):
@@ -204,4 +204,4 @@ def test_it_exports_with_standard_operators_and_free_sides(mask):
 )
 def test_options_out_of_range_are_refused(options):
     with pytest.raises(ValueError, match=r"must be|needs"):
-        Suppression(**options)
+        DyFrFPNConfig(**options)

@@ -15,7 +15,7 @@ from motes.models.serialization import read_tensors
 from motes.training import trainer
 from motes.training.auto_config import prepare
 from motes.training.folder import RunFolder
-from motes.training.process_group import Team
+from motes.training.process_group import ProcessGroup
 from motes.training.run import Request
 from tests.made import SMALL
 from tests.training.process_groups import train_in
@@ -124,7 +124,7 @@ def new_run(data, epochs=1, **settings):
     return prepare(motes.open_dataset(data), Request(epochs=epochs, settings=texts), CPU)
 
 
-class Twins(Team):
+class Twins(ProcessGroup):
     """Two processes that happen to draw the same crops."""
 
     size = 2
@@ -137,8 +137,8 @@ def test_the_processes_findings_are_averaged(data, tmp_path, monkeypatch):
     """SGD without clipping, as the other rules would hide a gradient of the wrong size."""
     run, network = new_run(data, optimizer="sgd", clip=1e6)
     results = []
-    for team, batch in ((Team(), 4), (Twins(), 8)):
-        monkeypatch.setattr(trainer, "current_team", lambda team=team: team)
+    for team, batch in ((ProcessGroup(), 4), (Twins(), 8)):
+        monkeypatch.setattr(trainer, "current_process_group", lambda team=team: team)
         shared = replace(run, recipe=replace(run.recipe, batch=batch))
         member = trainer.Trainer(shared, copy.deepcopy(network), motes.open_dataset(data), RunFolder(tmp_path), CPU, 0)
         results.append(member.step() | member.learner.state())

@@ -9,7 +9,7 @@ from motes import MotesError
 from motes.models.registry import PRESETS
 from motes.training.auto_config import choose_compilation
 from motes.training.budget import Budget
-from motes.training.config import Recipe, apply_settings
+from motes.training.config import TrainConfig, apply_settings
 from motes.training.data.sizing import Sizes, choose_batch, choose_crop, choose_scale
 from motes.training.memory import activation_bytes
 from motes.training.run import Request
@@ -18,7 +18,7 @@ from motes.training.schedule import learning_rate
 
 def test_settings_reach_the_recipe_the_loss_and_the_layers():
     settings = {"recipe": "paper", "batch": "4", "flip": "False", "fit": "none", "orientations": "2", "p4": "true"}
-    recipe, architecture = apply_settings(settings, Recipe(), PRESETS["dernet-s"])
+    recipe, architecture = apply_settings(settings, TrainConfig(), PRESETS["dernet-s"])
     assert (recipe.optimizer, recipe.schedule, recipe.batch, recipe.flip, recipe.fit) == (
         "sgd",
         "cosine",
@@ -44,7 +44,7 @@ def test_settings_reach_the_recipe_the_loss_and_the_layers():
 )
 def test_a_bad_setting_is_named(settings, message):
     with pytest.raises(MotesError, match=message):
-        apply_settings(settings, Recipe(), PRESETS["mote-s"])
+        apply_settings(settings, TrainConfig(), PRESETS["mote-s"])
 
 
 def with_objects_of(side, image=2000):
@@ -79,9 +79,9 @@ def test_a_cpu_compiles_only_when_told():
 
 
 def test_the_rate_rises_holds_and_ends_at_zero():
-    rates = [learning_rate(Recipe(rate=1), round(1000 * progress), progress) for progress in (0, 0.3, 0.7, 1)]
+    rates = [learning_rate(TrainConfig(rate=1), round(1000 * progress), progress) for progress in (0, 0.3, 0.7, 1)]
     assert rates == pytest.approx([0.05, 1, 0.5, 0])
-    assert learning_rate(Recipe(rate=1, schedule="cosine"), 500, 0.5) == pytest.approx(0.505)
+    assert learning_rate(TrainConfig(rate=1, schedule="cosine"), 500, 0.5) == pytest.approx(0.505)
 
 
 @pytest.mark.parametrize("earlier", [0, 25])

@@ -14,26 +14,26 @@ from motes.exporting.quantisation import Collector
 from motes.inference.detector import Detector, load
 from motes.inspection.probe import Probe
 from motes.inspection.windows import object_energies
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.io.raster import Raster
 from motes.io.reader import Window
 from motes.models.cost import folded_cost
 from motes.models.families.dernet import DERNetConfig
 from motes.models.families.mote import MoteConfig
-from motes.models.one_stage.network import Architecture
+from motes.models.one_stage.network import OneStageConfig
 from motes.models.registry import PRESETS, describe, family
 from motes.models.serialization import build, load_model, save_model
-from motes.nn.d2fm.encoder import Encoding
-from motes.nn.dyfrdet.dyfrfpn import Suppression
+from motes.nn.d2fm.encoder import D2FMConfig
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPNConfig
 from motes.utils.errors import MotesError
 from motes.workflows.inspect import inspect
 from tests.made import assert_same_boxes, plain_card, saved_sample, write_raster
 
-TINY = Architecture(MoteConfig(4, (4, 4, 4, 4), (0, 0, 0, 0), 4))
-WITH_BLOCKS = Architecture(
+TINY = OneStageConfig(MoteConfig(4, (4, 4, 4, 4), (0, 0, 0, 0), 4))
+WITH_BLOCKS = OneStageConfig(
     DERNetConfig((8,) * 5, (16, 16, 16, 128), (16,) * 4, 16),
-    suppression=Suppression(band="dynamic"),
-    encoding=Encoding("hierarchy", 16),
+    suppression=DyFrFPNConfig(band="dynamic"),
+    encoding=D2FMConfig("hierarchy", 16),
 )
 QUICK = {"side": 64, "device": "cpu"}
 
@@ -97,7 +97,7 @@ def test_an_object_counts_unless_much_of_it_is_missing():
     pixels = stripes(1 / 20, 80, 20) / 255
     pixels[3, 5] = pixels[:, 50:60] = np.nan
     labels = Annotations(np.array([[0.0, 0, 20, 20], [40, 0, 60, 20]]), np.zeros(2, int), np.zeros(2, bool))
-    rows = object_energies(open_picture(pixels), Window(0, 0, 80, 20), labels, np.random.default_rng(0))
+    rows = object_energies(open_image(pixels), Window(0, 0, 80, 20), labels, np.random.default_rng(0))
     assert np.sort(rows[:, 1]) == pytest.approx([0, np.nan], abs=1e-3, nan_ok=True)
 
 
@@ -109,7 +109,7 @@ def test_the_network_sees_what_it_sees_in_prediction(tmp_path, fields):
     pixels[:9, :9] = 0
     path = write_raster(tmp_path / "a.tif", pixels, 0.1, nodata=0)
     Detector(collector := Collector(32), card, "").predict(path)
-    with open_picture(path) as picture:
+    with open_image(path) as picture:
         probe = Probe("", network, card, torch.device("cpu"), 64, None)
         fed, _ = probe.feed(picture, Window(0, 0, 42, 30), card.scale_for((42, 30)))
     np.testing.assert_allclose(fed, collector.tiles[0], atol=1e-6)

@@ -13,7 +13,7 @@ from motes.checkpoint.hub import Repository
 from motes.checkpoint.weights import model_file
 from motes.models.registry import PRESETS, describe
 from motes.models.serialization import build, save_model
-from motes.training.config import Recipe, apply_settings
+from motes.training.config import TrainConfig, apply_settings
 from motes.workflows.push import readme
 from tests.hub import Stored, local_hub
 from tests.made import SMALL, plain_card
@@ -22,7 +22,7 @@ MODEL = "model.safetensors"
 CARD = plain_card(
     3,
     ("moth", "fly"),
-    architecture=describe(apply_settings({k: str(v) for k, v in SMALL.items()}, Recipe(), PRESETS["mote-s"])[1]),
+    architecture=describe(apply_settings({k: str(v) for k, v in SMALL.items()}, TrainConfig(), PRESETS["mote-s"])[1]),
     terms="CC BY 4.0",
     scores={"AP": 31.26, "AP50": 60.0, "images": 1200},
 )

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from motes.audit.duplicates import SIDE, Likeness, describe, near_duplicates
+from motes.audit.duplicates import SIDE, ImageSignature, describe, near_duplicates
 from motes.datasets.dataset import Dataset
 from motes.datasets.problems import LEAK, Problems
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.io.reader import Window
 from motes.utils.errors import ImageError
 
@@ -25,7 +25,7 @@ def check_images(dataset: Dataset, problems: Problems) -> None:
     files = [(split, sample.path) for split, samples in dataset.splits.items() for sample in samples if sample.readable]
     compared = len(dataset.splits) > 1
 
-    def decode(start: int) -> list[Likeness | ImageError | None]:
+    def decode(start: int) -> list[ImageSignature | ImageError | None]:
         return [_decode(path, compared) for _, path in files[start : start + _IMAGES_A_TASK]]
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
@@ -36,7 +36,9 @@ def check_images(dataset: Dataset, problems: Problems) -> None:
     if not compared:
         return
     copies = _check_copies(files, problems)
-    seen = {file: x for file, x in zip(files, results, strict=True) if isinstance(x, Likeness) and file not in copies}
+    seen = {
+        file: x for file, x in zip(files, results, strict=True) if isinstance(x, ImageSignature) and file not in copies
+    }
     if files := list(seen):
         groups = np.array([list(dataset.splits).index(split) for split, _ in files])
         for row, other in near_duplicates(list(seen.values()), groups).items():
@@ -44,13 +46,13 @@ def check_images(dataset: Dataset, problems: Problems) -> None:
             problems.note(NEAR_LEAK, path, f"this {split} image looks nearly the same as {original} in {earlier}")
 
 
-def _decode(path: Path, wanted: bool) -> Likeness | ImageError | None:
+def _decode(path: Path, wanted: bool) -> ImageSignature | ImageError | None:
     """A photo is decoded to its end. Of a vast raster only the corner that is written last is read.
 
     Its likeness is returned if it is `wanted` and shows all of the image.
     """
     try:
-        with open_picture(path) as picture:
+        with open_image(path) as picture:
             size = picture.width, picture.height
             width, height = (
                 min(side, _LARGEST_SIDE_READ) if path.suffix.lower() in _RASTERS else side for side in size

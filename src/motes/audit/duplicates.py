@@ -21,7 +21,7 @@ _LEAST_CELLS = 7
 _FARTHEST_MOVE = SIDE / 4
 
 
-class Likeness(NamedTuple):
+class ImageSignature(NamedTuple):
     """At most 7 KB that stand for an image, squeezed to SIDE by SIDE.
 
     Attributes:
@@ -34,7 +34,7 @@ class Likeness(NamedTuple):
     looks: np.ndarray
 
 
-def describe(values: np.ndarray) -> Likeness:
+def describe(values: np.ndarray) -> ImageSignature:
     """From (H, W, bands) pixels of any range."""
     small = cv2.resize(np.ascontiguousarray(values), (SIDE, SIDE), interpolation=cv2.INTER_AREA).reshape(
         SIDE * SIDE, -1
@@ -52,14 +52,14 @@ def describe(values: np.ndarray) -> Likeness:
     upright = [cv2.KeyPoint(x, y, 31, 0) for x, y in places.tolist()]
     kept, looks = cv2.ORB.create(nlevels=1, edgeThreshold=16).compute(picture, upright)
     places = np.array([corner.pt for corner in kept], np.float32).reshape(-1, 2)
-    return Likeness(light / (np.linalg.norm(light) or 1), places, looks)
+    return ImageSignature(light / (np.linalg.norm(light) or 1), places, looks)
 
 
 def _cells(places: np.ndarray) -> np.ndarray:
     return (places * (_CELLS / SIDE)).astype(int) @ (1, _CELLS)
 
 
-def near_duplicates(images: Sequence[Likeness], groups: np.ndarray) -> dict[int, int]:
+def near_duplicates(images: Sequence[ImageSignature], groups: np.ndarray) -> dict[int, int]:
     """For the position of each image that has a near duplicate in a group of a lower number, the position of that."""
     found = {}
     for row, candidates in _candidates(np.array([image.light for image in images]), groups):
@@ -70,7 +70,7 @@ def near_duplicates(images: Sequence[Likeness], groups: np.ndarray) -> dict[int,
     return found
 
 
-def _same_view(first: Likeness, second: Likeness) -> bool:
+def _same_view(first: ImageSignature, second: ImageSignature) -> bool:
     if min(len(first.places), len(second.places)) < _LEAST_MATCHES:
         return False
     matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(first.looks, second.looks)

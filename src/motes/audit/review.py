@@ -30,7 +30,7 @@ class Review(NamedTuple):
     doubtful: list[DoubtfulLabel]
 
 
-def review(detector: "Detector", dataset: Dataset, rank: str = "doubt") -> Review:
+def review(detector: Detector, dataset: Dataset, rank: str = "doubt") -> Review:
     from motes.inference.labelled import predict_samples
 
     if rank not in RANKS:

@@ -14,9 +14,9 @@ from shapely.geometry import shape
 
 from motes.counting.zones import reprojected
 from motes.io.crs import on_map, reproject
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.io.prediction import Prediction
-from motes.io.reader import Georeference, Picture
+from motes.io.reader import Georeference, ImageReader
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Sheet:
         """Reads the raster again, for its gaps. Raises ValueError if it has no place in `crs`."""
         place, boxes = prediction.georeference, prediction.detections.boxes.astype(float)
         assert place and prediction.path
-        with open_picture(prediction.path) as picture:
+        with open_image(prediction.path) as picture:
             ground = placed(_with_data(picture), place, crs)
         probes = np.divide(prediction.size, 2) + np.array([(0, 0), (1, 0), (0, 1)])
         points = np.vstack([probes, (boxes[:, :2] + boxes[:, 2:]) / 2 + _NUDGE])
@@ -78,7 +78,7 @@ def placed(outline: Any, place: Georeference, crs: str) -> Any:
     return moved if moved.is_valid else moved.buffer(0)
 
 
-def _with_data(picture: Picture) -> Any:
+def _with_data(picture: ImageReader) -> Any:
     """In pixels. Specks are no gaps: where black marks no data, deep shadows are full of them."""
     shrink = min(1, _MASK_SIDE / max(picture.width, picture.height))
     size = max(1, round(picture.width * shrink)), max(1, round(picture.height * shrink))

@@ -31,7 +31,7 @@ class Annotations:
     areas: np.ndarray | None = None
     lines: np.ndarray | None = None
 
-    def __getitem__(self, rows: np.ndarray) -> "Annotations":
+    def __getitem__(self, rows: np.ndarray) -> Annotations:
         columns = (getattr(self, field.name) for field in fields(self))
         return Annotations(*(column if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
 

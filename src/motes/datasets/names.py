@@ -55,7 +55,7 @@ def path_parts(text: str) -> tuple[str, ...]:
 
 def shared_steps(first: Iterable[str], second: Iterable[str]) -> int:
     """For how many steps two paths agree."""
-    return sum(takewhile(bool, map(operator.eq, first, second)))
+    return sum(takewhile(bool, map(operator.eq, first, second, strict=False)))
 
 
 def stem_of(name: str) -> str:

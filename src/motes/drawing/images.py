@@ -11,7 +11,7 @@ import numpy as np
 from motes.drawing.boxes import draw
 from motes.geometry.detections import Detections
 from motes.geometry.lines import Line
-from motes.io.reader import Picture, Pixels
+from motes.io.reader import ImageReader, Pixels
 from motes.utils.errors import MotesError, unknown
 from motes.utils.files import atomic
 
@@ -26,7 +26,7 @@ _STRETCH_PERCENTILES = (0.1, 99.9)
 _STRETCH_SAMPLES = 250_000
 
 
-def save_drawing(picture: Picture, detections: Detections, out: Path, lines: Sequence[Line] = ()) -> None:
+def save_drawing(picture: ImageReader, detections: Detections, out: Path, lines: Sequence[Line] = ()) -> None:
     """Write a .jpg or .png of at most MAX_SIDE pixels a side, or MAX_DEEP_SIDE above three bytes a pixel."""
     if out.suffix.lower() not in ENCODINGS:
         raise unknown("kind of drawing", out.suffix, ENCODINGS)

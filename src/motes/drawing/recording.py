@@ -9,7 +9,7 @@ from pathlib import Path
 from motes.drawing.boxes import draw
 from motes.drawing.images import ENCODINGS, save_drawing
 from motes.geometry.lines import Line
-from motes.io.images import DRAWINGS_MARK, open_picture
+from motes.io.images import DRAWINGS_MARK, open_image
 from motes.io.prediction import Prediction
 from motes.io.video import VideoWriter, is_video, read_frames
 from motes.utils.errors import ImageError, MotesError
@@ -34,7 +34,7 @@ def record(predictions: Iterable[Prediction], folder: Path, lines: Sequence[Line
             yield from _record_video(results, source, folder / _free_name(first.name, [".mp4"], taken), lines)
             continue
         for prediction in results:
-            with open_picture(source) as picture:
+            with open_image(source) as picture:
                 out = folder / _free_name(prediction.name, [*ENCODINGS], taken)
                 save_drawing(picture, prediction.detections, out, lines)
             yield prediction

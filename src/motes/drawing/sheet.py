@@ -11,8 +11,8 @@ import numpy as np
 from motes.drawing.images import save_drawing, viewable
 from motes.drawing.text import Colour, lettering, write
 from motes.geometry.detections import Detections
-from motes.io.images import open_picture
-from motes.io.reader import Picture, Window
+from motes.io.images import open_image
+from motes.io.reader import ImageReader, Window
 
 CELL = 192
 COLUMNS = 8
@@ -42,14 +42,14 @@ def save_sheet(crops: Sequence[Crop], legend: Mapping[str, Colour], out: Path) -
         write(canvas, lettering(meaning, _LINE), _GAP + position * across, _GAP, colour)
     for position, crop in enumerate(crops):
         top, left = head + position // COLUMNS * down, _GAP + position % COLUMNS * across
-        with open_picture(crop.path) as picture:
+        with open_image(crop.path) as picture:
             canvas[top : top + CELL, left : left + CELL] = _enlarged(picture, crop.outlines)
         for line, text in enumerate(crop.captions[:_CAPTION_LINES]):
             write(canvas, _fitted(text), left, top + CELL + line * _LINE, _INK)
-    save_drawing(open_picture(canvas), Detections.empty(), out)
+    save_drawing(open_image(canvas), Detections.empty(), out)
 
 
-def _enlarged(picture: Picture, outlines: Mapping[Colour, np.ndarray]) -> np.ndarray:
+def _enlarged(picture: ImageReader, outlines: Mapping[Colour, np.ndarray]) -> np.ndarray:
     window = _around(outlines.values(), (picture.width, picture.height))
     zoom = CELL / max(window.width, window.height)
     size = max(1, round(window.width * zoom)), max(1, round(window.height * zoom))

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from motes.evaluation.metrics import Comparison, Difference
-from motes.evaluation.protocols import Band
+from motes.evaluation.protocols import SizeRange
 from motes.evaluation.scoring import Assessment, Scorer, fractions
 from motes.evaluation.tables import by_group
 
@@ -75,7 +75,7 @@ def resample(assessment: Assessment, draws: np.ndarray) -> tuple[dict[str, np.nd
     return figures | {name: enough(real) * _ratio(*parts) for name, parts in fractions(*counts).items()}, classes
 
 
-def _precisions(scorer: Scorer, band: Band, homes: Sequence[np.ndarray], draws: np.ndarray) -> np.ndarray:
+def _precisions(scorer: Scorer, band: SizeRange, homes: Sequence[np.ndarray], draws: np.ndarray) -> np.ndarray:
     """(overlaps, R, classes) average precisions. `homes` has, for each class, the image of each object to find."""
     found, protocol = scorer.found, scorer.protocol
     # For each overlap and detection: 1 for a hit, -1 for a false alarm, 0 for neither.

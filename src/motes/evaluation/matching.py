@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from motes.datasets.dataset import ANY_CLASS
-from motes.evaluation.protocols import Band, Protocol
+from motes.evaluation.protocols import Protocol, SizeRange
 from motes.evaluation.tables import Found, Objects
 from motes.geometry.iou import Neighbours, Shapes
 
@@ -60,7 +60,7 @@ class Matcher:
         order = np.lexsort((-j if protocol.matching == "free" and not tide else j, -overlaps, i))
         self._pairs = i[order], j[order], overlaps[order], inside[order]
 
-    def match(self, band: Band, ious: Sequence[float], cap: float = math.inf) -> Iterator[Matches]:
+    def match(self, band: SizeRange, ious: Sequence[float], cap: float = math.inf) -> Iterator[Matches]:
         """The outcome at each of `ious`, for the detections within `cap`, with the objects outside `band` ignored."""
         protocol = self._protocol
         ignored = self._objects.ignored | ~band.holds(self._objects.areas)

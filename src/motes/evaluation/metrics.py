@@ -40,7 +40,7 @@ class Difference:
 class Comparison:
     """The differences from a baseline: in every AP, precision, recall, F1 and count bias, and in each class's AP."""
 
-    baseline: "Metrics"
+    baseline: Metrics
     summary: dict[str, Difference]
     per_class: tuple[Difference, ...]
     resamples: int

@@ -12,7 +12,7 @@ OPERATING_IOU = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Verdicts:
+class Outcomes:
     """Detections take objects by descending score, so a verdict holds at every threshold that keeps the detection.
 
     Attributes:
@@ -39,10 +39,10 @@ class Verdicts:
         return missed
 
 
-def judge(objects: Objects, found: Found, protocol: Protocol, matcher: Matcher) -> Verdicts:
+def judge(objects: Objects, found: Found, protocol: Protocol, matcher: Matcher) -> Outcomes:
     scope = protocol.scope
     (outcome,) = matcher.match(scope, [OPERATING_IOU])
     counted, targets = scope.holds(found.shapes.areas), np.full(len(found.scores), -1)
     counted[outcome.excused], counted[outcome.hits] = False, True
     targets[outcome.hits] = outcome.objects
-    return Verdicts(objects, found, protocol, ~objects.ignored & scope.holds(objects.areas), counted, targets)
+    return Outcomes(objects, found, protocol, ~objects.ignored & scope.holds(objects.areas), counted, targets)

@@ -11,7 +11,7 @@ from motes.utils.errors import unknown
 
 
 @dataclass(frozen=True)
-class Band:
+class SizeRange:
     """Objects whose area lies from `low` to `high` square pixels, both included."""
 
     name: str
@@ -58,8 +58,8 @@ class Protocol:
     name: str
     ious: tuple[float, ...] = tuple(np.linspace(0.5, 0.95, 10).tolist())
     recalls: tuple[float, ...] | None = tuple(np.linspace(0, 1, 101).tolist())
-    scope: Band = Band("all")
-    bands: tuple[Band, ...] = ()
+    scope: SizeRange = SizeRange("all")
+    bands: tuple[SizeRange, ...] = ()
     bands_by_iou: bool = False
     caps: tuple[int, ...] = ()
     cap_as_listed: bool = False
@@ -80,15 +80,15 @@ class Protocol:
         few = len(self.ious) <= 3
         return {f"AP{100 * iou:.0f}": row for row, iou in enumerate(self.ious) if few or iou in (0.5, 0.75)}
 
-    def figures(self, band: Band) -> dict[str, list[int]]:
+    def figures(self, band: SizeRange) -> dict[str, list[int]]:
         """The names of the APs of the scope or of a band, and the positions in `ious` that each is the mean of."""
         suffix = "" if band is self.scope else band.name
         named = self.named_ious if band is self.scope or self.bands_by_iou else {}
         return {"AP" + suffix: list(range(len(self.ious)))} | {name + suffix: [row] for name, row in named.items()}
 
 
-def _sides(**bands: tuple[float, float]) -> tuple[Band, ...]:
-    return tuple(Band(name, low**2, high**2) for name, (low, high) in bands.items())
+def _sides(**bands: tuple[float, float]) -> tuple[SizeRange, ...]:
+    return tuple(SizeRange(name, low**2, high**2) for name, (low, high) in bands.items())
 
 
 _COCO_BANDS = _sides(small=(0, 32), medium=(32, 96), large=(96, math.inf))
@@ -97,8 +97,13 @@ _ELEVEN_POINTS = tuple(np.arange(0, 1.1, 0.1).tolist())  # With the devkits' rou
 _VOC = Protocol("voc", (0.5,), None, matching="best", strict=True, ignored="difficult")
 _SODA = Protocol(
     "soda-d",
-    scope=Band("small", 0, 1024),
-    bands=(Band("eS", 0, 144), Band("rS", 144, 400), Band("gS", 400, 1024), Band("Normal", 1024, 2000)),
+    scope=SizeRange("small", 0, 1024),
+    bands=(
+        SizeRange("eS", 0, 144),
+        SizeRange("rS", 144, 400),
+        SizeRange("gS", 400, 1024),
+        SizeRange("Normal", 1024, 2000),
+    ),
     caps=(100,),
     regions="nothing",
 )
@@ -123,7 +128,7 @@ PROTOCOLS = {
         Protocol(
             "tinyperson",
             ious=(0.25, 0.5, 0.75),
-            scope=Band("all", 1),
+            scope=SizeRange("all", 1),
             bands=_sides(
                 tiny=(1, 20), tiny1=(1, 8), tiny2=(8, 12), tiny3=(12, 20), small=(20, 32), reasonable=(32, math.inf)
             ),

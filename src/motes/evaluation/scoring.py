@@ -10,8 +10,8 @@ from motes.datasets.dataset import ANY_CLASS, Sample
 from motes.evaluation.curves import Goal, average_precisions, best_thresholds
 from motes.evaluation.matching import Matcher, Matches
 from motes.evaluation.metrics import ClassMetrics, Metrics
-from motes.evaluation.outcomes import OPERATING_IOU, Verdicts, judge
-from motes.evaluation.protocols import Band, Protocol
+from motes.evaluation.outcomes import OPERATING_IOU, Outcomes, judge
+from motes.evaluation.protocols import Protocol, SizeRange
 from motes.evaluation.tables import places, tabulate
 from motes.geometry.detections import Detections
 
@@ -29,8 +29,8 @@ class Assessment:
     """
 
     metrics: Metrics
-    scorer: "Scorer"
-    verdicts: Verdicts
+    scorer: Scorer
+    verdicts: Outcomes
     kept: np.ndarray
 
     @property
@@ -115,12 +115,12 @@ class Scorer:
         self.objects, self.found = tabulate(samples, detections, classes, protocol)
         self.matcher = Matcher(self.objects, self.found, protocol, min(*protocol.ious, OPERATING_IOU))
 
-    def wanted(self, band: Band, with_ignored: bool = False) -> np.ndarray:
+    def wanted(self, band: SizeRange, with_ignored: bool = False) -> np.ndarray:
         """Which objects are to be found."""
         objects = self.objects
         return band.holds(objects.areas) & (objects.labels != ANY_CLASS if with_ignored else ~objects.ignored)
 
-    def count(self, band: Band, with_ignored: bool = False) -> np.ndarray:
+    def count(self, band: SizeRange, with_ignored: bool = False) -> np.ndarray:
         """How many objects of each class there are to find."""
         return self.by_class(self.objects.labels[self.wanted(band, with_ignored)])
 
@@ -145,14 +145,14 @@ class Scorer:
             summary[name] = _mean(hits / np.where(objects, objects, np.nan), weights)
         return summary, precisions
 
-    def breakdown(self, band: Band) -> Figures:
+    def breakdown(self, band: SizeRange) -> Figures:
         """AP and the AP at each named overlap within any band, whether or not the protocol reports them."""
         precisions, names = self._measure(band)[0], self.protocol.figures(self.protocol.scope)
         return {name: _mean(precisions[rows], self.class_weights()) for name, rows in names.items()}
 
     def operate(
         self, objects: np.ndarray, thresholds: Sequence[float | None] | None, goal: Goal
-    ) -> tuple[list[float], Verdicts, np.ndarray]:
+    ) -> tuple[list[float], Outcomes, np.ndarray]:
         """Each class's best threshold, the verdicts, and the detections kept at `thresholds` or else at the best."""
         found, verdicts = self.found, judge(self.objects, self.found, self.protocol, self.matcher)
         counted, hits = verdicts.counted, verdicts.hits
@@ -166,7 +166,7 @@ class Scorer:
         real = self.objects.shapes.groups[self.wanted(self.protocol.scope)]
         return places(groups) < np.bincount(real, minlength=groups.max(initial=0) + 1)[groups]
 
-    def _measure(self, band: Band) -> tuple[np.ndarray, np.ndarray, list[Matches]]:
+    def _measure(self, band: SizeRange) -> tuple[np.ndarray, np.ndarray, list[Matches]]:
         protocol, found = self.protocol, self.found
         objects = self.count(band, protocol.recall_counts_ignored)
         matches = list(self.matcher.match(band, protocol.ious))

@@ -4,7 +4,7 @@ import numpy as np
 
 from motes.evaluation.curves import average_precisions
 from motes.evaluation.matching import Matcher, Matches, pairs_of_any_class
-from motes.evaluation.outcomes import OPERATING_IOU, Verdicts, judge
+from motes.evaluation.outcomes import OPERATING_IOU, Outcomes, judge
 from motes.evaluation.scoring import Figures, Scorer
 from motes.evaluation.tables import by_group
 
@@ -14,7 +14,7 @@ _BACKGROUND_IOU = 0.1
 _RECALLS = tuple(step / 100 for step in range(101))
 
 
-def diagnose(verdicts: Verdicts, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def diagnose(verdicts: Outcomes, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For detections that are no hits: the kind of error, as a position in KINDS, and the object meant, or -1."""
     objects, found = verdicts.objects, verdicts.found
     i, j, overlaps = pairs_of_any_class(objects, verdicts.wanted, found, rows, verdicts.protocol, _BACKGROUND_IOU)

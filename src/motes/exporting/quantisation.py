@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from motes.exporting.to_onnx import INPUT
-from motes.inference.backends.pytorch import Runner
+from motes.inference.backends.pytorch import Backend
 from motes.inference.backends.runtimes import import_onnxruntime
 from motes.models.network import Candidates
 
@@ -24,7 +24,7 @@ _BETWEEN_CONVOLUTIONS = ["Sigmoid", "Mul", "Add", "Concat", "MaxPool", "Resize"]
 _REARRANGING = {"Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Tile"}
 
 
-class Collector(Runner):
+class Collector(Backend):
     """Finds nothing, and keeps a seeded, even sample of the tiles that it is shown, exactly as a network sees them."""
 
     tile = 640

@@ -1,11 +1,11 @@
 """The few operations that numpy and torch spell differently, so that geometry is written once for both."""
 
 import sys
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = Any  # A numpy array or a torch tensor. Naming the tensor type would mean importing torch.
+type Array = Any  # A numpy array or a torch tensor. Naming the tensor type would mean importing torch.
 
 
 def library(array: Array) -> Any:

@@ -82,7 +82,7 @@ class Neighbours:
                 shared = polygon_intersection(a.corners[i], b.corners[j])
             yield i, j, shared
 
-    def _sweep(self, source: "_Strips", target: "_Strips", first: Array) -> None:
+    def _sweep(self, source: _Strips, target: _Strips, first: Array) -> None:
         last = library(first).searchsorted(target.starts, source.ends, side="right")
         self._sweeps.append((source, target, first, last - first))
 

@@ -23,7 +23,7 @@ class Line(NamedTuple):
     def parse(cls, text: str) -> Self:
         try:
             line = cls(*map(float, text.split(",")))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise MotesError(f"a line is X1,Y1,X2,Y2 in pixels, such as 0,400,1920,400, not {text!r}") from None
         if not all(abs(value) <= _FARTHEST_PIXELS for value in line) or line.length < _SHORTEST_PIXELS:
             raise MotesError(f"the line {text} needs two ends that are apart, in pixels of the picture")

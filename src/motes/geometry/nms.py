@@ -10,7 +10,7 @@ _ROUNDS = 32
 _CUDA_KERNEL_LIMIT = 50_000  # torchvision's kernel needs N * N / 8 bytes.
 
 
-def suppress(boxes: Array, scores: Array, labels: Array, iou: float, corners: Array | None = None) -> Array:
+def nms(boxes: Array, scores: Array, labels: Array, iou: float, corners: Array | None = None) -> Array:
     """Drop each box whose IoU with a kept, better box of its class is above `iou`.
 
     Takes numpy arrays, or torch tensors on any device. Of equal scores the earlier row is the better.
@@ -29,7 +29,7 @@ def suppress(boxes: Array, scores: Array, labels: Array, iou: float, corners: Ar
     if xp is not np and boxes.device.type == "cpu":
         boxes, scores, labels = (precise(tensor.detach()).numpy() for tensor in (boxes, scores, labels))
         corners = None if corners is None else precise(corners.detach()).numpy()
-        return xp.from_numpy(suppress(boxes, scores, labels, iou, corners))
+        return xp.from_numpy(nms(boxes, scores, labels, iou, corners))
     order = xp.argsort(-scores, stable=True)
     finite = xp.isfinite(boxes)
     if not finite.all():

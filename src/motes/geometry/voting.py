@@ -15,8 +15,8 @@ def lowest_voter(threshold: float) -> float:
     return min(threshold, max(_LEAST_SHARE * threshold, _LEAST_SCORE))
 
 
-def vote(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, kept: np.ndarray, iou: float) -> np.ndarray:
-    """The K rows of (N, 4) boxes that `suppress` has `kept` at `iou`, each averaged by score with those it removed."""
+def box_voting(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, kept: np.ndarray, iou: float) -> np.ndarray:
+    """The K rows of (N, 4) boxes that `nms` has `kept` at `iou`, each averaged by score with those it removed."""
     winners, result = Shapes.of(boxes[kept], labels[kept]), boxes[kept]
     able = np.flatnonzero((scores >= _LEAST_SCORE) & np.isfinite(boxes).all(1))
     voters = Shapes.of(boxes[able], labels[able])

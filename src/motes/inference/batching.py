@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from motes.checkpoint.card import ModelCard
-from motes.inference.backends.pytorch import Runner
+from motes.inference.backends.pytorch import Backend
 from motes.inference.normalize import FARTHEST, scaling
 from motes.inference.tiling import Tile
 from motes.nn.devices import memory_layout, upload
@@ -23,7 +23,7 @@ class Loaded(NamedTuple):
     full_scale: float
 
 
-def assemble(tiles: Sequence[Loaded], card: ModelCard, runner: Runner) -> Tensor:
+def assemble(tiles: Sequence[Loaded], card: ModelCard, runner: Backend) -> Tensor:
     """(B, bands, H, W) from tiles of one shape. The padding is zero, which is each band's mean."""
     on_cpu = runner.device.type == "cpu"
     # CPU runtimes take planes, and cuDNN takes pixels.

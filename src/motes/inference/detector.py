@@ -14,7 +14,7 @@ from motes.checkpoint.weights import BUNDLED, model_file
 from motes.datasets.names import choose_classes
 from motes.geometry.detections import Detections
 from motes.inference.backends.exported import exported_file, read_exported
-from motes.inference.backends.pytorch import CpuRunner, ExportedRunner, Runner, TorchRunner
+from motes.inference.backends.pytorch import Backend, CpuRunner, ExportedBackend, TorchBackend
 from motes.inference.pipeline import LARGEST_SCALE, Pipeline
 from motes.inference.tiling import FIXED_TILINGS, FixedTiling
 from motes.io.prediction import Prediction
@@ -42,7 +42,7 @@ class Detector:
         path: its file, if it has one.
     """
 
-    def __init__(self, runner: Runner, card: ModelCard, name: str, path: Path | None = None) -> None:
+    def __init__(self, runner: Backend, card: ModelCard, name: str, path: Path | None = None) -> None:
         self.runner, self.card, self.name, self.path = runner, card, name, path
 
     def __repr__(self) -> str:
@@ -138,8 +138,8 @@ def load(model: str | os.PathLike[str] | None = None, device: str | torch.device
         exported = read_exported(export)
         if chosen.type != "cpu":
             logger.warning("%s is an export, so it runs on the CPU: for %s, use its .safetensors file", name, chosen)
-        return Detector(ExportedRunner(exported, name), exported.card, name, export)
+        return Detector(ExportedBackend(exported, name), exported.card, name, export)
     network, card = load_model(file)
     converts = chosen.type == "cpu" and network.gains_from_onnx
-    runner = CpuRunner(network, card.bands) if converts else TorchRunner(network, chosen)
+    runner = CpuRunner(network, card.bands) if converts else TorchBackend(network, chosen)
     return Detector(runner, card, name, file)

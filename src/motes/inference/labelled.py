@@ -7,7 +7,7 @@ from motes.datasets.dataset import Sample
 from motes.inference.detector import Detector
 from motes.io.prediction import Prediction
 from motes.io.sources import OnError, Source
-from motes.utils.errors import Flood, ImageError
+from motes.utils.errors import ImageError, TooManyDetections
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def predict_samples(
                 done, threshold = int(prediction.name), lowest
                 yield prediction
             return
-        except Flood:
+        except TooManyDetections:
             if not 0 < lowest <= 0.5:
                 raise
             lowest *= 2

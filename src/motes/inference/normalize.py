@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from motes.checkpoint.card import ModelCard
-from motes.io.reader import Picture, Pixels
+from motes.io.reader import ImageReader, Pixels
 from motes.utils.errors import ImageError
 
 # Scaled values stop here, since a stray one such as an undeclared -3e38 for no data would overflow in the network.
@@ -18,7 +18,7 @@ _FAR = 50
 _DARK = 5
 
 
-def check_bands(picture: Picture, bands: int) -> None:
+def check_bands(picture: ImageReader, bands: int) -> None:
     """Grey and colour convert into each other. Any other difference would need a guess at what the bands mean."""
     if picture.bands != bands and {picture.bands, bands} != {1, 3}:
         raise ImageError(f"{picture.name} has {picture.bands} bands, but the model takes {bands}")
@@ -36,7 +36,7 @@ class Levels(NamedTuple):
         return cls(float(np.median(sparse)) / full_scale, float(pixels.values.max()) / full_scale)
 
 
-def check_levels(picture: Picture, tiles: Sequence[Levels], card: ModelCard) -> None:
+def check_levels(picture: ImageReader, tiles: Sequence[Levels], card: ModelCard) -> None:
     """Refuse what the model could only see as blank: floats from 0 to 255, say, or 12 bits stored as 16."""
     mean, spread = float(np.mean(card.band_means)), max(card.band_spreads)
     highest = max((tile.highest for tile in tiles), default=0)

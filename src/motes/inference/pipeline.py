@@ -18,16 +18,16 @@ from torch import Tensor
 
 from motes.checkpoint.card import ModelCard
 from motes.geometry.detections import Detections
-from motes.geometry.nms import suppress
-from motes.inference.backends.pytorch import Runner
+from motes.geometry.nms import nms
+from motes.inference.backends.pytorch import Backend
 from motes.inference.batching import Loaded, assemble
 from motes.inference.normalize import Levels, check_bands, check_levels, conform
-from motes.inference.postprocess import SUPPRESSION_IOU, Finder, owned_in_source
+from motes.inference.postprocess import NMS_IOU, Postprocessor, owned_in_source
 from motes.inference.tiling import FixedTiling, Grid, Tile, plan_fixed_tiles, plan_tiles
 from motes.io.area import extent, open_within
 from motes.io.photo import read_together
 from motes.io.prediction import Prediction
-from motes.io.reader import Picture, Window
+from motes.io.reader import ImageReader, Window
 from motes.io.sources import OnError, Source
 from motes.models.network import Candidates
 from motes.nn.devices import upload, usable_cores
@@ -43,11 +43,11 @@ _MOST_PIXELS_ON_DEVICE = 10**8
 
 
 @dataclass(eq=False)
-class Job:
+class ImageJob:
     """One picture on its way through. `on_device` holds its pixels where the GPU decoded them."""
 
     source: Source
-    picture: Picture | None = None
+    picture: ImageReader | None = None
     error: ImageError | None = None
     tiles_left: int = 1
     parts: list[Detections] = field(default_factory=list)
@@ -56,10 +56,10 @@ class Job:
     on_device: Tensor | None = None
 
 
-class Piece(NamedTuple):
+class TileJob(NamedTuple):
     """A tile of a job, or None for a job that failed at once. It stays unloaded if it is unreadable or empty."""
 
-    job: Job
+    job: ImageJob
     tile: Tile | None
     loaded: Loaded | None = None
 
@@ -73,11 +73,11 @@ class Piece(NamedTuple):
         return max(1, pixels * picture.bands * (1 if picture.dtype == np.uint8 else 4) / _ORDINARY_BYTES)
 
 
-class Crew(Runner):
+class TileExecutor(Backend):
     """Stands for runners in other processes, which read their own pixels."""
 
     @abstractmethod
-    def scan(self, pipeline: "Pipeline", batches: Iterable[list[Piece]]) -> Iterator[list[Piece]]:
+    def scan(self, pipeline: Pipeline, batches: Iterable[list[TileJob]]) -> Iterator[list[TileJob]]:
         """What `pipeline.scan` would do, for pieces that are already in batches."""
 
     def __call__(self, images: Tensor, threshold: float) -> Candidates:
@@ -95,7 +95,7 @@ class Pipeline:
         gsd: metres a pixel in images that have no georeference.
     """
 
-    runner: Runner
+    runner: Backend
     card: ModelCard
     thresholds: Sequence[float]
     scale: float | None = None
@@ -106,7 +106,9 @@ class Pipeline:
         """A prediction for each source, in order. Those that fail go to `on_error`."""
         pieces = (piece for source in sources for piece in self._cut(source))
         runner = self.runner
-        for batch in runner.scan(self, self._batches(pieces)) if isinstance(runner, Crew) else self.scan(pieces):
+        for batch in (
+            runner.scan(self, self._batches(pieces)) if isinstance(runner, TileExecutor) else self.scan(pieces)
+        ):
             for job, _, _ in batch:
                 job.tiles_left -= 1
                 if job.tiles_left:
@@ -118,14 +120,14 @@ class Pipeline:
                 else:
                     yield prediction
 
-    def scan(self, pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
+    def scan(self, pieces: Iterable[TileJob]) -> Iterator[list[TileJob]]:
         """The pieces in batches, each once its tiles have been read and their detections added to their jobs."""
         workers = min(usable_cores(), 16)
         ahead = workers + (0 if self.runner.device.type == "cpu" else 8)
         if accelerated := self.runner.accelerated:
             pieces = chain.from_iterable(prefetch(self._decode_together, self._batches(pieces), 1, 2))
-        running: list[Callable[[], list[Piece]]] = []
-        for batch in self._batches(prefetch(self.read, pieces, workers, ahead, Piece.weight)):
+        running: list[Callable[[], list[TileJob]]] = []
+        for batch in self._batches(prefetch(self.read, pieces, workers, ahead, TileJob.weight)):
             # A GPU works on each batch while the host concludes the one before, and cuts the one after.
             done = [running.pop()()] if running else []
             running.append(self._begin(batch))
@@ -133,8 +135,8 @@ class Pipeline:
         if running:
             yield running.pop()()
 
-    def _cut(self, source: Source) -> Iterator[Piece]:
-        job = Job(source)
+    def _cut(self, source: Source) -> Iterator[TileJob]:
+        job = ImageJob(source)
         try:
             job.picture = picture = open_within(source.content, source.area)
             check_bands(picture, self.card.bands)
@@ -144,14 +146,14 @@ class Pipeline:
                 raise ImageError(f"{picture.name} is too coarse for this model: it would be enlarged {scale:.0f} times")
         except ImageError as error:
             job.error = error
-            yield Piece(job, None)
+            yield TileJob(job, None)
             return
         tiles = [tile for grid in self._passes(extent(source.area, size), scale) for tile in grid.tiles()]
         job.tiles_left = len(tiles)
         job.decode_on_device = (
             scale >= 1 and picture.bands == self.card.bands and math.prod(size) <= _MOST_PIXELS_ON_DEVICE
         )
-        yield from (Piece(job, tile) for tile in tiles)
+        yield from (TileJob(job, tile) for tile in tiles)
 
     def _passes(self, region: Window, scale: float) -> list[Grid]:
         stride, view = self.runner.stride, self.card.tile
@@ -160,20 +162,20 @@ class Pipeline:
         side = self.tile or view or self.runner.tile
         return plan_tiles(region, scale, side, stride, self.card.largest, square=side == view)
 
-    def _decode_together(self, pieces: list[Piece]) -> list[Piece]:
+    def _decode_together(self, pieces: list[TileJob]) -> list[TileJob]:
         """Put the pieces' JPEGs on the GPU, whose decoders work on several files only if they come in one call."""
         pictures = {job: job.picture for job, _, _ in pieces if job.decode_on_device and job.picture}
         for job, values in zip(pictures, read_together(list(pictures.values()), self.runner.device), strict=True):
             job.decode_on_device, job.on_device = False, values
         return pieces
 
-    def read(self, piece: Piece) -> Piece:
+    def read(self, piece: TileJob) -> TileJob:
         """The piece with its pixels, if it has any."""
         job, tile, _ = piece
         if job.error or job.picture is None or tile is None:
             return piece
         if job.on_device is not None:
-            return Piece(job, tile, Loaded(tile, job.on_device[:, *tile.window.slices], job.picture.full_scale))
+            return TileJob(job, tile, Loaded(tile, job.on_device[:, *tile.window.slices], job.picture.full_scale))
         try:
             pixels = job.picture.read(tile.window, tile.size if tile.grid.scale < 1 else None)
         except ImageError as error:
@@ -187,10 +189,10 @@ class Pipeline:
         tensor = torch.from_numpy(values)
         if self.runner.device.type == "cuda":  # MPS may be used from one thread only.
             tensor = upload(tensor, self.runner.device)
-        return Piece(job, tile, Loaded(tile, tensor.permute(2, 0, 1), job.picture.full_scale))
+        return TileJob(job, tile, Loaded(tile, tensor.permute(2, 0, 1), job.picture.full_scale))
 
-    def _batches(self, pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
-        batch: list[Piece] = []
+    def _batches(self, pieces: Iterable[TileJob]) -> Iterator[list[TileJob]]:
+        batch: list[TileJob] = []
         for piece in pieces:
             shape = piece.tile.shape if piece.tile else (1, 1)
             if batch and (batch[0].tile is None or batch[0].tile.shape != shape):
@@ -203,21 +205,23 @@ class Pipeline:
         if batch:
             yield batch
 
-    def _begin(self, pieces: list[Piece]) -> Callable[[], list[Piece]]:
+    def _begin(self, pieces: list[TileJob]) -> Callable[[], list[TileJob]]:
         """Start one batch. The result waits for it, hands each tile's share to its job, and gives the pieces back."""
         if not (ready := [(piece.job, piece.loaded) for piece in pieces if piece.loaded]):
             return lambda: pieces
         batch = assemble([loaded for _, loaded in ready], self.card, self.runner)
-        results = Finder(self.runner, self.card, min(self.thresholds)).begin(batch, [x.tile.size for _, x in ready])
+        results = Postprocessor(self.runner, self.card, min(self.thresholds)).begin(
+            batch, [x.tile.size for _, x in ready]
+        )
 
-        def finish() -> list[Piece]:
+        def finish() -> list[TileJob]:
             for (job, (tile, _, _)), found in zip(ready, results(), strict=True):
                 job.parts.append(owned_in_source(found, tile))
             return pieces
 
         return finish
 
-    def _conclude(self, job: Job) -> Prediction:
+    def _conclude(self, job: ImageJob) -> Prediction:
         if job.picture:
             job.picture.close()
         if job.error:
@@ -228,12 +232,12 @@ class Pipeline:
         none = Detections.empty(self.card.classes, self.card.oriented, self.runner.uncertain)
         found = Detections.concatenate([none, *job.parts])
         if len(job.parts) > 1:
-            iou = self.tile.merge_iou if isinstance(self.tile, FixedTiling) else SUPPRESSION_IOU
-            found = found[suppress(found.boxes, found.scores, found.labels, iou, found.corners)]
+            iou = self.tile.merge_iou if isinstance(self.tile, FixedTiling) else NMS_IOU
+            found = found[nms(found.boxes, found.scores, found.labels, iou, found.corners)]
         found = _inside(found, size)
         if len(self.card.classes) > 1:
             runner_up = np.ones(len(found), bool)
-            runner_up[suppress(found.boxes, found.scores, 0 * found.labels, SAME_OBJECT_IOU, found.corners)] = False
+            runner_up[nms(found.boxes, found.scores, 0 * found.labels, SAME_OBJECT_IOU, found.corners)] = False
             found = replace(found, runner_up=runner_up)
         found, source = found[found.scores >= np.array(self.thresholds, np.float32)[found.labels]], job.source
         return Prediction(source.name, size, found, source.path, job.picture.georeference, source.frame)

@@ -10,14 +10,14 @@ from torch import Tensor
 from motes.checkpoint.card import ModelCard
 from motes.geometry.arrays import nonzero
 from motes.geometry.detections import Detections
-from motes.geometry.nms import suppress
+from motes.geometry.nms import nms
 from motes.geometry.oriented import enclosing, rectangle_to_corners
-from motes.geometry.voting import lowest_voter, vote
-from motes.inference.backends.pytorch import Runner
+from motes.geometry.voting import box_voting, lowest_voter
+from motes.inference.backends.pytorch import Backend
 from motes.inference.tiling import Tile, split_tile
 from motes.models.network import Candidates
 
-SUPPRESSION_IOU = 0.5
+NMS_IOU = 0.5
 # A network with a capacity starts to miss objects well before they number that many, as it spends some on each.
 _CROWDED_SHARE = 0.5
 # A poor model's thresholds are tuned down into its noise, which is no sign of a crowd.
@@ -25,10 +25,10 @@ _LEAST_CONFIDENT = 0.1
 
 
 @dataclass(frozen=True)
-class Finder:
+class Postprocessor:
     """Runs the network, keeps what scores `threshold`, and looks again in parts wherever a tile is saturated."""
 
-    runner: Runner
+    runner: Backend
     card: ModelCard
     threshold: float
 
@@ -61,14 +61,14 @@ class Finder:
         batch = image.new_zeros(len(tiles), len(image), *tiles[0].shape[::-1])
         for slot, tile in zip(batch, tiles, strict=True):
             slot[:, : tile.size[1], : tile.size[0]] = image[:, *tile.window.slices]
-        parts = map(owned_in_source, self(batch, [tile.size for tile in tiles]), tiles)
+        parts = map(owned_in_source, self(batch, [tile.size for tile in tiles]), tiles, strict=True)
         found = Detections.concatenate([*parts, whole[grid.may_miss(whole.boxes)]])
-        return found[suppress(found.boxes, found.scores, found.labels, SUPPRESSION_IOU, found.corners)]
+        return found[nms(found.boxes, found.scores, found.labels, NMS_IOU, found.corners)]
 
     @property
     def _votes(self) -> bool:
         """Oriented boxes do not, since the angles of near copies need not be near."""
-        return self.runner.needs_suppression and not self.card.oriented
+        return self.runner.needs_nms and not self.card.oriented
 
     def _survivors(self, candidates: Candidates, lowest: float) -> tuple[np.ndarray, Detections]:
         """Those that score `lowest` and survive suppression in their tile, on the host, with their tiles' positions."""
@@ -77,9 +77,9 @@ class Finder:
         centres, half = rectangles[:, :2], rectangles[:, 2:4] / 2
         boxes = torch.cat([centres - half, centres + half], 1) if corners is None else enclosing(corners)
         groups, kept = images * len(self.card.classes) + labels, nonzero(scores >= lowest)
-        if self.runner.needs_suppression:
+        if self.runner.needs_nms:
             turned = None if corners is None else corners[kept]
-            kept = kept[suppress(boxes[kept], scores[kept], groups[kept], SUPPRESSION_IOU, turned)]
+            kept = kept[nms(boxes[kept], scores[kept], groups[kept], NMS_IOU, turned)]
         else:
             kept = kept[scores[kept].argsort(descending=True, stable=True)]
 
@@ -91,8 +91,8 @@ class Finder:
         if not self._votes:
             return host(images), found
         every_box, every_score, every_group, rows = (x.cpu().numpy() for x in (boxes, scores, groups, kept))
-        found = replace(found, boxes=vote(every_box, every_score, every_group, rows, SUPPRESSION_IOU))
-        apart = suppress(found.boxes, found.scores, every_group[rows], SUPPRESSION_IOU)  # Voting can join two.
+        found = replace(found, boxes=box_voting(every_box, every_score, every_group, rows, NMS_IOU))
+        apart = nms(found.boxes, found.scores, every_group[rows], NMS_IOU)  # Voting can join two.
         return host(images)[apart], found[apart]
 
 

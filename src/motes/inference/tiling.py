@@ -44,7 +44,7 @@ class Axis(NamedTuple):
     ends: np.ndarray
     cores: np.ndarray
 
-    def shifted(self, by: int) -> "Axis":
+    def shifted(self, by: int) -> Axis:
         return Axis(*(positions + by for positions in self))
 
 
@@ -54,7 +54,7 @@ class Tile(NamedTuple):
     window: Window
     size: tuple[int, int]
     shape: tuple[int, int]
-    grid: "Grid"
+    grid: Grid
     place: tuple[int, int]
 
     def owns(self, boxes: np.ndarray) -> np.ndarray:
@@ -82,7 +82,7 @@ class Grid:
     axes: tuple[Axis, Axis]
     scale: float
     stride: int
-    finer: "Grid | None" = None
+    finer: Grid | None = None
     keeps_all: bool = False
     padded: int | None = None
 

@@ -74,7 +74,7 @@ def energy_by_layer(models: dict[str, list[dict[str, Any]]]) -> Figure:
             left = left + shares
         _chart(axes, title)
         _name_rows(axes, [f"{row['name']}  /{row['stride']}" for row in rows])
-        axes.set(xlim=(0, 100), ylim=(longest - 0.4, -0.6), xlabel="Share of the energy, %")
+        axes.set(xlim=(0, 100), ylim=(longest - 0.4, -0.6), xlabel="Fraction of the energy, %")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     return figure
 

@@ -23,7 +23,7 @@ _MOST_RUNS, _ENOUGH_SECONDS = 7, 1.0
 
 
 @dataclass(frozen=True)
-class Outline:
+class NetworkOutline:
     """A network's layers and groups by name, in the order in which they first finish. The network itself is "".
 
     Attributes:
@@ -116,7 +116,7 @@ def _pass_last(listener: Callable[[str, Any], None], name: str, *arguments: obje
 
 
 @torch.no_grad()
-def outline(network: nn.Module, images: Tensor) -> Outline:
+def outline(network: nn.Module, images: Tensor) -> NetworkOutline:
     running: list[str] = []
     calls: list[tuple[str, set[str], list[torch.Size]]] = []
 
@@ -136,11 +136,11 @@ def outline(network: nn.Module, images: Tensor) -> Outline:
             strides = set(map(frame.stride_of, outputs)) - {None}
             if len(strides) == len(outputs) > 1 and network.get_submodule(name).state_dict():
                 pyramid = name
-    return Outline(shapes, frozenset(groups & shapes.keys()), pyramid)
+    return NetworkOutline(shapes, frozenset(groups & shapes.keys()), pyramid)
 
 
 @torch.no_grad()
-def layer_costs(network: nn.Module, images: Tensor, parts: Outline, kinds: Mapping[str, str]) -> list[LayerCost]:
+def layer_costs(network: nn.Module, images: Tensor, parts: NetworkOutline, kinds: Mapping[str, str]) -> list[LayerCost]:
     """Rows that add up to the whole of one forward pass. `kinds` names the modules' classes as before any folding."""
     parameters: dict[str, int] = defaultdict(int)
     for name, parameter in network.named_parameters():
@@ -202,7 +202,7 @@ def clock(device: torch.device) -> Callable[[], float]:
     return now
 
 
-def repeated(measure: Callable[[], T]) -> list[T]:
+def repeated[T](measure: Callable[[], T]) -> list[T]:
     """The results of several runs, fewer if they are slow. Other work only ever adds time, so take the least."""
     end, results = time.perf_counter() + _ENOUGH_SECONDS, [measure()]
     while len(results) < _MOST_RUNS and time.perf_counter() < end:

@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 
 from motes.checkpoint.card import ModelCard
-from motes.geometry.nms import suppress
-from motes.inference.backends.pytorch import TorchRunner
+from motes.geometry.nms import nms
+from motes.inference.backends.pytorch import TorchBackend
 from motes.inference.batching import Loaded, assemble
 from motes.inference.normalize import Levels, check_bands, check_levels, conform
 from motes.inference.pipeline import SAME_OBJECT_IOU
-from motes.inference.postprocess import Finder, owned_in_source
+from motes.inference.postprocess import Postprocessor, owned_in_source
 from motes.inference.tiling import Tile, plan_tiles
 from motes.inspection import spectra
 from motes.inspection.blocks import Blocks
 from motes.inspection.layers import Cut, Frame, LayerCost, layer_costs, outline, tensors_in, watching
 from motes.inspection.windows import View, corners_of
-from motes.io.reader import Picture, Window
+from motes.io.reader import ImageReader, Window
 from motes.models.network import Network
 from motes.nn.devices import memory_layout
 from motes.nn.folding import fold
@@ -113,7 +113,7 @@ class Probe:
     def __init__(
         self, name: str, network: Network, card: ModelCard | None, device: torch.device, side: int, layer: str | None
     ) -> None:
-        self.card, self._runner = card, TorchRunner(network, device)
+        self.card, self._runner = card, TorchBackend(network, device)
         self.side = card.tile if card and card.tile else side
         placement: dict[str, Any] = {"dtype": self._runner.dtype, "memory_format": memory_layout(device)}
         self._network = fold(network).to(device, **placement)
@@ -130,7 +130,7 @@ class Probe:
         costs = layer_costs(self._network, noise, parts, kinds)
         self.findings = Findings(name, card is not None, shape, str(device), costs, Blocks(self._network))
 
-    def feed(self, picture: Picture, window: Window, scale: float) -> tuple[Tensor, Tile]:
+    def feed(self, picture: ImageReader, window: Window, scale: float) -> tuple[Tensor, Tile]:
         """The window as prediction would hand it to the network, (1, bands, H, W). Raises ImageError."""
         card, stride = self.card, self._runner.stride
         assert card
@@ -184,8 +184,8 @@ class Probe:
     def _find(self, images: Tensor, tile: Tile) -> np.ndarray:
         """(N, 4, 2) in the image's pixels: one box an object, at the model's own thresholds."""
         assert self.card
-        [found] = Finder(self._runner, self.card, min(self.card.thresholds))(images, [tile.size])
+        [found] = Postprocessor(self._runner, self.card, min(self.card.thresholds))(images, [tile.size])
         found = owned_in_source(found, tile)
-        found = found[suppress(found.boxes, found.scores, 0 * found.labels, SAME_OBJECT_IOU, found.corners)]
+        found = found[nms(found.boxes, found.scores, 0 * found.labels, SAME_OBJECT_IOU, found.corners)]
         found = found[found.scores >= np.array(self.card.thresholds, np.float32)[found.labels]]
         return corners_of(found.boxes, found.corners)

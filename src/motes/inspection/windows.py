@@ -13,7 +13,7 @@ from motes.datasets.dataset import Annotations
 from motes.datasets.parsing.builder import box_corners
 from motes.drawing.images import viewable
 from motes.inspection.spectra import band_shares
-from motes.io.reader import Picture, Pixels, Window
+from motes.io.reader import ImageReader, Pixels, Window
 from motes.utils.errors import ImageError
 
 MOST_OBJECTS = 256
@@ -53,7 +53,7 @@ def corners_of(boxes: np.ndarray, corners: np.ndarray | None) -> np.ndarray:
 
 
 def draw_views(
-    picture: Picture,
+    picture: ImageReader,
     name: str,
     region: Window,
     labels: Annotations | None,
@@ -88,7 +88,9 @@ def draw_views(
         raise ImageError(f"{picture.name}: none of the windows that were tried holds any data")
 
 
-def object_energies(picture: Picture, region: Window, labels: Annotations, random: np.random.Generator) -> np.ndarray:
+def object_energies(
+    picture: ImageReader, region: Window, labels: Annotations, random: np.random.Generator
+) -> np.ndarray:
     """(N, 3) for a sample of the objects: the size, and the high band's share in the box and in a random patch.
 
     The patch has the box's shape. A share is NaN where the pixels are flat or a tenth of them is missing.

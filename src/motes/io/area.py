@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.io.pixels import masked
-from motes.io.reader import Picture, Pixels, Window
+from motes.io.reader import ImageReader, Pixels, Window
 
 
-class Within(Picture):
+class AreaReader(ImageReader):
     """A picture that holds data only inside `area`. What lies wholly outside is never decoded."""
 
-    def __init__(self, picture: Picture, area: Any) -> None:
+    def __init__(self, picture: ImageReader, area: Any) -> None:
         self._picture, self._area = picture, area
         self.name, self.width, self.height = picture.name, picture.width, picture.height
         self.bands, self.dtype, self.full_scale = picture.bands, picture.dtype, picture.full_scale
@@ -37,10 +37,10 @@ class Within(Picture):
         self._picture.close()
 
 
-def open_within(source: Any, area: Any | None) -> Picture:
-    """`open_picture`, limited to `area` if there is one."""
-    picture = open_picture(source)
-    return picture if area is None else Within(picture, area)
+def open_within(source: Any, area: Any | None) -> ImageReader:
+    """`open_image`, limited to `area` if there is one."""
+    picture = open_image(source)
+    return picture if area is None else AreaReader(picture, area)
 
 
 def extent(area: Any | None, size: tuple[int, int]) -> Window:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from motes.io.pixels import crop, finite, masked, resize
-from motes.io.reader import MAX_BANDS, Picture, Pixels, Window
+from motes.io.reader import MAX_BANDS, ImageReader, Pixels, Window
 from motes.utils.errors import ImageError
 
 # Resampling and sharpening overshoot 1, so floats count as 8-bit levels only well above it.
 _UNIT_RANGE_CEILING = 2
 
 
-class MemoryPicture(Picture):
+class ArrayReader(ImageReader):
     """Pixels that need no decoding."""
 
     def __init__(self, pixels: Pixels, name: str) -> None:

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from motes.io import jpeg, tiff
-from motes.io.arrays import MemoryPicture, array_pixels
-from motes.io.photo import MAX_PHOTO_PIXELS, PARSERS, Photo, exif_turn, pillow_picture
-from motes.io.reader import Picture
+from motes.io.arrays import ArrayReader, array_pixels
+from motes.io.photo import MAX_PHOTO_PIXELS, PARSERS, Photo, exif_turn, pillow_reader
+from motes.io.reader import ImageReader
 from motes.utils.errors import ImageError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jp2"})
@@ -24,12 +24,12 @@ _JPEG_2000 = b"\0\0\0\x0cjP  "
 _NUMBER = re.compile(r"([0-9]+)")
 
 
-def open_picture(source: str | os.PathLike[str] | np.ndarray | Image.Image) -> Picture:
+def open_image(source: str | os.PathLike[str] | np.ndarray | Image.Image) -> ImageReader:
     """Open a file, an RGB array or a Pillow image. A file's content decides how it is read. Raises ImageError."""
     if isinstance(source, np.ndarray):
-        return MemoryPicture(array_pixels(source), "array")
+        return ArrayReader(array_pixels(source), "array")
     if isinstance(source, Image.Image):
-        return pillow_picture(source)
+        return pillow_reader(source)
     if not isinstance(source, str | os.PathLike):
         raise ImageError(f"expected a path, a NumPy array or a Pillow image, got {type(source).__name__}")
     with local_file(source) as (file, signature):
@@ -103,7 +103,7 @@ def local_file(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, bytes]]
         raise ImageError(f"{path}: {error.strerror}{hint}") from error
 
 
-def _open_file(source: str | os.PathLike[str], file: BinaryIO, signature: bytes) -> Picture:
+def _open_file(source: str | os.PathLike[str], file: BinaryIO, signature: bytes) -> ImageReader:
     path = source if isinstance(source, Path) else Path(source)
     for start, parser in PARSERS.items():
         if signature.startswith(start):

@@ -59,7 +59,7 @@ def decode_on_cpu(data: bytes, bands: int, size: tuple[int, int]) -> np.ndarray 
         return None
 
 
-def decode_on_device(files: Sequence[bytes], bands: int, device: "torch.device") -> "list[torch.Tensor] | None":
+def decode_on_device(files: Sequence[bytes], bands: int, device: torch.device) -> list[torch.Tensor] | None:
     """Each (bands, H, W) uint8 as stored, ready for use on the current stream. It does not notice missing data."""
     import torch
 
@@ -85,7 +85,7 @@ def decode_on_device(files: Sequence[bytes], bands: int, device: "torch.device")
 
 
 @functools.cache
-def _allocation_stream(device: "torch.device") -> "torch.cuda.Stream":
+def _allocation_stream(device: torch.device) -> torch.cuda.Stream:
     import torch
 
     return torch.cuda.Stream(device)

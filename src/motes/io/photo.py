@@ -12,9 +12,9 @@ import numpy as np
 from PIL import BmpImagePlugin, ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
 from motes.io import jpeg
-from motes.io.arrays import MemoryPicture, array_pixels
+from motes.io.arrays import ArrayReader, array_pixels
 from motes.io.pixels import Turn, crop, masked, resize
-from motes.io.reader import Picture, Pixels, Window
+from motes.io.reader import ImageReader, Pixels, Window
 from motes.utils.errors import ImageError
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeErr
 _STRIP_PIXELS = 1 << 16
 
 
-class Photo(Picture):
+class Photo(ImageReader):
     """A JPEG, PNG, BMP or WebP file. The first `read` decodes it, and later ones are views."""
 
     def __init__(self, path: Path, file: BinaryIO, parser: type[ImageFile.ImageFile]) -> None:
@@ -80,7 +80,7 @@ class Photo(Picture):
                 return data
         return None
 
-    def upright(self, values: "torch.Tensor") -> "torch.Tensor":
+    def upright(self, values: torch.Tensor) -> torch.Tensor:
         """From (bands, H, W) as stored."""
         values = values.transpose(1, 2) if self._turn.swap else values
         mirrored = [axis for axis, mirror in ((1, self._turn.mirror_y), (2, self._turn.mirror_x)) if mirror]
@@ -114,22 +114,24 @@ class Photo(Picture):
             return self._turn.apply(_pixels_of(image))
 
 
-def read_together(pictures: Sequence[Picture], device: "torch.device") -> "list[torch.Tensor | None]":
+def read_together(pictures: Sequence[ImageReader], device: torch.device) -> list[torch.Tensor | None]:
     """Pictures of one band count as (bands, height, width) uint8, decoded on `device`. None means: use `read`."""
     files = {x: data for x in pictures if isinstance(x, Photo) and (data := x.whole_jpeg())}
     decoded = jpeg.decode_on_device(list(files.values()), pictures[0].bands, device) if files else None
-    found: dict[Picture, torch.Tensor] = {x: x.upright(values) for x, values in zip(files, decoded or (), strict=False)}
+    found: dict[ImageReader, torch.Tensor] = {
+        x: x.upright(values) for x, values in zip(files, decoded or (), strict=False)
+    }
     return [found.get(picture) for picture in pictures]
 
 
-def pillow_picture(image: Image.Image) -> Picture:
+def pillow_reader(image: Image.Image) -> ImageReader:
     """The upright picture in a Pillow image."""
     name = str(getattr(image, "filename", "") or "image")
     if not image.width * image.height:
         raise ImageError(f"{name}: it has no pixels")
     with _naming(name):
         pixels = _pixels_of(image)
-    return MemoryPicture(exif_turn(image.info.get("exif")).apply(pixels), name)
+    return ArrayReader(exif_turn(image.info.get("exif")).apply(pixels), name)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ class Turn(NamedTuple):
     mirror_y: bool = False
 
     @classmethod
-    def from_orientation(cls, orientation: object) -> "Turn":
+    def from_orientation(cls, orientation: object) -> Turn:
         """From the orientation tag of EXIF and TIFF. Anything but 2 to 8 means upright."""
         return cls(orientation in (5, 6, 7, 8), orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8))
 

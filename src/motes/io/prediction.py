@@ -25,6 +25,6 @@ class Prediction:
     georeference: Georeference | None = None
     frame: int | None = None
 
-    def distinct(self) -> "Prediction":
+    def distinct(self) -> Prediction:
         """With one box an object."""
         return replace(self, detections=self.detections.distinct())

@@ -20,8 +20,8 @@ from rasterio.io import DatasetReader
 from motes.io.crs import GDAL_ERRORS, locate
 from motes.io.pixels import Turn, masked, resize
 from motes.io.raster_bands import Bands
-from motes.io.reader import MAX_BANDS, Georeference, Picture, Pixels, Window
-from motes.io.strip_cache import Spool
+from motes.io.reader import MAX_BANDS, Georeference, ImageReader, Pixels, Window
+from motes.io.strip_cache import StripCache
 from motes.utils.errors import ImageError
 
 MAX_RASTER_SIDE = 2_000_000
@@ -41,13 +41,13 @@ if "GDAL_CACHEMAX" not in os.environ:
     rasterio.env.set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
 
 
-class Raster(Picture):
+class Raster(ImageReader):
     """A file read by one named GDAL driver, so that a disguised VRT or web service description is never followed."""
 
     def __init__(self, path: Path, driver: str, turn: Turn = _UPRIGHT) -> None:
         self.name = str(path)
         self._lock = threading.Lock()
-        self._spool: Spool | None = None
+        self._spool: StripCache | None = None
         # Files beside a raster may give its position, but never pixels: GDAL opens overviews and masks with any driver.
         with self._gdal(side_files=True), _open(path, driver) as described:
             self._check(described, path.stat().st_size)
@@ -132,10 +132,10 @@ class Raster(Picture):
         rows = min(dataset.height, max(2 * window.height, dataset.block_shapes[0][0]))
         return bool(rows * dataset.width * _pixel_bytes(dataset) > CACHE_BYTES)
 
-    def _new_spool(self) -> Spool:
+    def _new_spool(self) -> StripCache:
         dataset = self._dataset
         shape = dataset.count + self._bands.has_mask, dataset.height, dataset.width
-        return Spool(self._planes, shape, np.dtype(dataset.dtypes[0]), dataset.block_shapes[0][0])
+        return StripCache(self._planes, shape, np.dtype(dataset.dtypes[0]), dataset.block_shapes[0][0])
 
     def _check(self, dataset: DatasetReader, file_bytes: int) -> None:
         if not dataset.count or "complex" in dataset.dtypes[0] or len(set(dataset.dtypes)) > 1:

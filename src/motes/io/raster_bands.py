@@ -17,7 +17,7 @@ class Bands:
     """Turns a raster's stored planes into `Pixels`.
 
     Attributes:
-        count, dtype, full_scale: as `bands`, `dtype` and `full_scale` of a Picture.
+        count, dtype, full_scale: as `bands`, `dtype` and `full_scale` of a ImageReader.
         has_mask: whether the file has a mask of its own, which `interpret` expects as a last plane.
     """
 

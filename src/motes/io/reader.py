@@ -55,7 +55,7 @@ class Pixels(NamedTuple):
     valid: np.ndarray | None = None
 
 
-class Picture(ABC):
+class ImageReader(ABC):
     """An upright image. Opening reads only the header, and `read` may be called from several threads.
 
     Attributes:

@@ -11,7 +11,7 @@ _SLAB_BYTES = 8 << 20
 _KEPT_ROWS = 8192
 
 
-class Spool:
+class StripCache:
     """Keeps the last few thousand decoded rows in a temporary file. Not thread-safe.
 
     A strip spans the raster's width and decodes only as a whole. Without the spool, a row of windows would either

@@ -29,7 +29,7 @@ def is_video(path: str | os.PathLike[str]) -> bool:
     return has_suffix(path, VIDEO_SUFFIXES)
 
 
-def read_frames(path: str | os.PathLike[str]) -> Generator[np.ndarray, None, None]:
+def read_frames(path: str | os.PathLike[str]) -> Generator[np.ndarray]:
     """Upright (H, W, 3) uint8 RGB frames. A truncated or damaged file raises ImageError where the damage starts."""
     with _opened(path) as (container, stream):
         turn = None
@@ -40,7 +40,7 @@ def read_frames(path: str | os.PathLike[str]) -> Generator[np.ndarray, None, Non
             raise ImageError(f"{path}: the video has no frames")
 
 
-def frame_times(path: str | os.PathLike[str]) -> Generator[tuple[float, float], None, None]:
+def frame_times(path: str | os.PathLike[str]) -> Generator[tuple[float, float]]:
     """When each frame of `read_frames` appears and ends, in seconds from the first.
 
     A frame whose time is missing or runs backwards follows the one before.

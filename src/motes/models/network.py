@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
-from motes.utils.errors import Flood
+from motes.utils.errors import TooManyDetections
 
 IGNORED = -1
 PADDING = -2
@@ -49,7 +49,7 @@ class Network(nn.Module, ABC):
         capturable: whether `loss` and `scan` have fixed shapes and never wait for the device,
             so that they can be replayed as CUDA graphs.
         uncertain: whether each prediction comes with an uncertainty, from 0 to 1.
-        needs_suppression: whether one object gets several predictions.
+        needs_nms: whether one object gets several predictions.
         capacity: the most objects that it can find in one image. A tile that comes near that is split.
         fixed_view: whether it sees only images of the size that it was trained on, so that tiles must have that size.
         rate_shares: the share of the learning rate for parameters whose names hold a key.
@@ -59,7 +59,7 @@ class Network(nn.Module, ABC):
     oriented: bool
     capturable: bool
     uncertain = False
-    needs_suppression = True
+    needs_nms = True
     capacity: int | None = None
     fixed_view = False
     rate_shares: Mapping[str, float] = {}
@@ -90,7 +90,7 @@ class Network(nn.Module, ABC):
         """Compile the parts of `loss` that are quick to compile or, with `whole`, the layers too."""
 
 
-class Blueprint(Protocol):
+class ModelConfig(Protocol):
     """A frozen dataclass that holds everything about a network, apart from what the dataset decides."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -104,7 +104,9 @@ def places_above(scores: Tensor, lowest: float) -> tuple[Tensor, ...]:
     if classes > MOST_CLASSES_A_PLACE:
         count, places = int(above.count_nonzero()), above.numel() // classes
         if count > max(MOST_PREDICTIONS, MOST_CLASSES_A_PLACE * places):
-            raise Flood(f"at this threshold the model sees {count // places} classes in every place: raise --threshold")
+            raise TooManyDetections(
+                f"at this threshold the model sees {count // places} classes in every place: raise --threshold"
+            )
     return above.nonzero(as_tuple=True)
 
 

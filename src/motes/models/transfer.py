@@ -52,7 +52,7 @@ def resize_into(source: Network, target: Network) -> None:
     for name, new in target.state_dict().items():
         if name in old:
             ours, theirs = (x.unflatten(1, (4, -1)) if name in merges else x for x in (new, old[name]))
-            shared = tuple(map(slice, map(min, ours.shape, theirs.shape)))
+            shared = tuple(map(slice, map(min, ours.shape, theirs.shape, strict=True)))
             ours[shared[:1]] = 0
             ours[shared] = theirs[shared]
         elif name.endswith(".second.norm.weight"):  # An added residual block starts by adding nothing.

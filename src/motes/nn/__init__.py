@@ -3,7 +3,7 @@
 from motes.nn.attention import C2PSA, AreaStage
 from motes.nn.conv import SPPF, ConvNorm, Residual
 from motes.nn.csp import CSP, Deep, Faster
-from motes.nn.d2fm.encoder import D2FM, D2FMConv, Encoding, dilation_maps
+from motes.nn.d2fm.encoder import D2FM, D2FMConfig, D2FMConv, dilation_maps
 from motes.nn.dernet.der import DER
 from motes.nn.dernet.difference import DEConv, RepCDC
 from motes.nn.dernet.fdhead import FDHead, SpectralHaarGate
@@ -27,11 +27,11 @@ __all__ = [
     "WDG",
     "AreaStage",
     "ConvNorm",
+    "D2FMConfig",
     "D2FMConv",
     "DEConv",
     "Deep",
     "DyFrFPN",
-    "Encoding",
     "FDHead",
     "Faster",
     "RepCDC",

@@ -6,7 +6,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -69,7 +69,7 @@ def _capture_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device, priority=-1)
 
 
-class Replayed(Generic[T]):
+class CudaGraphCache[T]:
     """A function of CUDA tensors that becomes one CUDA graph for each set of shapes that keeps coming back.
 
     The first calls with new shapes run as usual, and serve as the warm-up that capture needs. The graphs share

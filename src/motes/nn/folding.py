@@ -9,7 +9,7 @@ from torch import nn
 M = TypeVar("M", bound=nn.Module)
 
 
-def fold(module: M) -> M:
+def fold[M: nn.Module](module: M) -> M:
     """A copy of `module` that gives its evaluation-mode outputs in fewer operations, and cannot be trained.
 
     A block takes part by offering `folded()`, which returns its replacement. That is called on the copy,

@@ -15,7 +15,7 @@ from motes.evaluation.bootstrap import FEWEST_IMAGES
 from motes.evaluation.curves import precision_curves
 from motes.evaluation.metrics import Analysis, Comparison, Metrics
 from motes.evaluation.outcomes import OPERATING_IOU
-from motes.evaluation.protocols import PROTOCOLS, Band, Protocol
+from motes.evaluation.protocols import PROTOCOLS, Protocol, SizeRange
 from motes.evaluation.scoring import Assessment, Scorer
 from motes.evaluation.tables import image_order
 from motes.report.page import Section, page, render, table
@@ -116,7 +116,7 @@ def _classes(metrics: Metrics, role: str) -> Markup:
     return table(header, rows, role)
 
 
-def _sizes(assessments: Sequence[Assessment], protocol: Protocol, bands: Sequence[Band]) -> Section:
+def _sizes(assessments: Sequence[Assessment], protocol: Protocol, bands: Sequence[SizeRange]) -> Section:
     header = ["size", "pixels", "objects"]
     header += [
         role + name for role in ("", "baseline ")[: len(assessments)] for name in protocol.figures(protocol.scope)
@@ -133,11 +133,11 @@ def _sizes(assessments: Sequence[Assessment], protocol: Protocol, bands: Sequenc
     return Section("Sizes", [note, table(header, rows)])
 
 
-def _curves(assessments: Sequence[Assessment], protocol: Protocol, bands: Sequence[Band]) -> Section:
+def _curves(assessments: Sequence[Assessment], protocol: Protocol, bands: Sequence[SizeRange]) -> Section:
     iou = OPERATING_IOU if OPERATING_IOU in protocol.ious else protocol.ious[0]
     scorers, metrics = [each.scorer for each in assessments], assessments[0].metrics
 
-    def curves(scorer: Scorer, band: Band) -> np.ndarray:
+    def curves(scorer: Scorer, band: SizeRange) -> np.ndarray:
         (outcome,) = scorer.matcher.match(band, [iou])
         found, objects = scorer.found, scorer.count(band, protocol.recall_counts_ignored)
         return precision_curves(found.labels, band.holds(found.shapes.areas), outcome, objects, _RECALLS)

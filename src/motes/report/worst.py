@@ -33,7 +33,7 @@ _MOST_FAINT = 40_000
 _QUARTERS = np.array([(0, 0), (0, 1), (1, 0), (1, 1)])
 
 
-class View(NamedTuple):
+class ErrorView(NamedTuple):
     """A window of an image of the tables, to be shown `shrink` times smaller."""
 
     errors: int
@@ -45,7 +45,7 @@ class View(NamedTuple):
 def viewer(assessments: Sequence[Assessment], samples: Sequence[Sample]) -> dict[str, Any]:
     """The values of the template viewer.html. The first assessment decides what is worst."""
     samples = [samples[at] for at in image_order(samples)]
-    views: list[View] = []
+    views: list[ErrorView] = []
     pictures, spent = [], 0
     for view in worst_views(assessments[0], samples):
         picture = _picture(samples[view.image], view)
@@ -63,7 +63,7 @@ def viewer(assessments: Sequence[Assessment], samples: Sequence[Sample]) -> dict
     return {"data": data, "pictures": pictures}
 
 
-def worst_views(assessment: Assessment, samples: Sequence[Sample]) -> list[View]:
+def worst_views(assessment: Assessment, samples: Sequence[Sample]) -> list[ErrorView]:
     """Ranked by false alarms plus misses. `samples` are in the order of the tables."""
     verdicts, kept = assessment.verdicts, assessment.kept
     objects, found = verdicts.objects, verdicts.found
@@ -84,12 +84,14 @@ def worst_views(assessment: Assessment, samples: Sequence[Sample]) -> list[View]
         whole = extent(samples[image].area, (width, height))
         if whole.width * whole.height <= side**2 and max(whole[2:]) <= 2 * side:
             needed = max(math.sqrt(whole.width * whole.height) / VIEW_SIDE, 1)
-            views.append(View(len(wrong), image, whole, needed))
+            views.append(ErrorView(len(wrong), image, whole, needed))
         elif len(wrong):
             windows = islice(_crowded_windows(wrong, whole, side), MOST_VIEWS // len(worst))
-            views += [View(count, image, window, shrink) for window, count in windows]
+            views += [ErrorView(count, image, window, shrink) for window, count in windows]
         else:
-            views.append(View(0, image, _around(_centres(own)[0] if len(own) else np.zeros(2), whole, side), shrink))
+            views.append(
+                ErrorView(0, image, _around(_centres(own)[0] if len(own) else np.zeros(2), whole, side), shrink)
+            )
     return sorted(views, key=lambda view: -view.errors)
 
 
@@ -119,7 +121,7 @@ def _centres(shapes: Shapes) -> np.ndarray:
     return np.column_stack([x1 + x2, y1 + y2]) / 2
 
 
-def _picture(sample: Sample, view: View) -> str | None:
+def _picture(sample: Sample, view: ErrorView) -> str | None:
     if not sample.readable:
         return None
     width, height = (max(1, round(side / view.shrink)) for side in view.window[2:])
@@ -133,7 +135,7 @@ def _picture(sample: Sample, view: View) -> str | None:
     return data_url(encoded.tobytes(), "jpeg")
 
 
-def _describe(sample: Sample, view: View, with_regions: bool) -> dict[str, Any]:
+def _describe(sample: Sample, view: ErrorView, with_regions: bool) -> dict[str, Any]:
     """Ignored regions come from the labels, since most protocols take them out of the tables."""
     truth = sample.annotations[(sample.annotations.labels == ANY_CLASS) & with_regions]
     regions = Shapes.of(truth.boxes, np.zeros(len(truth.boxes)), truth.corners)
@@ -141,7 +143,7 @@ def _describe(sample: Sample, view: View, with_regions: bool) -> dict[str, Any]:
     return {"name": sample.name, "size": list(map(int, sample.size)), "window": view.window, "regions": shown}
 
 
-def _marks(assessment: Assessment, views: Sequence[View]) -> dict[str, Any]:
+def _marks(assessment: Assessment, views: Sequence[ErrorView]) -> dict[str, Any]:
     """One model's objects and detections in each view, and its hits and false alarms at each step of the slider.
 
     An object is [outline, class, wanted, score of its hit or null, whether that hit is kept].
@@ -189,7 +191,7 @@ def _marks(assessment: Assessment, views: Sequence[View]) -> dict[str, Any]:
     }
 
 
-def _rows_in(shapes: Shapes, images: np.ndarray, view: View) -> np.ndarray:
+def _rows_in(shapes: Shapes, images: np.ndarray, view: ErrorView) -> np.ndarray:
     rows = np.flatnonzero(images == view.image)
     return rows[_touching(shapes[rows], view.window)]
 

@@ -9,7 +9,7 @@ from typing import TextIO
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats import coco_results, csv, cvat, dota, label_studio, uavdt, visdrone, voc, yolo
 from motes.datasets.parsing.pairing import text_labels
-from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import first_rows
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import Page, filling, open_text
@@ -100,7 +100,7 @@ def read_predictions(path: str | os.PathLike[str], dataset: Dataset, split: str)
     path, samples = Path(path), dataset.split(split)
     if not path.exists():
         raise MotesError(f"{path} does not exist")
-    findings, suffix = Findings(path), path.suffix.lower()
+    findings, suffix = ResultBuilder(path), path.suffix.lower()
     if suffix == ".xml" and cvat.is_cvat(path):
         cvat.read_results(path, findings)
     elif suffix == ".json" and label_studio.is_label_studio(path):
@@ -120,7 +120,7 @@ def read_predictions(path: str | os.PathLike[str], dataset: Dataset, split: str)
     return findings.resolve(dataset, samples)
 
 
-def _read_folder(path: Path, dataset: Dataset, findings: Findings) -> None:
+def _read_folder(path: Path, dataset: Dataset, findings: ResultBuilder) -> None:
     tree = Tree(path) if path.is_dir() else Tree(path.parent, deep=False)
     files = text_labels(tree) + tree.files("xml") if path.is_dir() else [File((), path.name)]
     texts = [file for file in files if file.name.lower().endswith(".txt")]

@@ -28,7 +28,7 @@ class Tally:
 
     def watch(
         self, predictions: Iterable[Prediction], paths: Sequence[Path | None], title: str
-    ) -> Generator[Prediction, None, None]:
+    ) -> Generator[Prediction]:
         """Pass on the predictions for the files `paths`, under a progress bar."""
         began, order = time.monotonic(), {path: position for position, path in enumerate(paths)}
         with progress_bar(title) as update:

@@ -17,7 +17,7 @@ from motes.datasets.parsing.writing import Page
 from motes.drawing import class_colour, save_drawing
 from motes.geometry.detections import Detections
 from motes.inference.detector import Detector
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.io.prediction import Prediction
 from motes.results.files import write_predictions
 from motes.serving.schema import Class, Model, Options
@@ -73,6 +73,6 @@ def _rows(prediction: Prediction) -> list[dict[str, Any]]:
 
 def _preview(upload: Path) -> str:
     """A browser shows no TIFF, and would not stretch 16 bits."""
-    with open_picture(upload) as picture:
+    with open_image(upload) as picture:
         save_drawing(picture, Detections.empty(), out := upload.with_name("preview.jpg"))
     return f"data:image/jpeg;base64,{base64.b64encode(out.read_bytes()).decode()}"

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +17,6 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-import motes
 from motes.inference.detector import Detector
 from motes.io.prediction import Prediction
 from motes.serving.answers import FILE_TYPES, answer, describe
@@ -115,7 +115,7 @@ def create_app(
     limits = limits or Limits()
     service = _Service(detector, settings or Settings(), limits)
     # FastAPI's documentation pages load their scripts from other hosts.
-    app = FastAPI(title="Motes", version=motes.__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(title="Motes", version=version("motes"), docs_url=None, redoc_url=None)
     app.post("/predict", responses=_RESPONSES, openapi_extra={"requestBody": _BODY})(service.predict)
     app.get("/model")(service.model)
     app.get("/health")(service.health)

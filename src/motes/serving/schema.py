@@ -46,7 +46,7 @@ class Detection(BaseModel):
     runner_up: Annotated[bool, Field(description="A second guess at an object that has a better box.")] = False
 
 
-class Georeference(BaseModel):
+class GeoreferenceSchema(BaseModel):
     transform: Annotated[list[float], Field(description="a to f, which put x, y at a x + b y + c, d x + e y + f.")]
     crs: Annotated[str, Field(description="As WKT.")]
     resolution: Annotated[float, Field(description="Metres a pixel.")]
@@ -58,7 +58,7 @@ class Answer(BaseModel):
     height: int
     counts: Annotated[dict[str, int], Field(description="The objects of each class, without second guesses.")]
     detections: Annotated[list[Detection], Field(description="Best first.")]
-    georeference: Georeference | None = None
+    georeference: GeoreferenceSchema | None = None
     preview: Annotated[str | None, Field(description="A JPEG as a data URL, which may be smaller.")] = None
 
 

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from motes.inference.detector import Detector
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.io.raster import Raster
 from motes.serving.settings import Limits, Settings
 
@@ -63,7 +63,7 @@ async def received(request: Request) -> AsyncIterator[Upload]:
 
 def check_pixels(file: Path, detector: Detector, settings: Settings, limits: Limits) -> None:
     """Refuse by its header an image that is too large, as it is or once it has been enlarged and padded."""
-    with open_picture(file) as picture:
+    with open_image(file) as picture:
         width, height, place = picture.width, picture.height, picture.georeference
         block = picture.block_pixels if isinstance(picture, Raster) else 0
     limit = f"over this server's limit of {limits.megapixels:g} megapixels"

@@ -15,7 +15,7 @@ from motes.models.network import Network
 from motes.models.registry import DEFAULT_PRESET, PRESETS, describe, from_description
 from motes.models.serialization import build
 from motes.models.transfer import transfer
-from motes.training.config import Recipe, apply_settings
+from motes.training.config import TrainConfig, apply_settings
 from motes.training.data.band_stats import Survey, survey
 from motes.training.data.patches import cut_patches
 from motes.training.data.sizing import Sizes, choose_batch, choose_crop, choose_scale, measure, share_batch
@@ -39,7 +39,7 @@ def prepare(dataset: Dataset, request: Request, device: torch.device, processes:
     model, settings = request.model or DEFAULT_PRESET, request.settings or {}
     source = named_source(model)
     architecture = from_description(source[1].architecture) if source else PRESETS[model]
-    recipe, architecture = apply_settings(settings, Recipe(), architecture)
+    recipe, architecture = apply_settings(settings, TrainConfig(), architecture)
     minutes, epochs = request.minutes, request.epochs
     if minutes is None and epochs is None:
         minutes, epochs = (None, recipe.epochs) if recipe.epochs else (DEFAULT_MINUTES, None)
@@ -95,7 +95,7 @@ def choose_compilation(wanted: bool | None, seconds: float, device: torch.device
 def _card(
     dataset: Dataset,
     measured: Sizes,
-    recipe: Recipe,
+    recipe: TrainConfig,
     seen: Survey,
     architecture: dict[str, object],
     source: ModelCard | None,

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainConfig:
     """None means: chosen from the data, the device and the budget.
 
     Attributes:
@@ -102,7 +102,7 @@ RECIPES: dict[str, dict[str, object]] = {"default": {}} | {
 }
 
 
-def apply_settings(settings: Mapping[str, object], recipe: Recipe, architecture: T) -> tuple[Recipe, T]:
+def apply_settings[T](settings: Mapping[str, object], recipe: TrainConfig, architecture: T) -> tuple[TrainConfig, T]:
     """Change fields of either by name. The key `recipe` stands for a named set, which the other keys override."""
     name = str(settings.get("recipe", "default"))
     if name not in RECIPES:

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from motes.training.process_group import Team, ToldByLeader
+from motes.training.process_group import ProcessGroup, ToldByLeader
 from motes.utils.errors import MotesError
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ class _News(NamedTuple):
     interrupted: bool
 
 
-class DistributedTeam(Team):
+class DistributedGroup(ProcessGroup):
     def __init__(self) -> None:
         if not dist.is_initialized():
             try:

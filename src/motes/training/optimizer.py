@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from motes.models.network import Network
-from motes.training.config import Recipe
+from motes.training.config import TrainConfig
 
 # The quintic of Jordan et al. (2024), whose five rounds bring singular values to about 1.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -45,7 +45,7 @@ def orthogonalise(stacks: Sequence[Tensor]) -> list[Tensor]:
     return [part[:, : x.shape[1], : x.shape[1]] @ x for part, x in zip(factors, stacks, strict=True)]
 
 
-class Optimiser(ABC):
+class Optimizer(ABC):
     """Owns the master copy of the weights: wide matrices first, by shape, then other matrices, then vectors."""
 
     def __init__(self, parameters: Iterable[Tensor], decay: float) -> None:
@@ -83,7 +83,7 @@ class Optimiser(ABC):
         """What to subtract from the weights at a rate of 1. It may overwrite `gradient`."""
 
 
-class SGD(Optimiser):
+class SGD(Optimizer):
     """With Nesterov momentum, and weight decay as a term of the gradient."""
 
     def __init__(self, parameters: Iterable[Tensor], decay: float, persistence: float = 0.937) -> None:
@@ -96,7 +96,7 @@ class SGD(Optimiser):
         return gradient.add_(self.momentum, alpha=self._persistence)
 
 
-class Muon(Optimiser):
+class Muon(Optimizer):
     """Orthogonalised momentum for wide matrices and kernels, and AdamW for the rest, at one rate."""
 
     MOMENTUM = 0.95
@@ -145,11 +145,11 @@ class AdamW(Muon):
     ORTHOGONAL = False
 
 
-def optimiser_for(network: Network, recipe: Recipe) -> Optimiser:
+def optimizer_for(network: Network, recipe: TrainConfig) -> Optimizer:
     """The recipe's rule, on the network's trainable parameters."""
     trainable = {name: x for name, x in network.named_parameters() if x.requires_grad}
     if recipe.optimizer == "sgd":
-        optimiser: Optimiser = SGD(trainable.values(), recipe.decay, recipe.momentum)
+        optimiser: Optimizer = SGD(trainable.values(), recipe.decay, recipe.momentum)
     else:
         optimiser = (Muon if recipe.optimizer == "muon" else AdamW)(trainable.values(), recipe.decay)
     shares = {"backbone.": recipe.backbone_rate, **network.rate_shares}

@@ -21,7 +21,7 @@ class ToldByLeader(MotesError):
     """How the others end on a mistake that the leader reports."""
 
 
-class Team:
+class ProcessGroup:
     """A team of one. In a larger one, every process must make the same calls in the same order, `warn` aside.
 
     The process of rank 0 leads. It makes every choice that depends on the clock or the machine, and it alone writes.
@@ -38,7 +38,7 @@ class Team:
         """How many of a batch's crops this process takes."""
         return len(range(self.rank, crops, self.size))
 
-    def device(self, name: "str | torch.device | None") -> "torch.device":
+    def device(self, name: str | torch.device | None) -> torch.device:
         from motes.nn.devices import choose_device
 
         return choose_device(name)
@@ -56,7 +56,7 @@ class Team:
         """The leader's number, quickly enough to ask at every step."""
         return number
 
-    def add_up(self, values: "torch.Tensor") -> None:
+    def add_up(self, values: torch.Tensor) -> None:
         """Replace `values` by their sum over the processes."""
 
     def warn(self, message: str) -> None:
@@ -65,10 +65,10 @@ class Team:
 
 
 @functools.cache
-def current_team() -> Team:
+def current_process_group() -> ProcessGroup:
     """Under torchrun, the first call waits for the other processes to make it too."""
     if "LOCAL_RANK" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
-        return Team()
-    from motes.training.distributed import DistributedTeam
+        return ProcessGroup()
+    from motes.training.distributed import DistributedGroup
 
-    return DistributedTeam()
+    return DistributedGroup()

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from motes.checkpoint.card import ModelCard
 from motes.datasets.dataset import Dataset
-from motes.training.config import Recipe
+from motes.training.config import TrainConfig
 from motes.utils.errors import MotesError
 
 STATE_VERSION = 2
@@ -50,7 +50,7 @@ class Run:
     """
 
     request: Request
-    recipe: Recipe
+    recipe: TrainConfig
     card: ModelCard
     data: str
     eight_bit: bool
@@ -79,7 +79,7 @@ class Run:
             if (version := fields.pop("format")) > STATE_VERSION:
                 raise MotesError(f"{source} has state format {version}: upgrade Motes to resume it")
             card = ModelCard.from_json(fields.pop("card"), source)
-            return cls(Request(**fields.pop("request")), Recipe(**fields.pop("recipe")), card, **fields)
+            return cls(Request(**fields.pop("request")), TrainConfig(**fields.pop("recipe")), card, **fields)
         except (ValueError, TypeError, KeyError) as error:
             raise MotesError(f"{source} is not a training state") from error
 

@@ -2,12 +2,12 @@
 
 import math
 
-from motes.training.config import Recipe
+from motes.training.config import TrainConfig
 
 _LEAST_WARMUP_STEPS = 10
 
 
-def learning_rate(recipe: Recipe, step: int, progress: float) -> float:
+def learning_rate(recipe: TrainConfig, step: int, progress: float) -> float:
     rising = min(1.0, (step + 1) / _LEAST_WARMUP_STEPS, progress / recipe.warmup + 0.05 if recipe.warmup else 1)
     falling = {
         "linear": min(1.0, (1 - progress) / 0.6),

@@ -15,13 +15,13 @@ import torch
 from torch import Tensor
 
 from motes.models.network import Network, Targets
-from motes.nn.devices import Replayed, memory_layout, upload
-from motes.training.config import Recipe
+from motes.nn.devices import CudaGraphCache, memory_layout, upload
+from motes.training.config import TrainConfig
 from motes.training.data.augment import render
-from motes.training.data.cache import Pool
+from motes.training.data.cache import ImageCache
 from motes.training.data.sampler import Plan
-from motes.training.optimizer import optimiser_for
-from motes.training.process_group import Team
+from motes.training.optimizer import optimizer_for
+from motes.training.process_group import ProcessGroup
 from motes.training.run import Compilation
 from motes.training.schedule import learning_rate
 
@@ -39,15 +39,17 @@ def training_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
 
 
-class Learner:
+class TrainStep:
     """Holds the network, its running average and the optimiser. A step never waits for the device."""
 
-    def __init__(self, network: Network, recipe: Recipe, pool: Pool, compilation: Compilation, team: Team) -> None:
+    def __init__(
+        self, network: Network, recipe: TrainConfig, pool: ImageCache, compilation: Compilation, team: ProcessGroup
+    ) -> None:
         self._recipe, self._pool, self._device, self._team = recipe, pool, pool.pixels.device, team
         self._layout = memory_layout(self._device)
         self.network = network.to(self._device, memory_format=self._layout).train()  # type: ignore[call-overload]
         self.averaged: Network = copy.deepcopy(self.network).eval().requires_grad_(False)
-        self._optimiser = optimiser_for(self.network, recipe)
+        self._optimiser = optimizer_for(self.network, recipe)
         self._live, self._means = _floats(self.network), _floats(self.averaged)
         statistics = [x for x in self.network.buffers() if x.is_floating_point()]
         self._statistics = statistics or [torch.zeros(1, device=self._device)]
@@ -63,7 +65,7 @@ class Learner:
             self._render = torch.compile(render, dynamic=False)
             self.network.compile_training(whole=compilation == "whole")
         self._replayable = self._device.type == "cuda" and network.capturable
-        self._replayed: dict[Callable, Replayed] = {}
+        self._replayed: dict[Callable, CudaGraphCache] = {}
 
     def close(self) -> None:
         """Let go of the graphs. They and this object refer to each other, so they would hold their memory on."""
@@ -103,7 +105,7 @@ class Learner:
     def _call(self, part: Callable[..., T], *inputs: Tensor) -> T:
         """Run a part of the step, as a CUDA graph where that is possible."""
         if self._replayable and part not in self._replayed:
-            self._replayed[part] = Replayed(part, self._device)
+            self._replayed[part] = CudaGraphCache(part, self._device)
         return self._replayed.get(part, part)(*inputs)
 
     def _step_alone(self, dials: Tensor, *plan: Tensor) -> dict[str, Tensor]:

@@ -19,14 +19,14 @@ from motes.models.network import Network
 from motes.models.serialization import save_model
 from motes.training.budget import Budget
 from motes.training.data.augment import render
-from motes.training.data.cache import Pool
+from motes.training.data.cache import ImageCache
 from motes.training.data.patches import cut_patches
-from motes.training.data.sampler import Cropper, Plan
+from motes.training.data.sampler import CropSampler, Plan
 from motes.training.folder import MetricsLog, RunFolder
-from motes.training.process_group import current_team
+from motes.training.process_group import current_process_group
 from motes.training.run import Run
 from motes.training.schedule import learning_rate
-from motes.training.step import Learner
+from motes.training.step import TrainStep
 from motes.training.validation import Validator
 from motes.utils.errors import MotesError
 
@@ -75,21 +75,21 @@ class Trainer:
     ) -> None:
         assert run.recipe.pool and run.recipe.batch and run.recipe.crop
         self._run, self._folder, self._device = run, folder, device
-        self._team = team = current_team()
+        self._team = team = current_process_group()
         self._own_recipe = replace(run.recipe, batch=team.share(run.recipe.batch))
         self._own_pixels = team.share(run.recipe.batch) * run.recipe.crop**2
         pool_seed, self._crop_seed = ((run.request.seed or 0, 2 * team.rank + use) for use in (0, 1))
         patches = cut_patches(dataset.split("train"), run.card, dataset.gsd)
-        self._pool = Pool(
+        self._pool = ImageCache(
             patches, run.card, run.eight_bit, run.recipe.pool, self._own_pixels, pool_seed, device, team.warn
         )
-        self.learner = Learner(network, run.recipe, self._pool, run.compilation, team)
+        self.learner = TrainStep(network, run.recipe, self._pool, run.compilation, team)
         if saved:
             self.learner.restore(saved)
         validates = team.leads and "val" in dataset.splits
         self._validator = Validator(dataset, run.card, run.recipe.tune, device) if validates else None
         self._budget = Budget(run, started)
-        self._cropper: Cropper | None = None
+        self._cropper: CropSampler | None = None
         self._losses: list[dict[str, float]] = []
         self._overflows = 0
 
@@ -123,7 +123,7 @@ class Trainer:
         run = self._run
         stock = self._pool.at(run.step)
         if self._cropper is None or self._cropper.stock is not stock:
-            self._cropper = Cropper(stock, self._own_recipe, run.card.bands, run.card.oriented)
+            self._cropper = CropSampler(stock, self._own_recipe, run.card.bands, run.card.oriented)
         return self._cropper.plan((*self._crop_seed, run.step))
 
     def _draw_batch(self) -> None:

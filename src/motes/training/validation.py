@@ -15,7 +15,7 @@ from motes.evaluation.curves import Goal
 from motes.evaluation.metrics import Metrics
 from motes.evaluation.protocols import PROTOCOLS
 from motes.evaluation.scoring import score
-from motes.inference.backends.pytorch import TorchRunner
+from motes.inference.backends.pytorch import TorchBackend
 from motes.inference.detector import Detector
 from motes.inference.labelled import predict_samples
 from motes.io.area import extent
@@ -34,7 +34,7 @@ _BLOCK = 6000  # The side, in the network's pixels.
 T = TypeVar("T")
 
 
-def _some(items: list[T]) -> list[T]:
+def _some[T](items: list[T]) -> list[T]:
     return random.Random(0).sample(items, min(len(items), MOST_IMAGES))
 
 
@@ -64,7 +64,7 @@ class Validator:
     def __call__(self, network: Network, allowance: float) -> Metrics | None:
         """Metrics on as many images as `allowance` seconds permit, or None if there were no objects among them."""
         began = time.monotonic()
-        detector = Detector(TorchRunner(network, self._device), self._card, "the averaged weights")
+        detector = Detector(TorchBackend(network, self._device), self._card, "the averaged weights")
         scored, found = [], []
         objects, self.complete = 0, True
         for prediction in predict_samples(detector, self._samples, LOWEST_SCORE, self._report, gsd=self._gsd):

@@ -22,7 +22,7 @@ class NothingRead(MotesError):
     """Every input failed, and each has been named already."""
 
 
-class Flood(MotesError):
+class TooManyDetections(MotesError):
     """A model sees many classes everywhere at the threshold given, which no memory would hold."""
 
 

@@ -10,7 +10,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def prefetch(
+def prefetch[T, R](
     function: Callable[[T], R], items: Iterable[T], workers: int, ahead: int, weigh: Callable[[T], float] = lambda _: 1
 ) -> Iterator[R]:
     """`map` on threads, in order. At most `ahead` in weight is waiting, or one item, so that memory stays flat.

@@ -36,7 +36,7 @@ _EVERY_IMAGE = "all"
 
 
 def evaluate(
-    model: "Detector | str | os.PathLike[str] | None",
+    model: Detector | str | os.PathLike[str] | None,
     dataset: Dataset | str | os.PathLike[str],
     *,
     predictions: str | os.PathLike[str] | None = None,
@@ -44,7 +44,7 @@ def evaluate(
     protocol: Protocol | str | None = None,
     device: str | None = None,
     scale: float | None = None,
-    baseline_model: "Detector | str | os.PathLike[str] | None" = None,
+    baseline_model: Detector | str | os.PathLike[str] | None = None,
     baseline_predictions: str | os.PathLike[str] | None = None,
     report: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -97,7 +97,7 @@ def evaluate(
 
 
 def _open(
-    model: "Detector | str | os.PathLike[str] | None",
+    model: Detector | str | os.PathLike[str] | None,
     predictions: str | os.PathLike[str] | None,
     data: Dataset,
     split: str,
@@ -183,7 +183,7 @@ def _relabel(found: Detections, labels: np.ndarray, classes: tuple[str, ...]) ->
 
 
 def _predict(
-    detector: "Detector", samples: Sequence[Sample], scale: float | None, gsd: float | None
+    detector: Detector, samples: Sequence[Sample], scale: float | None, gsd: float | None
 ) -> dict[int, Detections]:
     """The detections in each image that can be read, by the position of its sample."""
     from motes.inference.labelled import predict_samples

@@ -21,7 +21,7 @@ from motes.inspection.probe import Probe
 from motes.inspection.windows import draw_views, object_energies
 from motes.io.area import extent, open_within
 from motes.io.images import is_image
-from motes.io.reader import Picture
+from motes.io.reader import ImageReader
 from motes.io.sources import Source, list_sources
 from motes.io.video import is_video
 from motes.models.registry import PRESETS
@@ -167,7 +167,7 @@ class _Survey:
         for failure in failures:
             logger.warning("%s; going on without it", failure)
 
-    def _measure(self, picture: Picture, image: _Image, count: int) -> None:
+    def _measure(self, picture: ImageReader, image: _Image, count: int) -> None:
         inspection, (source, labels, gsd) = self._inspection, image
         size, place = (picture.width, picture.height), picture.georeference
         region, resolution = extent(source.area, size), place.resolution if place else gsd

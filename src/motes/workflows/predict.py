@@ -14,7 +14,7 @@ from motes.counting.counts import CountTable, Extent, counted
 from motes.datasets.formats.coco_results import read_image_ids
 from motes.drawing.recording import mark_if_among, record, refuse_drawing_over
 from motes.inference.detector import Detector
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.io.prediction import Prediction
 from motes.io.sources import Source, list_sources
 from motes.io.video import is_video
@@ -155,7 +155,7 @@ def _mappable(sources: Sequence[Source], tally: Tally, purpose: str) -> Iterator
     for source in sources:
         try:
             if not is_video(source.content):
-                with open_picture(source.content) as picture:
+                with open_image(source.content) as picture:
                     if picture.georeference:
                         yield source, Extent(source.name, (picture.width, picture.height), picture.georeference)
                         continue

@@ -21,7 +21,7 @@ _SHUTDOWN_SECONDS = 30
 
 
 def serve(
-    model: "Detector | str | os.PathLike[str] | None" = None,
+    model: Detector | str | os.PathLike[str] | None = None,
     host: str = DEFAULT_HOST,
     port: int = DEFAULT_PORT,
     *,
@@ -69,7 +69,7 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def http_server(app: "FastAPI") -> "uvicorn.Server":
+def http_server(app: FastAPI) -> uvicorn.Server:
     """It logs warnings and errors only, and finishes the requests in hand when it is told to stop."""
     import uvicorn
 

@@ -22,7 +22,7 @@ from motes.models.network import Network
 from motes.models.serialization import build
 from motes.training.auto_config import prepare
 from motes.training.folder import RunFolder
-from motes.training.process_group import Team, current_team
+from motes.training.process_group import ProcessGroup, current_process_group
 from motes.training.run import Request, Run, fingerprint
 from motes.training.trainer import Status, Trainer
 from motes.utils.errors import MotesError
@@ -71,7 +71,7 @@ def train(
     started = time.monotonic() if started is None else started
     texts = {key: str(value) for key, value in settings.items()} if settings else None
     model = model.path if isinstance(model, Detector) else model
-    team = current_team()
+    team = current_process_group()
     with team.together():
         request = Request(None if model is None else str(model), minutes, epochs, seed, texts)
         chosen = team.device(device)
@@ -108,7 +108,7 @@ def _begin(
     resume: bool,
     overwrite: bool,
     device: torch.device,
-    team: Team,
+    team: ProcessGroup,
 ) -> _Start:
     folder = RunFolder(_default_folder(data, resume) if out is None else Path(out))
     if resume and folder.state.exists():
@@ -126,7 +126,7 @@ def _begin(
     return _Start(folder, run, network, None)
 
 
-def _shared(start: _Start | None, data: Dataset, team: Team) -> _Start:
+def _shared(start: _Start | None, data: Dataset, team: ProcessGroup) -> _Start:
     """The leader's start, in every process. The others need no sight of the run's folder or of a model to fine-tune."""
     sent = team.decide(lambda: start and (start.folder, start.run, start.network.state_dict(), start.saved))
     if start:
@@ -169,12 +169,12 @@ def _check_same(run: Run, request: Request, data: str, folder: RunFolder) -> Non
             raise MotesError(f"{folder.path} began with {name} {before[name]}, which resuming cannot change to {value}")
 
 
-def _check_shareable(run: Run, team: Team) -> None:
+def _check_shareable(run: Run, team: ProcessGroup) -> None:
     if not run.finished and (run.recipe.batch or 0) < team.size:
         raise MotesError(f"{team.size} processes cannot share a batch of {run.recipe.batch}: start fewer")
 
 
-def _summary(run: Run, images: int, device: torch.device, team: Team) -> str:
+def _summary(run: Run, images: int, device: torch.device, team: ProcessGroup) -> str:
     request, recipe = run.request, run.recipe
     budget = f"{request.minutes:g} minutes" if request.minutes else f"{request.epochs:g} epochs"
     size = f"fitted to {recipe.fit}" if recipe.fit else f"at scale {recipe.scale:g}"

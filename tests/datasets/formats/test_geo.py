@@ -14,7 +14,7 @@ from motes.datasets.dataset import Dataset, Sample
 from motes.datasets.formats import geo
 from motes.datasets.formats.geo import write_geojson, write_geopackage
 from motes.geometry.detections import Detections
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.io.prediction import Prediction
 from motes.results.files import read_predictions
 from motes.utils.errors import MotesError
@@ -28,7 +28,7 @@ WRITERS = [("a.geojson", write_geojson), ("a.gpkg", write_geopackage)]
 def placed(tmp_path):
     def place(crs="EPSG:32633", origin=(400_000, 5_500_000), pixel=(0.1, -0.1), turn=0, found=BOX):
         transform = affine(origin, turn, pixel)
-        with open_picture(save_raster(tmp_path / "a.tif", noise(), crs=crs, transform=transform)) as picture:
+        with open_image(save_raster(tmp_path / "a.tif", noise(), crs=crs, transform=transform)) as picture:
             return Prediction("поле.tif", (64, 48), found, georeference=picture.georeference)
 
     return place

@@ -7,7 +7,7 @@ from rasterio.warp import transform
 
 from motes.datasets.discovery.loading import open_dataset
 from motes.geometry.detections import Detections
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.io.prediction import Prediction
 from motes.results.files import read_predictions, write_predictions
 from motes.utils.errors import MotesError
@@ -93,7 +93,7 @@ def test_maps_of_detections_read_back(root, tmp_path_factory, suffix):
     save(root / "trees.gpkg", [shapely.box(*BOX)])
     out = tmp_path_factory.mktemp("out") / f"found.{suffix}"
     found = Detections(np.array([BOX], np.float32), np.array([0.5]), np.array([0]), ("oak",))
-    with open_picture(root / "west.tif") as picture:
+    with open_image(root / "west.tif") as picture:
         prediction = Prediction("west.tif", (200, 100), found, georeference=picture.georeference)
     write_predictions([prediction], out, suffix, ["oak"], [0])
     [back] = read_predictions(out, open_dataset(root), "train")

@@ -69,7 +69,7 @@ def test_presets_convert(preset, oriented, runs, caplog):
     network, images = randomised(PRESETS[preset].build(3, 2, oriented)), torch.randn(2, 3, 96, 64)
     converted = pytorch.CpuRunner(network, 3)
     converted.repaying_pixels = 0
-    expected = pytorch.TorchRunner(network, torch.device("cpu"))(images, 0)
+    expected = pytorch.TorchBackend(network, torch.device("cpu"))(images, 0)
     torch.testing.assert_close(converted(images, 0), expected, rtol=1e-3, atol=1e-3)
     assert runs[-1] == images.shape and not caplog.text
 

@@ -61,7 +61,7 @@ def workers(nodes, trained):
 @pytest.fixture
 def spread(workers, trained):
     local = motes.load(trained, "cpu")
-    return Detector(api.ClusterRunner(local.runner, workers, 0), local.card, local.name, local.path)
+    return Detector(api.ClusterBackend(local.runner, workers, 0), local.card, local.name, local.path)
 
 
 class TestOnePairOfWorkers:

@@ -11,8 +11,8 @@ import torch
 import motes
 from motes.datasets.synthetic import make_scene
 from motes.inference.backends.pytorch import CpuRunner
-from motes.inference.cluster.api import ClusterRunner, divide
-from motes.inference.cluster.tasks import Worker
+from motes.inference.cluster.api import ClusterBackend, divide
+from motes.inference.cluster.tasks import ClusterWorker
 from motes.inference.detector import Detector
 from motes.inference.model_bytes import pack, unpack
 from tests.inference.cluster.clusters import assert_same_predictions, save_mosaic
@@ -22,7 +22,7 @@ from tests.io.pictures import save_video
 class TakingTurns:
     def __init__(self, detector):
         model = pack(detector.path), detector.card, detector.name
-        self.workers = [Worker(*model, "cpu", torch.get_num_threads()) for _ in range(2)]
+        self.workers = [ClusterWorker(*model, "cpu", torch.get_num_threads()) for _ in range(2)]
         self.shares = []
 
     def limits(self, seconds):
@@ -38,7 +38,7 @@ def both(model):
     """A detector, its twin that shares work out, and the twin's workers."""
     detector = motes.load(model, "cpu")
     workers = TakingTurns(detector)
-    return detector, Detector(ClusterRunner(detector.runner, workers, 0), detector.card, "the twin"), workers
+    return detector, Detector(ClusterBackend(detector.runner, workers, 0), detector.card, "the twin"), workers
 
 
 def test_workers_move_to_onnx_runtime_at_the_batch_where_one_process_does(trained, tmp_path, monkeypatch):
@@ -85,7 +85,7 @@ def test_a_file_that_a_worker_does_not_share_ends_the_run(trained, scenes, tmp_p
 
 def test_workers_refuse_another_version_and_another_model(trained):
     detector = motes.load(trained, "cpu")
-    worker = Worker(pack(trained), replace(detector.card, scale=2), "a", "cpu", torch.get_num_threads())
+    worker = ClusterWorker(pack(trained), replace(detector.card, scale=2), "a", "cpu", torch.get_num_threads())
     with pytest.raises(motes.MotesError, match=r"this machine has 0\.0"):
         worker.prepare("0.0")
     with pytest.raises(motes.MotesError, match="has changed since it was loaded"):

@@ -8,7 +8,7 @@ from motes.models.backbones.timm_backbone import load_pretrained
 from motes.models.families.picodet import geometric_mean
 from motes.models.registry import PRESETS
 from motes.nn import LGE, WDG, SpectralHaarGate, fold
-from motes.training.config import Recipe, apply_settings
+from motes.training.config import TrainConfig, apply_settings
 from motes.utils.errors import MotesError
 from tests.models.batches import IMAGES, START, TARGETS
 from tests.overfit import overfit
@@ -31,7 +31,7 @@ SMALL = {
 
 
 def changed(preset, **settings):
-    return apply_settings(settings, Recipe(), PRESETS[preset])[1]
+    return apply_settings(settings, TrainConfig(), PRESETS[preset])[1]
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -105,9 +105,9 @@ def test_bad_keys_are_named(name, key, value):
     [*((x, x) for x in ("picodet-s", "picodet-l")), ("rtmdet-r2-s", "rtmdet"), ("rtdetr-r50", "rtdetr")],
 )
 def test_a_recipe_changes_the_training_and_not_the_network(name, recipe):
-    training, architecture = apply_settings({"recipe": recipe}, Recipe(), PRESETS[name])
+    training, architecture = apply_settings({"recipe": recipe}, TrainConfig(), PRESETS[name])
     assert architecture == PRESETS[name]
-    assert training.optimizer != Recipe().optimizer
+    assert training.optimizer != TrainConfig().optimizer
 
 
 @pytest.mark.slow

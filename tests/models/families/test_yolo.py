@@ -6,7 +6,7 @@ import torch
 from motes.models.cost import folded_cost
 from motes.models.families.yolo import BINS, PRESETS, RECIPES
 from motes.nn import LGE, LGEW, WDG, D2FMConv, FDHead
-from motes.training.config import Recipe, apply_settings
+from motes.training.config import TrainConfig, apply_settings
 from motes.utils.errors import MotesError
 from tests.overfit import overfit
 
@@ -26,7 +26,7 @@ PUBLISHED = {
 
 def shaped(name, classes=80, **settings):
     with torch.device("meta"):
-        return apply_settings(settings, Recipe(), PRESETS[name])[1].build(3, classes)
+        return apply_settings(settings, TrainConfig(), PRESETS[name])[1].build(3, classes)
 
 
 def count(module):
@@ -73,7 +73,7 @@ def test_d2fms_ablations_reach_every_block():
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_recipes_apply_to_the_hosts(name):
-    recipe, architecture = apply_settings({"recipe": name}, Recipe(), PRESETS["yolo11-s"])
+    recipe, architecture = apply_settings({"recipe": name}, TrainConfig(), PRESETS["yolo11-s"])
     assert (recipe.optimizer, recipe.fit) == ("sgd", 640)
     assert architecture == PRESETS["d2yolo11-s" if name == "d2fm" else "yolo11-s"]
 

@@ -12,16 +12,16 @@ from motes.models.iou_loss import probabilistic_iou
 from motes.models.network import IGNORED, PADDING, Targets
 from motes.models.one_stage.assignment import Level
 from motes.models.one_stage.coders import CentreCoder, OrientedCoder
-from motes.models.one_stage.loss import Criterion
+from motes.models.one_stage.loss import LossConfig
 from tests.models import dense
 
 EARLY, LATE = torch.tensor(0.1), torch.tensor(0.9)
-PICODET = Criterion(assigner="atss", top_k=13, score_power=1, bins=8)
+PICODET = LossConfig(assigner="atss", top_k=13, score_power=1, bins=8)
 CASES = {
-    "task": (Criterion(assigner="task", overlap="ciou", bins=4), LATE),
+    "task": (LossConfig(assigner="task", overlap="ciou", bins=4), LATE),
     "atss": (PICODET, EARLY),
     "after atss": (PICODET, LATE),
-    "soft": (Criterion(assigner="soft", top_k=13, overlap="iou"), LATE),
+    "soft": (LossConfig(assigner="soft", top_k=13, overlap="iou"), LATE),
 }
 each_assigner = pytest.mark.parametrize(("criterion", "progress"), CASES.values(), ids=CASES)
 each_kind = pytest.mark.parametrize("oriented", [False, True], ids=["horizontal", "oriented"])
@@ -119,7 +119,7 @@ def test_nothing_is_read_and_nothing_has_objects_times_cells_numbers(criterion, 
 @pytest.mark.parametrize("class_loss", ["varifocal", "quality"])
 def test_class_losses_equal_their_dense_forms_in_value_and_gradient(class_loss):
     torch.manual_seed(0)
-    criterion, coder = Criterion(class_loss=class_loss, class_weight=2), CentreCoder()
+    criterion, coder = LossConfig(class_loss=class_loss, class_weight=2), CentreCoder()
     logits, parameters, levels = predictions(coder, 1, 96, 96)
     targets = scene(8, 1, 96, 96, False)._replace(labels=torch.tensor([0, 1, 2, 0, 1, 2, IGNORED, PADDING]))
     assigned = criterion.assign(logits.requires_grad_(), parameters, levels, targets, coder, LATE)
@@ -136,7 +136,7 @@ def test_class_losses_equal_their_dense_forms_in_value_and_gradient(class_loss):
 
 def test_the_rotated_iou_loss_equals_shapelys_and_has_its_gradient():
     torch.manual_seed(0)
-    criterion, coder = Criterion(overlap="iou", box_weight=1, coder_weight=0), OrientedCoder()
+    criterion, coder = LossConfig(overlap="iou", box_weight=1, coder_weight=0), OrientedCoder()
     parameters, truth = torch.randn(8, 8, 7).double() / 2, torch.rand(8, 8, 6).double() * 3 + 0.1
     truth[0, :, 4] = 0
 
@@ -167,4 +167,4 @@ def test_probiou_holds_for_thin_and_tiny_boxes():
 )
 def test_bad_keys_are_named(key):
     with pytest.raises(ValueError, match=next(iter(key))):
-        Criterion(**key)
+        LossConfig(**key)

@@ -5,19 +5,19 @@ import motes
 from motes.models.families.mote import MoteConfig
 from motes.models.one_stage.assignment import Assignment
 from motes.models.one_stage.coders import CentreCoder
-from motes.models.one_stage.network import Architecture
-from motes.models.one_stage.uncertainty import CellDoubt
+from motes.models.one_stage.network import OneStageConfig
+from motes.models.one_stage.uncertainty import UncertaintyHead
 from motes.models.serialization import load_model
-from motes.training.config import Recipe, apply_settings
+from motes.training.config import TrainConfig, apply_settings
 from tests.made import SMALL
 from tests.models.contract import exports_faithfully, keeps_the_contract
 
-TINY = Architecture(MoteConfig(4, (8, 8, 12, 12), (0, 0, 0, 0), 8))
+TINY = OneStageConfig(MoteConfig(4, (8, 8, 12, 12), (0, 0, 0, 0), 8))
 EVERYTHING = {"band": "dynamic", "suppress_from": 0, "ldm": True}
 
 
 def tiny(settings):
-    return apply_settings(settings, Recipe(), TINY)[1]
+    return apply_settings(settings, TrainConfig(), TINY)[1]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_options_add_no_weights_unless_asked_for():
 
 def test_the_loss_reads_each_cells_own_codes_and_measures_errors_in_its_units():
     torch.manual_seed(0)
-    doubt, codes = CellDoubt([3, 5]), [torch.randn(1, 2, 2, 3), torch.randn(1, 1, 2, 5)]
+    doubt, codes = UncertaintyHead([3, 5]), [torch.randn(1, 2, 2, 3), torch.randn(1, 1, 2, 5)]
     with torch.no_grad():
         doubt.spread.sigma.weight.copy_(torch.randn(1, 32) / 4)
     # A box of three cells a side, against a label half a cell to its right and twice as tall with the 2 px of slack.

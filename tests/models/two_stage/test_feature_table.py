@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from torchvision.ops import deform_conv2d, roi_align
 from torchvision.ops.poolers import LevelMapper
 
-from motes.models.two_stage.feature_table import Lattice, table_of
+from motes.models.two_stage.feature_table import FeatureTable, table_of
 from motes.models.two_stage.proposers import CoarseToFineProposer
 
 
@@ -20,7 +20,7 @@ def test_align_equals_torchvision_on_maps_padded_with_zeros(samples):
     maps = [x.requires_grad_() for x in pyramid()]
     images, centres, sizes = torch.arange(60) % 2, torch.rand(60, 2) * 130 - 10, 2 ** (torch.rand(60, 2) * 10)
     sizes[:4] = torch.tensor([1.0, 150, 300, 600])[:, None]
-    found = Lattice(maps).align(table_of(maps), images, torch.cat([centres, sizes], 1), samples)
+    found = FeatureTable(maps).align(table_of(maps), images, torch.cat([centres, sizes], 1), samples)
 
     corners = torch.cat([centres - sizes / 2, centres + sizes / 2], 1)
     levels, expected = LevelMapper(2, 5)([corners]), []
@@ -38,7 +38,7 @@ def test_rotated_align_reads_the_centres_of_the_turned_bins(angle):
     """A map that holds its own coordinates gives back where it was read."""
     y, x = torch.meshgrid(torch.arange(2.0, 96, 4), torch.arange(2.0, 160, 4), indexing="ij")
     maps = [torch.stack([x, y])[None], *(level[:1] for level in pyramid(channels=2)[1:])]
-    found = Lattice(maps).align(table_of(maps), torch.tensor([0]), torch.tensor([[70, 50, 42, 14, angle]]), 2)
+    found = FeatureTable(maps).align(table_of(maps), torch.tensor([0]), torch.tensor([[70, 50, 42, 14, angle]]), 2)
     turn = complex(math.cos(angle), math.sin(angle))
     expected = [[70 + 50j + complex(6 * column, 2 * row) * turn for column in range(-3, 4)] for row in range(-3, 4)]
     torch.testing.assert_close(found[0], torch.view_as_real(torch.tensor(expected)), atol=1e-4, rtol=0)
@@ -46,7 +46,7 @@ def test_rotated_align_reads_the_centres_of_the_turned_bins(angle):
 
 def test_the_fine_stage_is_a_deformable_convolution_whose_taps_span_the_box():
     maps, proposer = pyramid(32, 64, channels=8), CoarseToFineProposer(8, False, 2.0, 0.25)
-    lattice = Lattice(maps)
+    lattice = FeatureTable(maps)
     centres, levels = lattice.places()
     boxes = torch.cat([centres + 6 * torch.randn(2, *centres.shape), 1 + 30 * torch.rand(2, *centres.shape)], 2)
     found = proposer.taps(lattice, table_of(maps), boxes, levels.expand(2, -1))
@@ -70,4 +70,4 @@ def test_anchors_run_by_level_row_column_and_ratio():
         for x in range(0, 64, stride)
         for ratio in ratios
     ]
-    torch.testing.assert_close(Lattice(pyramid(32, 64)).anchors(sides, ratios), torch.tensor(expected))
+    torch.testing.assert_close(FeatureTable(pyramid(32, 64)).anchors(sides, ratios), torch.tensor(expected))

@@ -9,12 +9,12 @@ from torchvision.ops import box_convert, box_iou, nms
 from motes.geometry.oriented import rectangle_to_corners
 from motes.models.network import IGNORED, PADDING, Targets
 from motes.models.two_stage import matching
-from motes.models.two_stage.feature_table import Lattice
+from motes.models.two_stage.feature_table import FeatureTable
 from motes.models.two_stage.matching import by_overlap, by_receptive_field, claim, match, mining_threshold, sample
 from motes.models.two_stage.proposers import RATIOS
 from motes.models.two_stage.selection import select
 
-LATTICE = Lattice([torch.zeros(1, 1, 128 // stride, 128 // stride) for stride in (4, 8, 16, 32)])
+LATTICE = FeatureTable([torch.zeros(1, 1, 128 // stride, 128 // stride) for stride in (4, 8, 16, 32)])
 
 
 def scattered(count, least=2, most=60, angle=False):

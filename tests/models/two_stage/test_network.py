@@ -11,7 +11,7 @@ from motes.models.families.dyfrdet import PRESETS, RECIPES
 from motes.models.network import IGNORED, PADDING, Targets, candidates_above
 from motes.models.two_stage.config import DECOUPLENET
 from motes.nn.folding import fold
-from motes.training.config import Recipe, apply_settings
+from motes.training.config import TrainConfig, apply_settings
 from motes.utils.errors import MotesError
 from tests.models.batches import IMAGES, START, TARGETS
 from tests.models.contract import exports_faithfully, keeps_the_contract
@@ -120,7 +120,7 @@ def test_the_switches_give_the_four_rows_of_table_2():
     costs = set()
     for band in ("none", "dynamic"):
         for ldm in (False, True):
-            network = apply_settings({"band": band, "ldm": ldm}, Recipe(), narrow("dyfrdet-r18"))[1].build(3, 2)
+            network = apply_settings({"band": band, "ldm": ldm}, TrainConfig(), narrow("dyfrdet-r18"))[1].build(3, 2)
             assert network.uncertain == ldm
             costs.add(sum(x.numel() for x in network.parameters()))
     assert len(costs) == 4
@@ -129,7 +129,7 @@ def test_the_switches_give_the_four_rows_of_table_2():
 @pytest.mark.parametrize("name", RECIPES)
 def test_recipes_freeze_only_what_is_pretrained(name):
     preset = "dyfrdet-decouplenet-obb" if "decouplenet" in name else "dyfrdet-r50"
-    recipe, design = apply_settings({"recipe": name}, Recipe(), PRESETS[preset])
+    recipe, design = apply_settings({"recipe": name}, TrainConfig(), PRESETS[preset])
     assert recipe.pretrained == design.frozen == (preset == "dyfrdet-r50")
     assert not any(design.frozen for design in PRESETS.values())
 
@@ -138,7 +138,7 @@ def test_recipes_freeze_only_what_is_pretrained(name):
 def test_bad_settings_are_refused(setting):
     key, value = setting.split("=")
     with pytest.raises(MotesError, match=key):
-        apply_settings({key: value}, Recipe(), PRESETS["dyfrdet-decouplenet-obb"])
+        apply_settings({key: value}, TrainConfig(), PRESETS["dyfrdet-decouplenet-obb"])
 
 
 def test_candidates_are_those_of_forward_when_some_proposals_are_unlikely():

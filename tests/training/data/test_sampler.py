@@ -11,11 +11,11 @@ import torch
 from motes.datasets.discovery.area import restrict
 from motes.geometry.oriented import enclosing, rectangle_to_corners
 from motes.models.network import IGNORED, PADDING
-from motes.training.config import Recipe
+from motes.training.config import TrainConfig
 from motes.training.data import patches
 from motes.training.data.augment import render
-from motes.training.data.cache import Pool
-from motes.training.data.sampler import Cropper
+from motes.training.data.cache import ImageCache
+from motes.training.data.sampler import CropSampler
 from tests.made import painted, plain_card, saved_sample
 
 CPU = torch.device("cpu")
@@ -24,12 +24,12 @@ GRID = [(x, y, x + 14, y + 10) for x in range(6, 130, 30) for y in range(4, 90, 
 
 def pool_of(samples, card=None, megabytes=100, eight_bit=True):
     card = card or plain_card()
-    return Pool(patches.cut_patches(samples, card), card, eight_bit, megabytes, 4 * 96**2, [0], CPU)
+    return ImageCache(patches.cut_patches(samples, card), card, eight_bit, megabytes, 4 * 96**2, [0], CPU)
 
 
 def crops_of(pool, seed=0, oriented=False, **settings):
-    recipe = Recipe(**{"crop": 96, "batch": 4, "zoom": 1.5, "colour": 0, "upright": True} | settings)
-    plan = Cropper(pool.at(0), recipe, pool.pixels.shape[1], oriented).plan([seed])
+    recipe = TrainConfig(**{"crop": 96, "batch": 4, "zoom": 1.5, "colour": 0, "upright": True} | settings)
+    plan = CropSampler(pool.at(0), recipe, pool.pixels.shape[1], oriented).plan([seed])
     return plan, render(pool.pixels, pool.gain, pool.offset, *map(torch.from_numpy, plan[:4]), 96).numpy()
 
 

@@ -68,7 +68,7 @@ def _refuse_unfit(sheet: Path, overwrite: bool) -> None:
     refuse_existing(sheet, overwrite)
 
 
-def _print(summary: "Summary") -> None:
+def _print(summary: Summary) -> None:
     boxes = "points" if summary.points else "oriented boxes" if summary.oriented else "horizontal boxes"
     protocol = f", scored as the {summary.benchmark} benchmark" if summary.benchmark else ""
     print(f"{summary.format} labels with {boxes}{protocol}")
@@ -104,7 +104,7 @@ def _print(summary: "Summary") -> None:
         _print_doubtful(summary.doubtful_labels)
 
 
-def _print_doubtful(ranked: list["DoubtfulLabel"]) -> None:
+def _print_doubtful(ranked: list[DoubtfulLabel]) -> None:
     shown = ranked[:_SHOWN_OF_A_RANKING]
     uncertain = any(entry.uncertainty is not None for entry in shown)
     print(f"\nmost doubtful labels: {len(shown)} of {len(ranked)}, which --json lists and --sheet draws")
@@ -116,7 +116,7 @@ def _print_doubtful(ranked: list["DoubtfulLabel"]) -> None:
     print_table(["image", "class", "doubt", *["uncertainty"] * uncertain, "found", "x1", "y1", "x2", "y2"], rows)
 
 
-def _print_missing(missing: list["MissingLabel"]) -> None:
+def _print_missing(missing: list[MissingLabel]) -> None:
     print(f"\nprobably missing label: {len(missing)}")
     if shown := missing[:_SHOWN_OF_A_RANKING]:
         rows = ([entry.image, entry.label, f"{entry.score:.2f}", *entry.box] for entry in shown)

@@ -67,7 +67,7 @@ def run(
             _print_comparison(metrics, metrics.comparison)
 
 
-def _print_tables(metrics: "Metrics") -> None:
+def _print_tables(metrics: Metrics) -> None:
     from motes.evaluation.protocols import PROTOCOLS
 
     protocol, figures = PROTOCOLS[metrics.protocol], dict(metrics.summary)
@@ -98,8 +98,8 @@ def _print_tables(metrics: "Metrics") -> None:
     print(f"\nPrecision, recall, F1 and count bias are in percent, at {metrics.operating_rule}.")
 
 
-def _print_comparison(metrics: "Metrics", comparison: "Comparison") -> None:
-    def cells(change: "Difference") -> list[str | None]:
+def _print_comparison(metrics: Metrics, comparison: Comparison) -> None:
+    def cells(change: Difference) -> list[str | None]:
         interval = None if change.low is None else f"{change.low:+.2f} to {change.high:+.2f}"
         return [None if change.difference is None else f"{change.difference:+.2f}", interval]
 

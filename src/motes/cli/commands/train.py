@@ -37,9 +37,9 @@ def run(
     settings = {key.strip(): value for key, _, value in (change.partition("=") for change in changes or [])}
 
     from motes.datasets.discovery.loading import open_dataset
-    from motes.training.process_group import ToldByLeader, current_team
+    from motes.training.process_group import ToldByLeader, current_process_group
 
-    team = current_team()
+    team = current_process_group()
     try:
         # Before torch is loaded, so that a mistake in the labels is named at once.
         with team.together():

@@ -16,7 +16,7 @@ import numpy as np
 from motes.datasets.dataset import Dataset, Sample
 from motes.datasets.parsing.layers import read_polygons
 from motes.io.area import extent, polygons_of
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.io.reader import Window, map_matrix
 from motes.utils.errors import MotesError
 
@@ -60,7 +60,7 @@ def within_labelled_area(dataset: Dataset, file: Path, layer_name: str | None = 
     by_system: dict[str | None, Any] = {}
     for name, samples in dataset.splits.items():
         for sample in (sample for sample in samples if sample.readable):
-            with open_picture(sample.path) as picture:
+            with open_image(sample.path) as picture:
                 place = picture.georeference
             if (crs := place.crs if place else None) not in by_system:
                 shapes = (shapely.make_valid(shape) for shape in layer.projected(crs) if shape)

@@ -9,7 +9,7 @@ from typing import Any
 from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.names import TRAINVAL, loose, split_of_file
 from motes.datasets.parsing.builder import Builder
-from motes.datasets.parsing.pairing import Claims
+from motes.datasets.parsing.pairing import ImageClaims
 from motes.datasets.parsing.text import FAULTS, glance, load
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.problems import ORPHAN
@@ -82,7 +82,7 @@ def find(tree: Tree) -> dict[File, bool]:
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     splits = {file: split_of_file(file.stem) or tree.split(file.folder) for file in files}
-    claims = Claims()
+    claims = ImageClaims()
     flags: set[str] = set()
 
     def precedence(file: File) -> tuple[bool, bool, bool, int]:
@@ -118,7 +118,7 @@ def _benchmark(classes: list[str], flags: set[str]) -> str | None:
 
 
 def _read_file(
-    tree: Tree, file: File, content: dict[str, Any], split: str | None, claims: Claims, builder: Builder
+    tree: Tree, file: File, content: dict[str, Any], split: str | None, claims: ImageClaims, builder: Builder
 ) -> None:
     source = tree.path(file)
 

@@ -12,14 +12,14 @@ import numpy as np
 from motes.datasets.dataset import ANY_CLASS
 from motes.datasets.formats.coco import explain, key, parse_box, parse_quadrilateral
 from motes.datasets.names import Endings, path_parts
-from motes.datasets.parsing.result_builder import Findings, ImageId
+from motes.datasets.parsing.result_builder import ImageId, ResultBuilder
 from motes.datasets.parsing.text import FAULTS, load
 from motes.datasets.parsing.writing import NUMBER, Page, format_rows
 from motes.datasets.problems import Problems
 from motes.utils.errors import MotesError
 
 
-def read_results(file: Path, findings: Findings) -> None:
+def read_results(file: Path, findings: ResultBuilder) -> None:
     content = load(file, findings.problems)
     try:
         records, images, classes = content, {}, {}

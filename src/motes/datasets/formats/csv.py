@@ -14,8 +14,8 @@ from motes.datasets.dataset import Dataset
 from motes.datasets.names import TRAINVAL, split_of_file, split_of_root
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import declare_classes
-from motes.datasets.parsing.pairing import Claims
-from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.pairing import ImageClaims
+from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import column_name, numbers, read_text
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import Page, format_rows, lines, optional_cells
@@ -70,7 +70,7 @@ class _Header(NamedTuple):
     spellings: list[str]
 
     @property
-    def kind(self) -> "Kind":
+    def kind(self) -> Kind:
         if len(self.box) > 2:
             return "scores" if "score" in self.columns else "boxes"
         return "points" if set(self.columns) & set(LABEL_COLUMNS) else "positions"
@@ -181,7 +181,7 @@ def _is_point_with_image_size(row: Row, size: tuple[int, int] | None, expected: 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     splits = {file: split_of_file(file.stem) or tree.split(file.folder) for file in files}
-    claims = Claims()
+    claims = ImageClaims()
     declare_classes(tree, builder)
     for file in sorted(files, key=lambda file: splits[file] in (None, TRAINVAL)):
         _read_file(tree, file, splits[file], claims, builder)
@@ -190,7 +190,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return builder.build("csv", only_if_turned=True)
 
 
-def _read_file(tree: Tree, file: File, own_split: str | None, claims: Claims, builder: Builder) -> None:
+def _read_file(tree: Tree, file: File, own_split: str | None, claims: ImageClaims, builder: Builder) -> None:
     source = tree.path(file)
     images: dict[tuple[str, str], int | None] = {}
     own: dict[tuple[str, str | None], int] = {}
@@ -218,7 +218,7 @@ def _read_file(tree: Tree, file: File, own_split: str | None, claims: Claims, bu
     claims.log_skipped(source, sum(image is None for image in images.values()), len(images))
 
 
-def read_results(file: Path, findings: Findings) -> None:
+def read_results(file: Path, findings: ResultBuilder) -> None:
     def add(row: Row) -> None:
         image = findings.image(f"{row.image}#{row.cells['frame']}" if row.cells.get("frame") else row.image)
         if len(row.points) == 2:

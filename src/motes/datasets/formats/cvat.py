@@ -15,7 +15,7 @@ from xml.parsers import expat
 from motes.datasets.dataset import Dataset
 from motes.datasets.names import split_of_file
 from motes.datasets.parsing.builder import Builder
-from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.tasks import Shape, Task, add_results, read_tasks, rectangles, stills, turned
 from motes.datasets.parsing.text import glance, numbers, read_text
 from motes.datasets.parsing.tree import File, Tree
@@ -45,9 +45,9 @@ class _Element:
     line: int
     values: dict[str, str]
     text: list[str] = field(default_factory=list)
-    children: list["_Element"] = field(default_factory=list)
+    children: list[_Element] = field(default_factory=list)
 
-    def below(self, *tags: str) -> list["_Element"]:
+    def below(self, *tags: str) -> list[_Element]:
         found = [self]
         for tag in tags:
             found = [child for element in found for child in element.children if tag in ("*", child.tag)]
@@ -168,7 +168,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return read_tasks(tree, files, builder, "cvat", parse, builder.problems.malformed)
 
 
-def read_results(file: Path, findings: Findings) -> None:
+def read_results(file: Path, findings: ResultBuilder) -> None:
     problems = findings.problems
     add_results(_tasks(str(file), _parse(str(file), problems), problems), findings, problems.malformed)
 

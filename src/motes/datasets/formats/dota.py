@@ -9,7 +9,7 @@ from motes.datasets.dataset import Dataset
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import declare_classes
 from motes.datasets.parsing.pairing import labelled_images
-from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import is_number, numbers, parse_rows, wrong_width
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import (
@@ -62,7 +62,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return builder.build("dota", "dota" if official else None)
 
 
-def read_results(tree: Tree, files: list[File], findings: Findings) -> None:
+def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
     """Submission files, one a class: DOTA's Task 1 and Task 2, and Pascal VOC's, which count pixels from 1."""
 
     def add(kind: str, name: str, fields: list[str], line: int) -> None:

@@ -20,7 +20,7 @@ from motes.datasets.formats.coco import explain
 from motes.datasets.names import path_parts
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import declare_classes
-from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.tasks import (
     Shape,
     Task,
@@ -186,7 +186,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return read_tasks(tree, files, builder, "label-studio", parse, partial(_report, builder.problems))
 
 
-def read_results(file: Path, findings: Findings) -> None:
+def read_results(file: Path, findings: ResultBuilder) -> None:
     tasks = _tasks(str(file), findings.problems, partial(_UPLOAD_HASH.sub, ""), predicted=True)
     add_results(tasks, findings, partial(_report, findings.problems))
 

@@ -12,7 +12,7 @@ from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.names import stem_of
 from motes.datasets.parsing.builder import Builder, check_box
 from motes.datasets.parsing.classes import ClassFiles
-from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import numbers, parse_rows, whole, wrong_width
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import Page, Stems, format_rows, lines, official_ids, save
@@ -112,7 +112,7 @@ def _read_sequence(
         builder.box(images[frame], label, box, line)
 
 
-def read_results(tree: Tree, files: list[File], findings: Findings) -> None:
+def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
     """The official rules do not tell classes apart, so a row need not state one."""
     names = ClassFiles(tree, findings.problems).near(()) or CLASSES
 

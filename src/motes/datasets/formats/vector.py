@@ -16,11 +16,11 @@ from motes.datasets.parsing.builder import Builder, bounds, is_upright
 from motes.datasets.parsing.classes import declare_classes
 from motes.datasets.parsing.layer_choice import choose_layers
 from motes.datasets.parsing.layers import Layer, read_layers
-from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import FAULTS
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.problems import ORPHAN, Problems
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.io.reader import Georeference, map_matrix
 from motes.utils.errors import ImageError, MotesError, unknown
 
@@ -52,7 +52,7 @@ def _rasters(tree: Tree, stems: set[str | None], problems: Problems) -> list[_Ra
     for file in tree.images:
         if file.stem in stems or file.name.lower().endswith((".tif", ".tiff", ".jp2")):
             try:
-                with open_picture(tree.path(file)) as picture:
+                with open_image(tree.path(file)) as picture:
                     rasters.append(_Raster(file, (picture.width, picture.height), picture.georeference))
             except ImageError as error:
                 problems.image(tree.path(file), error)
@@ -159,7 +159,7 @@ def _class_names(layer: Layer, source: str, builder: Builder) -> list[str]:
     return names
 
 
-def read_results(file: Path, samples: Sequence[Sample], findings: Findings) -> None:
+def read_results(file: Path, samples: Sequence[Sample], findings: ResultBuilder) -> None:
     """Detections on a map, with the attributes `image`, `label` and `score`, go back into their rasters' pixels."""
     paths = Endings([sample.path.absolute().parts for sample in samples])
     for layer in read_layers(str(file), findings.problems):
@@ -174,7 +174,7 @@ def read_results(file: Path, samples: Sequence[Sample], findings: Findings) -> N
         for name, rows in by_image.items():
             image = findings.image(name)
             for position in paths.find(path_parts(name))[0][:1]:
-                with open_picture(samples[position].path) as picture:
+                with open_image(samples[position].path) as picture:
                     georeference = picture.georeference
                 shapes = layer._replace(shapes=layer.shapes[rows]).projected(georeference.crs if georeference else None)
                 for row, shape in zip(rows, shapes, strict=True):

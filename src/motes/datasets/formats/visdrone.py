@@ -10,7 +10,7 @@ from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import ClassFiles
 from motes.datasets.parsing.pairing import labelled_images
-from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import is_number, numbers, parse_rows, whole, wrong_width
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import (
@@ -62,7 +62,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return builder.build("visdrone", "visdrone" if classes == CLASSES else None)
 
 
-def read_results(tree: Tree, files: list[File], findings: Findings) -> None:
+def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
     """Rows of the classes 0 and 11 are kept unscored, because they count towards the official limit an image."""
     listed = ClassFiles(tree, findings.problems).near(())
     names: dict[int, str | None] = {0: None, _OTHERS: None} | dict(enumerate(listed or CLASSES, 1))

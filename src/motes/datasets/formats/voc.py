@@ -14,7 +14,7 @@ from motes.datasets.dataset import Dataset
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import declare_classes
 from motes.datasets.parsing.pairing import labelled_images
-from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import is_number, numbers, read_text
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import Page, lines, optional_cells, write_by_class, write_each
@@ -116,7 +116,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return builder.build("voc", "voc" if set(builder.classes) == set(CLASSES) else None)
 
 
-def read_results(tree: Tree, files: list[File], findings: Findings) -> None:
+def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
     def add(image: int, name: str, points: list[float], element: Element, line: int) -> None:
         findings.add(image, name, _numbers(element, ["score"])[0], points, element.findtext("uncertainty"))
 
@@ -137,7 +137,7 @@ def write(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
         doubts = optional_cells("<uncertainty>{:g}</uncertainty>", page.uncertainty, len(page.boxes))
         boxes = (_BOX.format(*box) for box in _from_one(page).tolist())
         labels = (names[label] for label in page.labels)
-        objects = map(_ELEMENT.format, labels, page.ignored.tolist(), scores, doubts, boxes)
+        objects = map(_ELEMENT.format, labels, page.ignored.tolist(), scores, doubts, boxes, strict=True)
         file_name = Path(page.name).name.encode(errors="replace").decode().translate(_ESCAPES)
         size = "  <size><width>{}</width><height>{}</height><depth>3</depth></size>".format(*page.size)
         return lines(["<annotation>", f"  <filename>{file_name}</filename>", size, *objects, "</annotation>"])

@@ -12,7 +12,7 @@ from motes.datasets.dataset import Dataset
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import ClassFiles
 from motes.datasets.parsing.pairing import labelled_images
-from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import numbers, parse_rows, read_text, whole, wrong_width
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import (
@@ -111,7 +111,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return builder.build("yolo")
 
 
-def read_results(tree: Tree, files: list[File], findings: Findings, dataset: Dataset) -> None:
+def read_results(tree: Tree, files: list[File], findings: ResultBuilder, dataset: Dataset) -> None:
     own = [origin.name for origin in dataset.origins] or dataset.classes
     names = ClassFiles(tree, findings.problems).near(()) or (() if dataset.format == "yolo" else own)
     findings.in_fractions = True

@@ -15,7 +15,7 @@ from motes.datasets.label_options import LabelOptions, Length
 from motes.datasets.names import SPLITS, loose, shared_steps
 from motes.datasets.problems import Problems
 from motes.geometry.oriented import enclosing
-from motes.io.images import image_size, natural_key, open_picture
+from motes.io.images import image_size, natural_key, open_image
 from motes.utils.errors import ImageError, MotesError
 
 logger = logging.getLogger(__name__)
@@ -155,7 +155,7 @@ class Builder:
         if on_ground:
             resolution = self.options.gsd
             if own.readable:
-                with open_picture(own.path) as picture:
+                with open_image(own.path) as picture:
                     resolution = picture.georeference.resolution if picture.georeference else resolution
             elif not resolution:  # Nothing will be learnt from this image, and it has been named.
                 return 1

@@ -17,7 +17,7 @@ NO_IMAGE = "no image has this name, so it is left out"
 NOT_LABELS = re.compile(r"(classes|labels|readme.*|licen[cs]e.*|notes?|train|val|valid|test|trainval)\.txt", re.I)
 
 
-class Claims:
+class ImageClaims:
     """For formats with a file a split: keeps an image that several files label from being counted twice."""
 
     def __init__(self) -> None:

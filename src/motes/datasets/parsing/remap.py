@@ -42,7 +42,7 @@ def reclass(dataset: Dataset, rename: Mapping[str, str], chosen: Sequence[str] |
         class_ids=tuple(own for _, own in kept),
         splits={split: list(map(relabelled, samples)) for split, samples in dataset.splits.items()},
         benchmark=None,
-        origins=tuple(map(Origin, dataset.classes, dataset.class_ids, now)),
+        origins=tuple(map(Origin, dataset.classes, dataset.class_ids, now, strict=True)),
     )
 
 

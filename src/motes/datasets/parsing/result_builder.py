@@ -29,7 +29,7 @@ class ImageId(NamedTuple):
     value: str
 
 
-class Findings:
+class ResultBuilder:
     """Images are known by path or id. Classes are known by name, by the dataset's id, or as None if unscored."""
 
     def __init__(self, source: Path) -> None:
@@ -130,7 +130,7 @@ class Findings:
         listed = ", ".join(map(str, strays[:10]))
         # An unknown number means that the classes are counted differently, and then the known ones are wrong too.
         if strays and (len(strays) == len(labels) or isinstance(strays[0], int)):
-            own = ", ".join(map("{} {}".format, dataset.class_ids[:20], classes))
+            own = ", ".join(map("{} {}".format, dataset.class_ids[:20], classes, strict=False))
             raise MotesError(f"{self.source} has classes that the dataset lacks ({listed}); the dataset has {own}")
         if strays:
             logger.warning("left out the detections of %d classes that the dataset lacks: %s", len(strays), listed)

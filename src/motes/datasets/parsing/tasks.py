@@ -9,8 +9,8 @@ import numpy as np
 from motes.datasets.dataset import Dataset
 from motes.datasets.names import split_of_file
 from motes.datasets.parsing.builder import Builder
-from motes.datasets.parsing.pairing import Claims
-from motes.datasets.parsing.result_builder import Findings
+from motes.datasets.parsing.pairing import ImageClaims
+from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import Page
 from motes.geometry.oriented import corners_to_rectangle
@@ -47,7 +47,7 @@ def read_tasks(
 ) -> Dataset:
     """Of several exports that label one image, the last by name counts, since tools put the date in it."""
     splits = {file: split_of_file(file.stem) or tree.split(file.folder) for file in files}
-    claims = Claims()
+    claims = ImageClaims()
     for file in sorted(files, key=lambda file: (bool(splits[file]), natural_key(file.key)), reverse=True):
         source, skipped, tasks = tree.path(file), 0, list(parse(tree.path(file)))
         for task in tasks:
@@ -81,7 +81,7 @@ def _add(shape: Shape, image: int, line: int, builder: Builder) -> None:
         raise ValueError(f"a {shape.kind} makes no box: leave the class {shape.label!r} out with --classes")
 
 
-def add_results(tasks: Iterable[Task], findings: Findings, report: Report) -> None:
+def add_results(tasks: Iterable[Task], findings: ResultBuilder, report: Report) -> None:
     for task in tasks:
         image = findings.image(task.image)
         for line, shape in task.shapes(task.size):

@@ -114,7 +114,7 @@ def load(file: str | Path, problems: Problems) -> Any:
         problems.malformed(
             file, f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}", error.lineno
         )
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         problems.malformed(file, "not valid JSON: it nests too deeply or has an endless number")
     return None
 

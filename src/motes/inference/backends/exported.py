@@ -31,7 +31,7 @@ class Exported(NamedTuple):
     engine: Engine
     card: ModelCard
     stride: int
-    needs_suppression: bool
+    needs_nms: bool
     capacity: int | None
 
 
@@ -57,7 +57,7 @@ def write_exported(path: Path, graph: bytes, card: ModelCard, network: Network) 
     metadata = {
         METADATA_KEY: card.to_json(),
         _STRIDE_KEY: str(network.stride),
-        _SUPPRESSION_KEY: str(int(network.needs_suppression)),
+        _SUPPRESSION_KEY: str(int(network.needs_nms)),
         _CAPACITY_KEY: str(network.capacity or 0),
     }
     (_write_openvino if _is_openvino(path) else _write_onnx)(path, graph, metadata)
@@ -66,7 +66,7 @@ def write_exported(path: Path, graph: bytes, card: ModelCard, network: Network) 
 def read_exported(path: Path) -> Exported:
     try:
         engine, metadata = (_read_openvino if _is_openvino(path) else _read_onnx)(path)
-    except (MotesError, OSError):
+    except MotesError, OSError:
         raise
     except Exception as error:  # The parsers' and runtimes' errors have no narrower base.
         kind = "an OpenVINO" if _is_openvino(path) else "an ONNX"

@@ -13,7 +13,7 @@ from motes.exporting.to_onnx import scan_graph
 from motes.inference.backends.exported import Exported
 from motes.inference.backends.runtimes import Engine, onnx_engine
 from motes.models.network import Candidates, Network, candidates_above
-from motes.nn.devices import Replayed, memory_layout
+from motes.nn.devices import CudaGraphCache, memory_layout
 from motes.nn.epilogue import cuda_finish, fuse_epilogues
 from motes.nn.folding import fold
 from motes.utils.errors import MotesError
@@ -24,7 +24,7 @@ Scan = Callable[[Tensor], Sequence[Tensor]]
 _LARGEST_REPLAYED_PIXELS = 2**22
 
 
-class Runner(ABC):
+class Backend(ABC):
     """Maps scaled images (B, bands, H, W) of `dtype` on `device` to candidates.
 
     Attributes:
@@ -32,7 +32,7 @@ class Runner(ABC):
         tile: an image of more than this squared pixels is tiled.
         batch_pixels: tiles of one shape are batched up to this many pixels.
         accelerated: whether the device works while the host goes on, and decodes JPEGs.
-        uncertain, needs_suppression, capacity: as the `Network` declares them.
+        uncertain, needs_nms, capacity: as the `Network` declares them.
     """
 
     device = torch.device("cpu")
@@ -42,7 +42,7 @@ class Runner(ABC):
     batch_pixels = 2**18
     accelerated = False
     uncertain = False
-    needs_suppression = True
+    needs_nms = True
     capacity: int | None = None
 
     @abstractmethod
@@ -65,12 +65,12 @@ def for_prediction(network: Network, device: torch.device) -> Network:
     return folded
 
 
-class TorchRunner(Runner):
+class TorchBackend(Backend):
     """The network `for_prediction` and, on CUDA, a graph for each shape that recurs."""
 
     def __init__(self, network: Network, device: torch.device) -> None:
         self.device, self.stride = device, network.stride
-        self.uncertain, self.needs_suppression = network.uncertain, network.needs_suppression
+        self.uncertain, self.needs_nms = network.uncertain, network.needs_nms
         self.capacity = network.capacity
         if device.type == "cuda":
             roomy = torch.cuda.get_device_properties(device).total_memory > 10 * 2**30
@@ -95,7 +95,7 @@ class TorchRunner(Runner):
 
 def _replayed_if_small(scan: Scan, device: torch.device) -> Scan:
     """A larger batch keeps the GPU busy while Python queues the next layer, and a graph would only hold memory."""
-    replayed = Replayed(scan, device, most=6)
+    replayed = CudaGraphCache(scan, device, most=6)
 
     def run(images: Tensor) -> Sequence[Tensor]:
         if images[:, 0].numel() > _LARGEST_REPLAYED_PIXELS:
@@ -124,7 +124,7 @@ class Repayment:
         self._pixels, self.expected = self._pixels + tiles * pixels, 0
 
 
-class CpuRunner(TorchRunner):
+class CpuRunner(TorchBackend):
     """Starts on torch, and moves to ONNX Runtime once that repays the conversion."""
 
     # About twenty drone photos, on which ONNX Runtime saves the second that it takes to get there.
@@ -156,12 +156,12 @@ class CpuRunner(TorchRunner):
             self._scan = lambda images: _run(engine, images)
 
 
-class ExportedRunner(Runner):
+class ExportedBackend(Backend):
     """An exported file, which gives a rectangle and scores for every cell."""
 
     def __init__(self, exported: Exported, name: object) -> None:
         self._engine, self.stride, card = exported.engine, exported.stride, exported.card
-        self.needs_suppression, self.capacity = exported.needs_suppression, exported.capacity
+        self.needs_nms, self.capacity = exported.needs_nms, exported.capacity
         side = card.tile or self.stride
         try:
             rectangles, scores, *extra = _run(self._engine, torch.zeros(1, card.bands, side, side))

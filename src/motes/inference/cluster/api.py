@@ -7,12 +7,12 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from motes.inference.backends.exported import exported_file
-from motes.inference.backends.pytorch import CpuRunner, Repayment, Runner
+from motes.inference.backends.pytorch import Backend, CpuRunner, Repayment
 from motes.inference.cluster.connect import joined
-from motes.inference.cluster.tasks import Batch, Limits, Worker, allot
+from motes.inference.cluster.tasks import BackendLimits, Batch, ClusterWorker, allot
 from motes.inference.detector import Detector
 from motes.inference.model_bytes import pack
-from motes.inference.pipeline import Crew, Piece, Pipeline
+from motes.inference.pipeline import Pipeline, TileExecutor, TileJob
 from motes.utils.errors import MotesError
 
 if TYPE_CHECKING:
@@ -44,10 +44,10 @@ def on_cluster(detector: Detector, address: str, device: str | None = None) -> I
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         count, gpus, threads = divide(nodes, "cpu" if exported_file(detector.path) else device)
         logger.info("cluster: %d workers on %s", count, "a GPU each" if gpus else f"CPUs, {threads} each")
-        actor = ray.remote(num_gpus=gpus, num_cpus=0 if gpus else threads)(Worker)
+        actor = ray.remote(num_gpus=gpus, num_cpus=0 if gpus else threads)(ClusterWorker)
         model = ray.put(pack(detector.path)), detector.card, detector.name
         with closing(Workers(lambda: actor.remote(*model, "cuda" if gpus else "cpu", threads), count)) as workers:
-            runner = ClusterRunner(detector.runner, workers, _GPU_MUSTER_SECONDS * gpus)
+            runner = ClusterBackend(detector.runner, workers, _GPU_MUSTER_SECONDS * gpus)
             yield Detector(runner, detector.card, detector.name, detector.path)
 
 
@@ -62,26 +62,26 @@ def divide(nodes: Sequence[Mapping[str, float]], device: str | None) -> tuple[in
     return sum(count // threads for count in cores), 0, threads
 
 
-class ClusterRunner(Crew):
+class ClusterBackend(TileExecutor):
     """Follows what one runner would have done, so that the boxes do not depend on which worker gets which share."""
 
-    def __init__(self, local: Runner, workers: "Workers", muster_seconds: float) -> None:
+    def __init__(self, local: Backend, workers: Workers, muster_seconds: float) -> None:
         self.stride, self.uncertain = local.stride, local.uncertain
         self._workers, self._muster_seconds = workers, muster_seconds
-        self._limits: Limits | None = None
+        self._limits: BackendLimits | None = None
         self._repayment = Repayment()
 
     def expect(self, images: int) -> None:
         self._repayment.expected = images
 
-    def scan(self, pipeline: Pipeline, batches: Iterable[list[Piece]]) -> Iterator[list[Piece]]:
+    def scan(self, pipeline: Pipeline, batches: Iterable[list[TileJob]]) -> Iterator[list[TileJob]]:
         self._limits = self._limits or self._workers.limits(self._muster_seconds)
         self.tile, self.batch_pixels, converts = self._limits
         marked = (Batch(pieces, converts and self._converted_by(pipeline, pieces)) for pieces in batches)
         for allotment, results in self._workers.map(allot(pipeline, marked)):
             yield from allotment.settle(results)
 
-    def _converted_by(self, pipeline: Pipeline, pieces: list[Piece]) -> bool:
+    def _converted_by(self, pipeline: Pipeline, pieces: list[TileJob]) -> bool:
         """Whether a `CpuRunner` would have moved to ONNX Runtime by this batch.
 
         It never sees empty tiles, so until then, which is some twenty photos, they are read here too.

@@ -11,7 +11,7 @@ from typing import Any
 
 import ray
 
-from motes.inference.cluster.tasks import Allotment, Found, Limits
+from motes.inference.cluster.tasks import Allotment, BackendLimits, TaskResult
 from motes.utils.errors import MotesError
 
 logger = logging.getLogger(__name__)
@@ -39,21 +39,21 @@ class _Task:
     allotment: Allotment
     running: bool = False
     attempts: int = 0
-    result: list[Found] | None = None
+    result: list[TaskResult] | None = None
 
 
 class Workers:
-    """`count` actors of the class `Worker`, each made by `start`. Those that find no room yet join in later."""
+    """`count` actors of the class `ClusterWorker`, each made by `start`. Those that find no room yet join in later."""
 
     def __init__(self, start: Callable[[], Any], count: int) -> None:
         self._start = start
         self._calls: dict[Any, tuple[_Actor, _Task | None]] = {}
         self._actors: list[_Actor] = []
-        self._limits: set[Limits] = set()
+        self._limits: set[BackendLimits] = set()
         for _ in range(count):
             self._recruit()
 
-    def limits(self, seconds: float) -> Limits:
+    def limits(self, seconds: float) -> BackendLimits:
         """What suits the smallest of the workers that are ready within `seconds` of the first."""
         while not self._limits:
             self._collect(wait=True)
@@ -63,7 +63,7 @@ class Workers:
             self._collect(wait=False)
         return min(self._limits)
 
-    def map(self, allotments: Iterable[Allotment]) -> Iterator[tuple[Allotment, list[Found]]]:
+    def map(self, allotments: Iterable[Allotment]) -> Iterator[tuple[Allotment, list[TaskResult]]]:
         window: deque[_Task] = deque()
         for allotment in allotments:
             window.append(_Task(allotment))
@@ -82,7 +82,7 @@ class Workers:
         held = sum(task.allotment.bytes for task in window)
         return len(window) >= _AHEAD * len(self._actors) or held > _MOST_BYTES_AHEAD
 
-    def _oldest(self, window: deque[_Task]) -> tuple[Allotment, list[Found]]:
+    def _oldest(self, window: deque[_Task]) -> tuple[Allotment, list[TaskResult]]:
         self._dispatch(window)
         while (result := window[0].result) is None:
             self._collect(wait=True)

@@ -18,14 +18,14 @@ import torch
 
 from motes.checkpoint.card import ModelCard
 from motes.geometry.detections import Detections
-from motes.inference.backends.pytorch import CpuRunner, Runner
+from motes.inference.backends.pytorch import Backend, CpuRunner
 from motes.inference.model_bytes import Parcel, unpack
 from motes.inference.normalize import Levels
-from motes.inference.pipeline import Job, Piece, Pipeline
+from motes.inference.pipeline import ImageJob, Pipeline, TileJob
 from motes.inference.tiling import Tile
 from motes.io.area import open_within
 from motes.io.photo import Photo
-from motes.io.reader import Picture
+from motes.io.reader import ImageReader
 from motes.io.sources import Source
 from motes.utils.errors import ImageError, MotesError
 
@@ -37,11 +37,11 @@ _MOST_BATCHES = 256
 class Batch(NamedTuple):
     """`converted` says whether a CPU runs it on ONNX Runtime, whose last digits differ from torch's."""
 
-    pieces: list[Piece]
+    pieces: list[TileJob]
     converted: bool
 
 
-class Limits(NamedTuple):
+class BackendLimits(NamedTuple):
     """What a runner's device decides about tiles and batches, and whether it moves to ONNX Runtime."""
 
     tile: int
@@ -49,7 +49,7 @@ class Limits(NamedTuple):
     converts: bool
 
 
-class Found(NamedTuple):
+class TaskResult(NamedTuple):
     """What a share's tiles of one picture held."""
 
     parts: list[Detections]
@@ -67,7 +67,7 @@ class _Errand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Share:
+class ClusterTask:
     """`tiles` holds the position of a picture in `errands`, a tile of it, and `Batch.converted`."""
 
     errands: list[_Errand]
@@ -84,14 +84,16 @@ class Allotment:
         jobs = dict.fromkeys(piece.job for batch in batches for piece in batch.pieces)
         self._places = {job: place for place, job in enumerate(jobs)}
         tiles = [(self._places[job], tile, converted) for pieces, converted in batches for job, tile, _ in pieces]
-        self.share = Share(list(map(_errand, jobs)), tiles, list(pipeline.thresholds), pipeline.runner.batch_pixels)
+        self.share = ClusterTask(
+            list(map(_errand, jobs)), tiles, list(pipeline.thresholds), pipeline.runner.batch_pixels
+        )
         held = [job.picture for job in jobs if job.picture and not _is_file(job.source)]
         self.bytes = sum(x.width * x.height * x.bands * x.dtype.itemsize for x in held)
 
     def __str__(self) -> str:
         return ", ".join(dict.fromkeys(job.source.name for job in self._places))
 
-    def settle(self, results: list[Found]) -> Iterator[list[Piece]]:
+    def settle(self, results: list[TaskResult]) -> Iterator[list[TileJob]]:
         """Hand a worker's results to the jobs, and give the batches that are now done."""
         for job, found in zip(self._places, results, strict=True):
             job.parts += found.parts
@@ -122,12 +124,12 @@ def _is_file(source: Source) -> bool:
     return isinstance(source.content, str | os.PathLike)
 
 
-def _has_windows(job: Job) -> bool:
+def _has_windows(job: ImageJob) -> bool:
     """Whether a part of the picture can be read without the rest."""
     return _is_file(job.source) and not isinstance(job.picture, Photo)
 
 
-def _errand(job: Job) -> _Errand:
+def _errand(job: ImageJob) -> _Errand:
     source = job.source
     if job.error:
         return _Errand(Source(source.name, None), None, job.error, False)
@@ -141,22 +143,22 @@ def _errand(job: Job) -> _Errand:
     return _Errand(replace(source, content=path), (status.st_size, status.st_mtime_ns), None, job.decode_on_device)
 
 
-class Worker:
+class ClusterWorker:
     """Holds the model on one device, and scans shares."""
 
     def __init__(self, parcel: Parcel, card: ModelCard, name: str, device: str, threads: int) -> None:
         self._parcel, self._card, self._name, self._device = parcel, card, name, device
-        self._runners: dict[bool, Runner] = {}
-        self._kept: dict[Any, Picture] = {}
+        self._runners: dict[bool, Backend] = {}
+        self._kept: dict[Any, ImageReader] = {}
         torch.set_num_threads(threads)
 
-    def prepare(self, version: str) -> Limits:
+    def prepare(self, version: str) -> BackendLimits:
         if version != (own := metadata.version("motes")):
             raise MotesError(f"{socket.gethostname()} has Motes {own}, and this machine has {version}")
         runner = self._runner(False)
-        return Limits(runner.tile, runner.batch_pixels, isinstance(runner, CpuRunner))
+        return BackendLimits(runner.tile, runner.batch_pixels, isinstance(runner, CpuRunner))
 
-    def scan(self, share: Share) -> list[Found]:
+    def scan(self, share: ClusterTask) -> list[TaskResult]:
         jobs = [self._open(errand) for errand in share.errands]
         for place, count in Counter(place for place, _, _ in share.tiles).items():
             jobs[place].tiles_left = count
@@ -165,7 +167,7 @@ class Worker:
         for converted, tiles in groupby(share.tiles, lambda entry: entry[2]):
             runner = self._runner(converted)
             runner.batch_pixels = share.batch_pixels
-            pieces = (Piece(jobs[place], tile) for place, tile, _ in tiles)
+            pieces = (TileJob(jobs[place], tile) for place, tile, _ in tiles)
             for batch in Pipeline(runner, self._card, share.thresholds).scan(pieces):
                 for job, _, _ in batch:
                     job.tiles_left -= 1
@@ -174,9 +176,9 @@ class Worker:
         for stale in self._kept.values():
             stale.close()
         self._kept = {_identity(share.errands[-1]): kept.picture} if kept and kept.picture else {}
-        return [Found(job.parts, job.levels, job.error) for job in jobs]
+        return [TaskResult(job.parts, job.levels, job.error) for job in jobs]
 
-    def _runner(self, converted: bool) -> Runner:
+    def _runner(self, converted: bool) -> Backend:
         if converted not in self._runners:
             detector = unpack(self._parcel, self._name, self._device)
             if detector.card != self._card:
@@ -186,9 +188,9 @@ class Worker:
             self._runners[converted] = detector.runner
         return self._runners[converted]
 
-    def _open(self, errand: _Errand) -> Job:
+    def _open(self, errand: _Errand) -> ImageJob:
         source, stamp, error, decode_on_device = errand
-        job = Job(source, error=error, decode_on_device=decode_on_device)
+        job = ImageJob(source, error=error, decode_on_device=decode_on_device)
         if stamp:
             _check_visible(source.content, stamp[0])
         if not error:
@@ -203,7 +205,7 @@ def _identity(errand: _Errand) -> object:
     return errand.stamp and (errand.source.content, errand.stamp, errand.source.area)
 
 
-def _release(job: Job) -> None:
+def _release(job: ImageJob) -> None:
     job.on_device = None
     if job.picture:
         job.picture.close()

@@ -5,7 +5,7 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from motes.models.one_stage.network import Architecture
+from motes.models.one_stage.network import OneStageConfig
 from motes.nn import C2PSA, CSP, LGE, LGEW, SPPF, WDG, ConvNorm, Deep, Faster, FDHead
 from motes.nn.dernet.fdhead import NORM_GROUPS
 from motes.nn.layout import upsample
@@ -153,7 +153,7 @@ DERNET_M = DERNetConfig(
     head_width=144,
 )
 
-PRESETS = {"dernet-s": Architecture(DERNET_S, bins=16), "dernet-m": Architecture(DERNET_M, bins=16)}
+PRESETS = {"dernet-s": OneStageConfig(DERNET_S, bins=16), "dernet-m": OneStageConfig(DERNET_M, bins=16)}
 RECIPES: dict[str, dict[str, object]] = {
     # The paper's Table 17, with the loss weights and SGD settings that are usual for YOLO networks.
     "paper": {

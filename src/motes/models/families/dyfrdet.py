@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from motes.models.two_stage.config import DECOUPLENET, Design
-from motes.nn.dyfrdet.dyfrfpn import Suppression
+from motes.models.two_stage.config import DECOUPLENET, TwoStageConfig
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPNConfig
 
-_DYFRDET = Design(suppression=Suppression(band="dynamic"), ldm=True)
+_DYFRDET = TwoStageConfig(suppression=DyFrFPNConfig(band="dynamic"), ldm=True)
 _ON_CFINET = replace(
     _DYFRDET,
     proposer="coarse-to-fine",
@@ -36,7 +36,7 @@ PRESETS = {
     "dyfrdet-r50-sac": replace(_DYFRDET, sac=True, recursive=True, proposer="rfla", proposals=3000, cascade=3),
     "dyfrdet-r50-obb": _ON_ORIENTED_RCNN,
     "dyfrdet-decouplenet-obb": replace(_ON_ORIENTED_RCNN, backbone=DECOUPLENET, anchor=8.0),
-    "faster-rcnn-r50": Design(),
+    "faster-rcnn-r50": TwoStageConfig(),
 }
 
 # What the paper's schedules share: mirrored crops at one scale, and SGD on a pretrained backbone.
@@ -70,4 +70,4 @@ RECIPES: dict[str, dict[str, object]] = {
     "dyfrdet-soda-a": _SODA | {"batch": 2},
     "dyfrdet-soda-a-decouplenet": _SODA | _FROM_SCRATCH | {"batch": 2},
 }
-FAMILIES = {"two-stage": Design}
+FAMILIES = {"two-stage": TwoStageConfig}

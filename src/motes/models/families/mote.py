@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from motes.models.one_stage.network import Architecture
+from motes.models.one_stage.network import OneStageConfig
 from motes.nn.conv import SPPF, ConvNorm, Residual, linear_as
 from motes.nn.epilogue import with_skip
 
@@ -106,6 +106,6 @@ SIZES = {
     "mote-s": MoteConfig(),
     "mote-m": MoteConfig(widths=(32, 80, 128, 192), depths=(1, 2, 2, 1), hidden=64),
 }
-PRESETS = {name: Architecture(layers, bins=10, spacing="growing") for name, layers in SIZES.items()}
+PRESETS = {name: OneStageConfig(layers, bins=10, spacing="growing") for name, layers in SIZES.items()}
 RECIPES: dict[str, dict[str, object]] = {}
 FAMILIES = {"mote": MoteConfig}

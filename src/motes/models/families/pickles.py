@@ -73,5 +73,5 @@ class Saved:
         child = Saved(part, f"{self.place}.{name}".lstrip("."))
         return child[rest] if rest else child
 
-    def children(self) -> list["Saved"]:
+    def children(self) -> list[Saved]:
         return [self[name] for name in self.settings.get("_modules", ())]

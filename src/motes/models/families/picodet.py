@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from motes.models.families.common import STAGE_STRIDES, HostBackbone, PathAggregation, Readout, check_stages
-from motes.models.one_stage.network import Architecture
+from motes.models.one_stage.network import OneStageConfig
 from motes.models.plugins import ALL_PLUGINS, Plugins
 from motes.nn import ConvNorm
 
@@ -25,7 +25,7 @@ class PicoBody(nn.Module):
 
     strides = (8, 16, 32, 64)
 
-    def __init__(self, bands: int, config: "PicoDetConfig") -> None:
+    def __init__(self, bands: int, config: PicoDetConfig) -> None:
         super().__init__()
         _offer_lcnet_200()
         width, plugins = config.neck_width, config.plugins
@@ -56,7 +56,7 @@ class PicoBody(nn.Module):
 class PicoHead(Readout):
     """On each level one tower for classes and boxes. A score is the geometric mean of the class's and the cell's."""
 
-    def __init__(self, levels: int, config: "PicoDetConfig", classes: int, box_channels: int, box_bias: float) -> None:
+    def __init__(self, levels: int, config: PicoDetConfig, classes: int, box_channels: int, box_bias: float) -> None:
         width = config.neck_width
         super().__init__(levels, width, classes, _PRIOR_LOGIT, box_channels, box_bias)
         self.towers = nn.ModuleList(
@@ -151,7 +151,7 @@ class PicoDetConfig:
 
 _SIZES = {"picodet-s": PicoDetConfig(), "picodet-l": PicoDetConfig("lcnet_200", 160, 4)}
 PRESETS = {
-    name + suffix: Architecture(
+    name + suffix: OneStageConfig(
         replace(config, plugins=plugins),
         assigner="atss",
         top_k=13,

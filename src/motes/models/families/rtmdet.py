@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from motes.models.families.common import STAGE_STRIDES, HostBackbone, PathAggregation, Readout, check_stages
-from motes.models.one_stage.network import Architecture
+from motes.models.one_stage.network import OneStageConfig
 from motes.models.plugins import ALL_PLUGINS, Plugins
 from motes.nn import ConvNorm
 from motes.nn.layout import upsample
@@ -25,7 +25,7 @@ class RTMDetBody(nn.Module):
 
     strides = (8, 16, 32)
 
-    def __init__(self, bands: int, config: "RTMDetConfig") -> None:
+    def __init__(self, bands: int, config: RTMDetConfig) -> None:
         super().__init__()
         self.backbone = HostBackbone(config.backbone, bands)
         stages, depth = self.backbone.widths, _NECK_DEPTHS[config.backbone]
@@ -125,7 +125,7 @@ class RTMDetConfig:
 
 _SIZES = {"rtmdet-r2-t": RTMDetConfig(), "rtmdet-r2-s": RTMDetConfig("cspnext_s")}
 PRESETS = {
-    name + suffix: Architecture(
+    name + suffix: OneStageConfig(
         replace(config, plugins=plugins), assigner="soft", top_k=13, class_loss="quality", overlap="iou", box_weight=2.0
     )
     for name, config in _SIZES.items()

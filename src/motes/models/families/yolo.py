@@ -9,7 +9,7 @@ from typing import Any, Literal
 from torch import Tensor, nn
 
 from motes.models.families.dernet import RECIPES as DERNET_RECIPES
-from motes.models.one_stage.network import Architecture
+from motes.models.one_stage.network import OneStageConfig
 from motes.models.plugins import ALL_PLUGINS, Plugins
 from motes.nn import C2PSA, CSP, SPPF, AreaStage, ConvNorm, Deep, FDHead, Residual
 from motes.nn.conv import linear_as
@@ -59,10 +59,10 @@ class YOLOConfig:
         if self.class_width is not None and self.class_width not in range(1, 1281):
             raise ValueError("class_width must be from 1 to 1,280")
 
-    def body(self, bands: int) -> "YOLOBody":
+    def body(self, bands: int) -> YOLOBody:
         return YOLOBody(bands, self)
 
-    def head(self, body: "YOLOBody", classes: int, box_channels: int, box_bias: float) -> nn.Module:
+    def head(self, body: YOLOBody, classes: int, box_channels: int, box_bias: float) -> nn.Module:
         if self.plugins.fdhead:
             hidden = NORM_GROUPS * math.ceil(self.widths[2] / NORM_GROUPS)
             return FDHead(body.widths, hidden, classes, box_channels, box_bias)
@@ -183,8 +183,8 @@ _CRITERION: dict[str, Any] = {
 }
 
 
-def host(layers: YOLOConfig) -> Architecture:
-    return Architecture(layers, **_CRITERION)
+def host(layers: YOLOConfig) -> OneStageConfig:
+    return OneStageConfig(layers, **_CRITERION)
 
 
 _NANO, _MEDIUM = (16, 32, 64, 128, 256), (64, 128, 256, 512, 512)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from motes.models.families.pickles import Saved
 from motes.models.families.yolo import YOLOBody, YOLOConfig, YOLOHead, host
-from motes.models.one_stage.network import Architecture
+from motes.models.one_stage.network import OneStageConfig
 from motes.nn import C2PSA, CSP, SPPF, AreaStage, ConvNorm, Deep, Residual
 from motes.nn.attention import Attention, Transformer
 from motes.nn.derived import Normalised
@@ -27,7 +27,7 @@ class Unsupported(Exception):
     """The message continues a sentence that starts with the file's name."""
 
 
-def recognise(model: Saved) -> tuple[Architecture, int, int]:
+def recognise(model: Saved) -> tuple[OneStageConfig, int, int]:
     """The architecture, the bands and the classes."""
     layers = model["model"].children()
     head, kinds = layers[-1], [layer.kind for layer in layers]

@@ -22,7 +22,7 @@ ClassLoss = Literal["entropy", "varifocal", "quality"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Criterion:
+class LossConfig:
     """Methods take the logits (cells, classes) and box parameters (cells, channels) of a whole batch.
 
     Attributes:

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from motes.models.network import Candidates, Network, Targets, places_above
 from motes.models.one_stage.assignment import Level
-from motes.models.one_stage.loss import Criterion
-from motes.models.one_stage.uncertainty import CellDoubt
-from motes.nn.d2fm.encoder import D2FM, Encoding
-from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, Suppression
+from motes.models.one_stage.loss import LossConfig
+from motes.models.one_stage.uncertainty import UncertaintyHead
+from motes.nn.d2fm.encoder import D2FM, D2FMConfig
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, DyFrFPNConfig
 
 
 class Layers(Protocol):
@@ -30,7 +30,7 @@ class Layers(Protocol):
 
 
 @dataclass(frozen=True)
-class Architecture(Criterion):
+class OneStageConfig(LossConfig):
     """Everything that defines a one-stage network, apart from what the dataset decides.
 
     Attributes:
@@ -41,8 +41,8 @@ class Architecture(Criterion):
     """
 
     layers: Layers
-    suppression: Suppression = field(default_factory=Suppression)
-    encoding: Encoding = field(default_factory=Encoding)
+    suppression: DyFrFPNConfig = field(default_factory=DyFrFPNConfig)
+    encoding: D2FMConfig = field(default_factory=D2FMConfig)
     ldm: bool = False
     ldm_weight: float = 0.5
 
@@ -58,7 +58,7 @@ class Architecture(Criterion):
 class OneStage(Network):
     capturable = True
 
-    def __init__(self, architecture: Architecture, bands: int, classes: int, oriented: bool) -> None:
+    def __init__(self, architecture: OneStageConfig, bands: int, classes: int, oriented: bool) -> None:
         super().__init__()
         self.architecture = architecture
         self.oriented = oriented
@@ -71,7 +71,7 @@ class OneStage(Network):
         self.suppressor = None if suppression.band == "none" else DyFrFPN(widths, suppression)
         self.encoder = D2FM(widths, architecture.encoding)
         self.uncertain = architecture.ldm
-        self.doubt = CellDoubt(_code_widths(self.head, widths)) if self.uncertain else None
+        self.doubt = UncertaintyHead(_code_widths(self.head, widths)) if self.uncertain else None
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         scanned = self.scan(images)

@@ -16,7 +16,7 @@ CENTRE_UNIT = 0.25
 SIDE_UNIT = 0.5
 
 
-class CellDoubt(nn.Module):
+class UncertaintyHead(nn.Module):
     """Sigma of a box's centre and sides, from the codes of its cell, which are `widths[level]` numbers."""
 
     def __init__(self, widths: Sequence[int]) -> None:

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from motes.models.network import Network
-from motes.nn.dyfrdet.dyfrfpn import Suppression
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPNConfig
 
 DECOUPLENET = "decouplenet_d2"
 Proposing = Literal["anchors", "coarse-to-fine", "rfla"]
-_PLAIN = Suppression()
+_PLAIN = DyFrFPNConfig()
 
 
 @dataclass(frozen=True)
-class Design:
+class TwoStageConfig:
     """The defaults are Faster R-CNN's. Counts are for an image of 800 by 800 pixels, and follow its size.
 
     Attributes:
@@ -43,7 +43,7 @@ class Design:
     width: int = 256
     hidden: int = 1024
     normalised: bool = False
-    suppression: Suppression = _PLAIN
+    suppression: DyFrFPNConfig = _PLAIN
     proposer: Proposing = "anchors"
     anchor: float = 8.0
     mining_cap: float = 0.25

@@ -32,7 +32,7 @@ def vector(values: Iterable[float], device: torch.device, dtype: torch.dtype = t
     return torch.cat([zero + value for value in values])
 
 
-class Lattice:
+class FeatureTable:
     """Where the cells of (B, C, H, W) maps lie, the maps being at strides 4, 8 and so on."""
 
     def __init__(self, maps: Sequence[Tensor]) -> None:

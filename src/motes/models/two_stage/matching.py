@@ -12,7 +12,7 @@ from torch import Tensor
 from motes.geometry.oriented import polygon_iou, rectangle_to_corners
 from motes.models.iou_loss import overlap, turned_back
 from motes.models.network import IGNORED, Targets
-from motes.models.two_stage.feature_table import Lattice
+from motes.models.two_stage.feature_table import FeatureTable
 
 Measure = Callable[[Tensor, Tensor], Tensor]
 # From the anchors (T, K, 4) near each object (T, 1, 4), and which exist (T, K): its bids for them, or -1.
@@ -67,7 +67,7 @@ def highest_bids(slots: Tensor, bids: Tensor, count: int) -> tuple[Tensor, Tenso
     return highest, bids.new_zeros(count).scatter_reduce_(0, slots.flatten(), rows.flatten(), "amax").long()
 
 
-def claim(lattice: Lattice, anchors: Tensor, objects: Targets, rule: Rule) -> tuple[Tensor, Tensor]:
+def claim(lattice: FeatureTable, anchors: Tensor, objects: Targets, rule: Rule) -> tuple[Tensor, Tensor]:
     """Which of the anchors (B, N, 4) are positives, and the rows of their objects, both (B, N).
 
     Where objects want the same anchor, a first choice beats a later one, and then the better fit wins.
@@ -81,7 +81,7 @@ def claim(lattice: Lattice, anchors: Tensor, objects: Targets, rule: Rule) -> tu
     return (highest >= 0).view(batch, count), rows.view(batch, count)
 
 
-class Matches(NamedTuple):
+class ProposalMatches(NamedTuple):
     """For boxes (B, R): the best fit with an object or -1, that object's row, and whether a region hides the box."""
 
     fit: Tensor
@@ -89,7 +89,7 @@ class Matches(NamedTuple):
     shielded: Tensor
 
 
-def match(boxes: Tensor, objects: Targets, measure: Measure | None = None) -> Matches:
+def match(boxes: Tensor, objects: Targets, measure: Measure | None = None) -> ProposalMatches:
     """Compare boxes (B, R, 4 or 5) with all the objects of their images, by exact IoU or by `measure`."""
     batch, count = boxes.shape[:2]
     fit, rows = boxes.new_full((batch * count,), -1), boxes.new_zeros(batch * count, dtype=torch.long)
@@ -113,7 +113,7 @@ def match(boxes: Tensor, objects: Targets, measure: Measure | None = None) -> Ma
                 exact = polygon_iou(*map(rectangle_to_corners, (boxes.flatten(0, 1), rectangles[bidders])))
                 found = torch.where(found >= 0, exact.float(), -1)
             fit, rows = torch.maximum(fit, found), torch.where(found > fit, start + bidders, rows)
-    return Matches(fit.view(batch, count), rows.view(batch, count), shields > 0)
+    return ProposalMatches(fit.view(batch, count), rows.view(batch, count), shields > 0)
 
 
 def sample(positive: Tensor, negative: Tensor, count: int, most_positive: int) -> tuple[Tensor, Tensor]:

@@ -13,8 +13,8 @@ from motes.models.backbones.switchable import DetectoRSBackbone
 from motes.models.backbones.timm_backbone import TimmBackbone
 from motes.models.network import Candidates, Network, Targets, candidates_above
 from motes.models.two_stage.coding import to_midpoints
-from motes.models.two_stage.config import DECOUPLENET, Design
-from motes.models.two_stage.feature_table import Lattice, table_of
+from motes.models.two_stage.config import DECOUPLENET, TwoStageConfig
+from motes.models.two_stage.feature_table import FeatureTable, table_of
 from motes.models.two_stage.proposers import AnchorProposer, CoarseToFineProposer, Proposer
 from motes.models.two_stage.pyramid import Pyramid, Recursion
 from motes.models.two_stage.roi_head import Align, Quota, RoIHead
@@ -38,7 +38,7 @@ class TwoStage(Network):
     stride = 32
     capturable = True
 
-    def __init__(self, design: Design, bands: int, classes: int, oriented: bool) -> None:
+    def __init__(self, design: TwoStageConfig, bands: int, classes: int, oriented: bool) -> None:
         super().__init__()
         self.design, self.oriented, self.uncertain = design, oriented, design.ldm
         # An object draws about ten good guesses, so the guesses that are considered hold this many.
@@ -87,7 +87,10 @@ class TwoStage(Network):
         align, proposals, real = self._proposals(scanned, trimmed=True)
         owners, rows = real.nonzero(as_tuple=True)
         parts = map(
-            partial(self._judge, align), owners.split(_ROIS_AT_ONCE), proposals[owners, rows].split(_ROIS_AT_ONCE)
+            partial(self._judge, align),
+            owners.split(_ROIS_AT_ONCE),
+            proposals[owners, rows].split(_ROIS_AT_ONCE),
+            strict=True,
         )
         rectangles, scores, *sigma = (torch.cat(column) for column in zip(*parts, strict=True))
         # Each proposal stands for an image of its own here.
@@ -110,7 +113,7 @@ class TwoStage(Network):
 
         guesses, logits, terms = self.proposer.learn(maps, enclosed, anchors)
         proposals, real = select(
-            Lattice(maps), guesses, logits, _CONSIDERED_IN_TRAINING * count, count, design.proposal_iou
+            FeatureTable(maps), guesses, logits, _CONSIDERED_IN_TRAINING * count, count, design.proposal_iou
         )
         align = self._align(maps)
         for stage, head in enumerate(self.heads):
@@ -131,7 +134,7 @@ class TwoStage(Network):
         return [*maps, nn.functional.max_pool2d(maps[-1], 1, 2)] if self.proposer.levels > _LEVELS else maps
 
     def _align(self, maps: Sequence[Tensor]) -> Align:
-        return partial(Lattice(maps[:_LEVELS]).align, table_of(maps[:_LEVELS]), samples=self.design.bin_samples)
+        return partial(FeatureTable(maps[:_LEVELS]).align, table_of(maps[:_LEVELS]), samples=self.design.bin_samples)
 
     def _proposals(self, scanned: Sequence[Tensor], trimmed: bool = False) -> tuple[Align, Tensor, Tensor]:
         """How to read boxes' features, the proposals (B, K, 4 or 5) to predict from, and (B, K) which are real.
@@ -147,7 +150,7 @@ class TwoStage(Network):
         if trimmed:
             considered = int((logits >= least).sum(1).max().clamp(1, considered))
             count = min(count, considered)
-        chosen = select(Lattice(maps), guesses, logits[..., 0], considered, count, design.proposal_iou, least)
+        chosen = select(FeatureTable(maps), guesses, logits[..., 0], considered, count, design.proposal_iou, least)
         return self._align(maps), *chosen
 
     def _judge(self, align: Align, images: Tensor, boxes: Tensor) -> tuple[Tensor, ...]:

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from motes.models.network import Targets
 from motes.models.two_stage.coding import Deltas
-from motes.models.two_stage.feature_table import FINEST_STRIDE, Lattice, table_of, take
+from motes.models.two_stage.feature_table import FINEST_STRIDE, FeatureTable, table_of, take
 from motes.models.two_stage.matching import (
     Measure,
     Rule,
@@ -90,10 +90,10 @@ class AnchorProposer(Proposer):
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         outputs = self._raw(maps)
-        return _guesses(self._DELTAS, Lattice(maps).anchors(self._sides, RATIOS), outputs), outputs[..., 0]
+        return _guesses(self._DELTAS, FeatureTable(maps).anchors(self._sides, RATIOS), outputs), outputs[..., 0]
 
     def learn(self, maps: Sequence[Tensor], objects: Targets, samples: int) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        lattice, outputs = Lattice(maps), self._raw(maps)
+        lattice, outputs = FeatureTable(maps), self._raw(maps)
         anchors = lattice.anchors(self._sides, RATIOS).expand(len(outputs), -1, -1)
         if self._by_field:
             lesson = _lesson(lattice, anchors, objects, samples, by_receptive_field, 0.8, receptive_fit)
@@ -139,12 +139,12 @@ class CoarseToFineProposer(Proposer):
         self.fine = quiet(nn.Linear(width, 7 if oriented else 5), 0.01)
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        lattice = Lattice(maps)
+        lattice = FeatureTable(maps)
         table, _, moved = self._move(lattice, maps)
         return self._refine(lattice, table, moved, lattice.places()[1].expand(moved.shape[0], -1))
 
     def learn(self, maps: Sequence[Tensor], objects: Targets, samples: int) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        lattice = Lattice(maps)
+        lattice = FeatureTable(maps)
         table, anchors, moved = self._move(lattice, maps)
         rule = by_overlap(mining_threshold(objects.rectangles, self._mining_cap)[:, None])
         mined, rows = claim(lattice, anchors.expand_as(moved), objects, rule)
@@ -164,7 +164,7 @@ class CoarseToFineProposer(Proposer):
         with torch.no_grad():
             return *self._refine(lattice, table.detach(), moved, levels.expand(len(moved), -1)), terms
 
-    def taps(self, lattice: Lattice, table: Tensor, boxes: Tensor, levels: Tensor) -> Tensor:
+    def taps(self, lattice: FeatureTable, table: Tensor, boxes: Tensor, levels: Tensor) -> Tensor:
         """The deformable convolution, (B * K, C), over the corners, mid-sides and centres of boxes (B, K, 4)."""
         images = torch.arange(boxes.shape[0], device=boxes.device)[:, None].expand_as(levels).flatten()
         x, y, width, height = (boxes[..., column].reshape(-1, 1, 1, 1, 1) for column in range(4))
@@ -176,12 +176,12 @@ class CoarseToFineProposer(Proposer):
         )
         return top + middle + bottom
 
-    def _move(self, lattice: Lattice, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    def _move(self, lattice: FeatureTable, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """The first stage's features (B, N, C), which the second reads, the anchors (N, 4), and those moved."""
         table, anchors = table_of(self.dilated(x).relu_() for x in maps), lattice.anchors(self._sides, [1.0])
         return table, anchors, self._COARSE.decode(anchors, self.coarse(table))
 
-    def _refine(self, lattice: Lattice, table: Tensor, boxes: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
+    def _refine(self, lattice: FeatureTable, table: Tensor, boxes: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self.fine(self.taps(lattice, table, boxes, levels).relu_()).float()
         outputs = outputs.reshape(boxes.shape[0], -1, self.fine.out_features)
         return _guesses(self._FINE, boxes, outputs), outputs[..., 0]
@@ -204,7 +204,7 @@ def _smooth_l1(values: Tensor, wanted: Tensor) -> Tensor:
 
 
 def _lesson(
-    lattice: Lattice,
+    lattice: FeatureTable,
     anchors: Tensor,
     objects: Targets,
     samples: int,

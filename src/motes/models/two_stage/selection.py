@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from motes.models.two_stage.coding import from_midpoints
-from motes.models.two_stage.feature_table import Lattice, take
+from motes.models.two_stage.feature_table import FeatureTable, take
 from motes.models.two_stage.matching import iou
 
 # A guess that overlaps a better one by more than this is at the same object.
@@ -12,7 +12,7 @@ _SAME_OBJECT = 0.5
 
 
 def select(
-    lattice: Lattice,
+    lattice: FeatureTable,
     guesses: Tensor,
     logits: Tensor,
     considered: int,

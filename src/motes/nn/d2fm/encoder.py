@@ -17,7 +17,7 @@ _FIRST_DILATION = 2.0
 
 
 @dataclass(frozen=True)
-class Encoding:
+class D2FMConfig:
     """Which encoder of the D2FM paper stands between a neck and its head.
 
     Attributes:
@@ -41,7 +41,7 @@ class Encoding:
             raise ValueError("d2fm_dilation must be above 0 and at most 64")
 
 
-HIERARCHY = Encoding("hierarchy")
+HIERARCHY = D2FMConfig("hierarchy")
 
 
 class D2FM(nn.Module):
@@ -51,7 +51,7 @@ class D2FM(nn.Module):
     encoder, the module has no weights and changes nothing.
     """
 
-    def __init__(self, widths: Sequence[int], options: Encoding = HIERARCHY) -> None:
+    def __init__(self, widths: Sequence[int], options: D2FMConfig = HIERARCHY) -> None:
         super().__init__()
         self.encoder: nn.Module | None = None
         if options.d2fm != "none":
@@ -125,7 +125,7 @@ def dilation_maps(network: nn.Module, *inputs: object) -> list[Tensor]:
 class _Hierarchy(nn.Module):
     """A half, a quarter and an eighth of the channels pass one, two and three blocks. The last eighth passes none."""
 
-    def __init__(self, options: Encoding, levels: int) -> None:
+    def __init__(self, options: D2FMConfig, levels: int) -> None:
         super().__init__()
         width = options.d2fm_width
         self.bounds = (0, width // 2, width * 3 // 4, width * 7 // 8, width)
@@ -141,7 +141,7 @@ class _Hierarchy(nn.Module):
 class _Group(nn.Module):
     """Three branches of the full width, each a 1x1 convolution and two blocks."""
 
-    def __init__(self, options: Encoding, levels: int) -> None:
+    def __init__(self, options: D2FMConfig, levels: int) -> None:
         super().__init__()
         width = options.d2fm_width
         self.branches = nn.ModuleList(
@@ -160,7 +160,7 @@ class _Chain(nn.Sequential):
         return x
 
 
-def _blocks(channels: int, count: int, options: Encoding, levels: int) -> list[nn.Module]:
+def _blocks(channels: int, count: int, options: D2FMConfig, levels: int) -> list[nn.Module]:
     dilation, attend = options.d2fm_dilation, options.d2fm_fusion == "attention"
     return [SharedConvNorm(D2FMConv(channels, dilation=dilation, attend=attend), levels) for _ in range(count)]
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from motes.nn.dyfrdet.band_predictor import BandPredictor, Inputs
-from motes.nn.dyfrdet.partial_dft import Axis, PartialDFT, axis_ends
+from motes.nn.dyfrdet.partial_dft import FrequencyAxis, PartialDFT, axis_ends
 from motes.nn.layout import is_channels_last
 
 # Up to here the two suppressed regions cannot meet, under either mask.
@@ -19,7 +19,7 @@ _TIE = 1e-3
 
 
 @dataclass(frozen=True)
-class Suppression:
+class DyFrFPNConfig:
     """Which frequencies are suppressed, how strongly and from when.
 
     Attributes:
@@ -64,7 +64,7 @@ class Suppression:
         return max(self.band_low, 1 - self.band_high)
 
 
-_DYNAMIC = Suppression(band="dynamic")
+_DYNAMIC = DyFrFPNConfig(band="dynamic")
 
 
 class DyFrFPN(nn.Module):
@@ -79,7 +79,7 @@ class DyFrFPN(nn.Module):
 
     active: Tensor
 
-    def __init__(self, widths: Sequence[int], options: Suppression = _DYNAMIC) -> None:
+    def __init__(self, widths: Sequence[int], options: DyFrFPNConfig = _DYNAMIC) -> None:
         super().__init__()
         self.options = options
         self.widths = tuple(widths)
@@ -135,7 +135,7 @@ class DyFrFPN(nn.Module):
         spans = math.log(limit / low), min(-math.log(high), math.log(high / (1 - limit)))
         return low * (spans[0] * moves[:, 0]).exp(), high * (spans[1] * moves[:, 1]).exp()
 
-    def _outside(self, axis: Axis, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    def _outside(self, axis: FrequencyAxis, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
         """Both (B, K, channels): 1 at an axis's bins that lie below the lower edge, and at those above the upper."""
         bins, top = axis.bins.float()[:, None], 1.0
         if self.options.mask == "physical":

@@ -18,7 +18,7 @@ T = TypeVar("T")
 _PARTS = 1000
 
 
-class Axis(NamedTuple):
+class FrequencyAxis(NamedTuple):
     """The K frequencies that are kept along a side of N cells.
 
     Attributes:
@@ -34,7 +34,7 @@ class Axis(NamedTuple):
     waves: Tensor
 
 
-def remembered(build: Callable[..., T]) -> Callable[..., T]:
+def remembered[T](build: Callable[..., T]) -> Callable[..., T]:
     """Keep the results of `build(side, device, ...)`, since making small tensors costs more than using them.
 
     Whatever records operations gets them afresh: a trace must hold at any side, and a graph must own what it reads.
@@ -50,12 +50,12 @@ def remembered(build: Callable[..., T]) -> Callable[..., T]:
 
 
 @remembered
-def whole_axis(side: int, device: torch.device) -> Axis:
+def whole_axis(side: int, device: torch.device) -> FrequencyAxis:
     return _axis(side, torch.arange(side, device=device))
 
 
 @remembered
-def axis_ends(side: int, device: torch.device, share: float, highest: bool) -> Axis:
+def axis_ends(side: int, device: torch.device, share: float, highest: bool) -> FrequencyAxis:
     """Frequencies below `share` cycles a cell and, with `highest`, above (1 - share) / 2. `share` is under 1/3."""
     parts = max(1, math.ceil(share * _PARTS - 1e-6))
     low = (side * parts + _PARTS - 1) // _PARTS
@@ -67,12 +67,12 @@ def axis_ends(side: int, device: torch.device, share: float, highest: bool) -> A
     return _axis(side, torch.where(steps < low, steps, later))
 
 
-def _axis(side: int, bins: Tensor) -> Axis:
+def _axis(side: int, bins: Tensor) -> FrequencyAxis:
     count = bins.shape[0]
     # Whole turns are dropped among integers, so the angles are as exact on a long side as on a short one.
     turns = (bins[:, None] * torch.arange(side, device=bins.device) % side).float() / side
     waves = math.sqrt(2) * torch.sin(2 * math.pi * turns + math.pi / 4)
-    return Axis(side, bins, (count - torch.arange(count, device=bins.device)) % count, waves)
+    return FrequencyAxis(side, bins, (count - torch.arange(count, device=bins.device)) % count, waves)
 
 
 class PartialDFT(NamedTuple):
@@ -82,8 +82,8 @@ class PartialDFT(NamedTuple):
     `waves` is Re P(u, -v) - Im P(u, v), from which the spectrum P follows by its symmetry, and the other way round.
     """
 
-    rows: Axis
-    columns: Axis
+    rows: FrequencyAxis
+    columns: FrequencyAxis
 
     def forward(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         rows, columns = ((axis.waves / axis.side).to(maps.dtype) for axis in self)

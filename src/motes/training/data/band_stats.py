@@ -8,7 +8,7 @@ import numpy as np
 
 from motes.datasets.dataset import Sample
 from motes.io.area import open_within
-from motes.io.reader import Picture, Window
+from motes.io.reader import ImageReader, Window
 from motes.nn.devices import usable_cores
 from motes.utils.errors import ImageError, MotesError
 from motes.utils.prefetch import prefetch
@@ -65,7 +65,7 @@ def _looks(sample: Sample, shares: Sequence[float]) -> list[_Look | ImageError]:
         return [error]
 
 
-def _look(picture: Picture, boxes: np.ndarray, share: float) -> _Look:
+def _look(picture: ImageReader, boxes: np.ndarray, share: float) -> _Look:
     """Values (pixels, bands) around the box that lies `share` of the way through the list."""
     full = np.array([picture.width, picture.height])
     size = np.minimum(full, _WINDOW)

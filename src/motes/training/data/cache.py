@@ -62,14 +62,14 @@ class Stock:
     labels: np.ndarray
 
     @classmethod
-    def of(cls, residents: Sequence[Resident]) -> "Stock":
+    def of(cls, residents: Sequence[Resident]) -> Stock:
         starts, patches, rectangles, labels = zip(*residents, strict=True)
         sizes, zooms = np.array([patch.size for patch in patches]), np.array([patch.zoom for patch in patches])
         bounds = np.cumsum([0, *map(len, labels)])
         return cls(np.array(starts), sizes, zooms, bounds, np.concatenate(rectangles), np.concatenate(labels))
 
 
-class Pool:
+class ImageCache:
     """Pixels are (count, bands): bytes for 8-bit data, and otherwise half floats that are already scaled.
 
     Args:

@@ -4,13 +4,13 @@ from contextlib import suppress
 
 from motes.checkpoint.card import ModelCard
 from motes.datasets.dataset import Sample
-from motes.io.images import open_picture
+from motes.io.images import open_image
 from motes.utils.errors import ImageError
 
 
 def ground_resolution(sample: Sample, gsd: float | None) -> float | None:
     """Metres a pixel by the image's georeference, or else `gsd`."""
-    with suppress(ImageError), open_picture(sample.path) as picture:  # An image is named when it fails to load.
+    with suppress(ImageError), open_image(sample.path) as picture:  # An image is named when it fails to load.
         return picture.georeference.resolution if picture.georeference else gsd
     return gsd
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from motes.models.network import IGNORED, PADDING
-from motes.training.config import Recipe
+from motes.training.config import TrainConfig
 from motes.training.data.cache import Stock
 
 # A cut object with less than this share left is ignored, which is not the same as background.
@@ -40,10 +40,10 @@ class Plan(NamedTuple):
     labels: np.ndarray
 
 
-class Cropper:
+class CropSampler:
     """Draws plans from one stock of the pool, under a recipe whose choices are all made."""
 
-    def __init__(self, stock: Stock, recipe: Recipe, bands: int, oriented: bool) -> None:
+    def __init__(self, stock: Stock, recipe: TrainConfig, bands: int, oriented: bool) -> None:
         assert recipe.crop and recipe.batch and recipe.zoom
         self.stock, self._recipe, self._bands, self._oriented = stock, recipe, bands, oriented
         self._crop, self._batch, self._zoom = recipe.crop, recipe.batch, recipe.zoom

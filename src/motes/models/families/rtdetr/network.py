@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from motes.models.families.common import STAGE_STRIDES, HostBackbone, check_stages
 from motes.models.families.rtdetr.labels import Labels, Noised
 from motes.models.families.rtdetr.loss import SetLoss, match
-from motes.models.families.rtdetr.transformer import Transformer
+from motes.models.families.rtdetr.transformer import EncoderDecoder
 from motes.models.network import Candidates, Network, Targets, candidates_above
 from motes.models.plugins import Plugins
 from motes.nn import ConvNorm
-from motes.nn.d2fm.encoder import D2FM, Encoding
+from motes.nn.d2fm.encoder import D2FM, D2FMConfig
 from motes.utils.errors import MotesError
 
 # The side of a finest cell's first box, as a share of the image's. It doubles with each level.
@@ -45,7 +45,7 @@ class RTDETRConfig(SetLoss):
     denoising: int = 100
     plugins: Plugins = field(default_factory=Plugins)
     wdg_strides: tuple[int, ...] = STAGE_STRIDES
-    encoding: Encoding = field(default_factory=Encoding)
+    encoding: D2FMConfig = field(default_factory=D2FMConfig)
 
     def __post_init__(self) -> None:
         if self.hidden not in (32, 64, 128, 256, 512):
@@ -81,13 +81,13 @@ class RTDETR(Network):
     oriented = False
     # Matching is done on the host.
     capturable = False
-    needs_suppression = False
+    needs_nms = False
     fixed_view = True
 
     def __init__(self, config: RTDETRConfig, bands: int, classes: int) -> None:
         super().__init__()
         self.config, self.capacity, width = config, config.queries, config.hidden
-        transformer = Transformer(width, config.expansion, config.decoder_depth)
+        transformer = EncoderDecoder(width, config.expansion, config.decoder_depth)
         self.backbone = _backbone(config, bands)
         self.project = nn.ModuleList(
             nn.Sequential(ConvNorm(channels, width, activate=False), config.plugins.enhancer(width))

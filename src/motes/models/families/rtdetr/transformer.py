@@ -55,7 +55,7 @@ def stored_name(name: str) -> str:
     return ".".join(filter(None, (_OURS.get(word, word) for word in words)))
 
 
-class Transformer(nn.Module):
+class EncoderDecoder(nn.Module):
     """`encode` mixes three maps of `width` channels, and `decode` takes queries through one of `depth` layers."""
 
     def __init__(self, width: int, expansion: float, depth: int) -> None:
