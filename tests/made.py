@@ -6,9 +6,9 @@ import torch
 
 from motes.checkpoint.card import ModelCard
 from motes.datasets.dataset import Annotations, Sample
+from motes.geometry.candidates import Candidates
 from motes.inference.backends.pytorch import Backend
 from motes.inference.detector import Detector
-from motes.models.network import Candidates
 
 # A network and batch that take a few hundredths of a second a step.
 SMALL = {"stem": 8, "widths": (16, 24, 32, 32), "depths": (1, 1, 0, 0), "hidden": 16, "crop": 64, "batch": 8}

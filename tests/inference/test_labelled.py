@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from motes.geometry import candidates
 from motes.inference.backends.pytorch import Backend
 from motes.inference.detector import Detector
 from motes.inference.labelled import predict_samples
-from motes.models import network
 from motes.utils.errors import MotesError
 from tests.made import painted, plain_card, saved_sample
 
@@ -22,12 +22,12 @@ class Guesser(Backend):
         rectangles = torch.tensor([[[2.0 * place + 1, 8, 2, 2] for place in range(100)]])
         scores = torch.full((1, 100, self.classes), 0.003 * float(images.max()))
         scores[0, 0, 0], scores[0, 1, 0] = 0.9, 0.0015
-        return network.candidates_above([rectangles, scores], threshold)
+        return candidates.candidates_above([rectangles, scores], threshold)
 
 
 @pytest.fixture
 def samples(tmp_path, monkeypatch):
-    monkeypatch.setattr(network, "MOST_PREDICTIONS", 1000)
+    monkeypatch.setattr(candidates, "MAX_CANDIDATES", 1000)
     boxes = [[], (0, 0, 9, 9), []]
     return [saved_sample(tmp_path / f"{n}.png", painted((224, 32), box), []) for n, box in enumerate(boxes)]
 

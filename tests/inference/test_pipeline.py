@@ -11,9 +11,9 @@ from torchvision.ops import box_iou
 import motes
 from motes.datasets.dataset import Dataset
 from motes.datasets.synthetic import make_scene
+from motes.geometry.candidates import Candidates
 from motes.inference.backends import pytorch
 from motes.io.sources import list_sources
-from motes.models.network import Candidates
 from motes.nn.devices import choose_device
 from motes.workflows.predict import Outputs, predict
 from tests.made import BlobFinder, assert_same_boxes, painted, plain_card, saved_sample, stand_in, write_raster

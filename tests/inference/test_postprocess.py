@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from motes.geometry.candidates import Candidates
 from motes.inference.detector import Detector
-from motes.models.network import Candidates
 from tests.made import BlobFinder, assert_same_boxes, painted, plain_card
 
 CROWD = [(x, y, x + 5, y + 4) for x in range(3, 590, 12) for y in range(5, 480, 12)]

@@ -6,8 +6,9 @@ import torch
 
 from motes.exporting.drift import drift
 from motes.exporting.to_onnx import forward_graph
+from motes.geometry.candidates import candidates_above
 from motes.inference.backends.exported import read_exported, write_exported
-from motes.models.network import PADDING, Targets, candidates_above
+from motes.models.network import PADDING, Targets
 from motes.models.registry import describe, from_description
 from motes.models.serialization import load_model, save_model
 from motes.nn.epilogue import finish_plainly, fuse_epilogues

@@ -6,8 +6,8 @@ import time
 import cv2
 import torch
 
+from motes.geometry.candidates import Candidates
 from motes.inference.detector import Detector
-from motes.models.network import Candidates
 from tests.made import BlobFinder, painted, plain_card
 
 BOXES = [(10, 20, 18, 24), (40, 8, 46, 30)]

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from motes.exporting.to_onnx import INPUT
+from motes.geometry.candidates import Candidates
 from motes.inference.backends.pytorch import Backend
 from motes.inference.backends.runtimes import import_onnxruntime
-from motes.models.network import Candidates
 
 CALIBRATION_TILES = 64
 # ONNX Runtime is quick only where eight bits flow from one convolution to the next.

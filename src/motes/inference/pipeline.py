@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from motes.checkpoint.card import ModelCard
+from motes.geometry.candidates import Candidates
 from motes.geometry.detections import Detections
 from motes.geometry.nms import nms
 from motes.inference.backends.pytorch import Backend
@@ -29,7 +30,6 @@ from motes.io.photo import read_together
 from motes.io.prediction import Prediction
 from motes.io.reader import ImageReader, Window
 from motes.io.sources import OnError, Source
-from motes.models.network import Candidates
 from motes.nn.devices import upload, usable_cores
 from motes.utils.errors import ImageError
 from motes.utils.prefetch import prefetch

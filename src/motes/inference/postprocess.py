@@ -9,13 +9,13 @@ from torch import Tensor
 
 from motes.checkpoint.card import ModelCard
 from motes.geometry.arrays import nonzero
+from motes.geometry.candidates import Candidates
 from motes.geometry.detections import Detections
 from motes.geometry.nms import nms
 from motes.geometry.oriented import enclosing, rectangle_to_corners
 from motes.geometry.voting import box_voting, lowest_voter
 from motes.inference.backends.pytorch import Backend
 from motes.inference.tiling import Tile, split_tile
-from motes.models.network import Candidates
 
 NMS_IOU = 0.5
 # A network with a capacity starts to miss objects well before they number that many, as it spends some on each.

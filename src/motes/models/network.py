@@ -10,12 +10,10 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
-from motes.utils.errors import TooManyDetections
+from motes.geometry.candidates import Candidates
 
 IGNORED = -1
 PADDING = -2
-# Predictions are refused that are past both: so many classes in the average place, and so many in all.
-MOST_CLASSES_A_PLACE, MOST_PREDICTIONS = 16, 2**20
 
 
 class Targets(NamedTuple):
@@ -30,16 +28,6 @@ class Targets(NamedTuple):
     images: Tensor
     rectangles: Tensor
     labels: Tensor
-
-
-class Candidates(NamedTuple):
-    """N scored rectangles of a whole batch, before suppression. Rectangles are (N, 4 or 5), the rest (N,)."""
-
-    images: Tensor
-    rectangles: Tensor
-    scores: Tensor
-    labels: Tensor
-    uncertainty: Tensor | None = None
 
 
 class Network(nn.Module, ABC):
@@ -96,23 +84,3 @@ class ModelConfig(Protocol):
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def build(self, bands: int, classes: int, oriented: bool = False) -> Network: ...
-
-
-def places_above(scores: Tensor, lowest: float) -> tuple[Tensor, ...]:
-    """The indices, one tensor an axis, at which (..., classes) scores or logits reach `lowest`."""
-    above, classes = scores >= lowest, scores.shape[-1]
-    if classes > MOST_CLASSES_A_PLACE:
-        count, places = int(above.count_nonzero()), above.numel() // classes
-        if count > max(MOST_PREDICTIONS, MOST_CLASSES_A_PLACE * places):
-            raise TooManyDetections(
-                f"at this threshold the model sees {count // places} classes in every place: raise --threshold"
-            )
-    return above.nonzero(as_tuple=True)
-
-
-def candidates_above(predictions: Sequence[Tensor], threshold: float) -> Candidates:
-    """Those of the results of `Network.forward` that score at least `threshold`."""
-    rectangles, scores, *uncertainty = predictions
-    image, row, label = places_above(scores, threshold)
-    extra = (values[image, row] for values in uncertainty)
-    return Candidates(image, rectangles[image, row], scores[image, row, label], label, *extra)

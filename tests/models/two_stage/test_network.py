@@ -7,8 +7,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from motes.geometry.candidates import candidates_above
 from motes.models.families.dyfrdet import PRESETS, RECIPES
-from motes.models.network import IGNORED, PADDING, Targets, candidates_above
+from motes.models.network import IGNORED, PADDING, Targets
 from motes.models.two_stage.config import DECOUPLENET
 from motes.nn.folding import fold
 from motes.training.config import TrainConfig, apply_settings

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from motes.exporting.drift import drift
 from motes.exporting.to_onnx import scan_graph
+from motes.geometry.candidates import Candidates, candidates_above
 from motes.inference.backends.exported import Exported
 from motes.inference.backends.runtimes import Engine, onnx_engine
-from motes.models.network import Candidates, Network, candidates_above
+from motes.models.network import Network
 from motes.nn.devices import CudaGraphCache, memory_layout
 from motes.nn.epilogue import cuda_finish, fuse_epilogues
 from motes.nn.folding import fold

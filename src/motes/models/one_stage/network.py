@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from motes.models.network import Candidates, Network, Targets, places_above
+from motes.geometry.candidates import Candidates, places_above
+from motes.models.network import Network, Targets
 from motes.models.one_stage.assignment import Level
 from motes.models.one_stage.loss import LossConfig
 from motes.models.one_stage.uncertainty import UncertaintyHead

@@ -8,10 +8,11 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from motes.geometry.candidates import Candidates, candidates_above
 from motes.models.backbones.decouplenet import DecoupleNet
 from motes.models.backbones.switchable import DetectoRSBackbone
 from motes.models.backbones.timm_backbone import TimmBackbone
-from motes.models.network import Candidates, Network, Targets, candidates_above
+from motes.models.network import Network, Targets
 from motes.models.two_stage.coding import to_midpoints
 from motes.models.two_stage.config import DECOUPLENET, TwoStageConfig
 from motes.models.two_stage.feature_table import FeatureTable, table_of

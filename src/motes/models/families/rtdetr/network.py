@@ -8,11 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from motes.geometry.candidates import Candidates, candidates_above
 from motes.models.families.common import STAGE_STRIDES, HostBackbone, check_stages
 from motes.models.families.rtdetr.labels import Labels, Noised
 from motes.models.families.rtdetr.loss import SetLoss, match
 from motes.models.families.rtdetr.transformer import EncoderDecoder
-from motes.models.network import Candidates, Network, Targets, candidates_above
+from motes.models.network import Network, Targets
 from motes.models.plugins import Plugins
 from motes.nn import ConvNorm
 from motes.nn.d2fm.encoder import D2FM, D2FMConfig
