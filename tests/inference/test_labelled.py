@@ -45,7 +45,7 @@ def test_a_flood_of_guesses_raises_the_lowest_score_with_a_warning(samples, capl
 
 def test_a_threshold_that_the_user_gave_is_refused_instead(samples):
     assert np.allclose(guesser(40).predict(samples[1].path, threshold=0.004).scores, [0.9])
-    with pytest.raises(MotesError, match="40 classes in every place: raise --threshold"):
+    with pytest.raises(MotesError, match="40 classes at every position: raise `threshold`"):
         guesser(40).predict(samples[1].path, threshold=0.001)
 
 

@@ -5,9 +5,10 @@ import logging
 import pkgutil
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import motes
 from motes.cli import commands
@@ -15,9 +16,17 @@ from motes.cli.console import StderrHandler
 from motes.utils.errors import MotesError, NothingRead
 
 logger = logging.getLogger("motes")
+_handler = StderrHandler()
 
 # Plain help, because loading rich would double the time of `motes --help`.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        options = [option for option in self.params if option.param_type_name == "option"]
+        _handler.flags = {str(option.name): [option.opts[0], *option.secondary_opts] for option in options}
+        return super().parse_args(ctx, args)
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,11 +44,12 @@ def _describe(
 
 # A module cannot be named by a keyword, so `import` is import_.py.
 for _module in pkgutil.iter_modules(commands.__path__):
-    app.command(_module.name.rstrip("_"))(importlib.import_module(f"{commands.__name__}.{_module.name}").run)
+    _run = importlib.import_module(f"{commands.__name__}.{_module.name}").run
+    app.command(_module.name.rstrip("_"), cls=_Command)(_run)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    logger.handlers = [StderrHandler()]
+    logger.handlers = [_handler]
     logger.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="motes")

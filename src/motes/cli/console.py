@@ -1,16 +1,33 @@
 """Results go to standard output; progress and warnings to standard error."""
 
 import logging
+import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+from motes.utils.errors import PARAMETER
 
 
 class StderrHandler(logging.Handler):
-    """Looks `sys.stderr` up for each record, so that a progress bar can take it over and print above itself."""
+    """Looks `sys.stderr` up for each record, so that a progress bar can take it over and print above itself.
+
+    Attributes:
+        flags: the running command's flags for each parameter name. A second flag turns a switch off.
+    """
+
+    flags: Mapping[str, Sequence[str]] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        print(prefix + printable(record.getMessage()), file=sys.stderr)
+        print(prefix + printable(PARAMETER.sub(self._as_flag, record.getMessage())), file=sys.stderr)
+
+    def _as_flag(self, mention: re.Match[str]) -> str:
+        name, value = mention.groups()
+        if name not in self.flags:
+            return mention[0]
+        if value in (None, "True", "False"):
+            return self.flags[name][-1 if value == "False" else 0]
+        return f"{self.flags[name][0]} {value.strip('"\'')}"
 
 
 def printable(text: str) -> str:

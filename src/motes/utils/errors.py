@@ -1,17 +1,30 @@
-"""Failures that the user can put right."""
+"""Errors that the user can fix.
+
+A message names a parameter as Python spells it, in backticks: "raise `threshold`", "pass `overwrite=True`". The
+command line rewrites these as its own flags, in errors and in log messages alike.
+"""
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable
 from types import ModuleType
+
+# `name` or `name=value`.
+PARAMETER = re.compile(r"`([a-z_][a-z0-9_]*)(?:=([^`]+))?`")
 
 
 class MotesError(Exception):
     """A mistake in the input. The message is one line that names the cause."""
 
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the parameters that the message mentions, in order."""
+        return tuple(match[1] for match in PARAMETER.finditer(str(self)))
+
 
 class ImageError(MotesError):
-    """One image cannot be used. A job over many images names it and goes on."""
+    """One image cannot be used. A job over many images reports it and continues."""
 
 
 class NoLabels(MotesError):
@@ -19,11 +32,11 @@ class NoLabels(MotesError):
 
 
 class NothingRead(MotesError):
-    """Every input failed, and each has been named already."""
+    """Every input failed, and each failure has been reported already."""
 
 
 class TooManyDetections(MotesError):
-    """A model sees many classes everywhere at the threshold given, which no memory would hold."""
+    """At the given threshold a model sees so many classes everywhere that the boxes would not fit in memory."""
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> MotesError:
