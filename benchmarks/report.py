@@ -72,7 +72,7 @@ def model(arguments, folder):
 def draw_both():
     """Seconds for the imports, the curves of a whole run, and a batch of 16 crops of 640 px with 2,000 objects."""
     random = np.random.default_rng(0)
-    names = "loss/class", "loss/box", "rate", "validation/AP", "validation/AP50", "validation/F1"
+    names = "loss/class", "loss/box", "lr", "validation/AP", "validation/AP50", "validation/F1"
     history = [{"step": step} | dict(zip(names, random.random(6), strict=True)) for step in range(200)]
     crops = random.standard_normal((16, 640, 640, 3), np.float32).transpose(0, 3, 1, 2)
     targets = random.integers(16, size=2000), random.random((2000, 5)) * (640, 640, 20, 20, 0), np.arange(2000) % 10

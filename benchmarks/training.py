@@ -82,7 +82,7 @@ def drone(bench):
     rows = [
         bench.motes_row("mote-s", "visdrone", "--minutes", 5 * share),
         bench.motes_row("dernet-s", "visdrone", *dernet),
-        bench.motes_row("dernet-s, fitted to 640", "visdrone", *dernet, "--set", "fit=640"),
+        bench.motes_row("dernet-s, fitted to 640", "visdrone", *dernet, "--set", "imgsz=640"),
         bench.peer_row("yolo26s", "visdrone", 1280, 9 * share),
     ]
     bench.table("Drone set", rows)
@@ -115,17 +115,17 @@ def speed(bench):
     def ours(preset, times=1, **settings):
         run, trainer = _trainer(dataset, preset, bench.device, compile=on_gpu, **settings)
         _take(times * warm_ups, run, trainer)
-        rate = times * steps * run.recipe.batch / seconds(lambda: _take(times * steps, run, trainer))
-        title = f"{preset}, {run.recipe.optimizer}, {run.recipe.batch} crops of {run.recipe.crop}"
-        return title, rate, rate * run.recipe.crop**2 / 1e6
+        rate = times * steps * run.config.batch / seconds(lambda: _take(times * steps, run, trainer))
+        title = f"{preset}, {run.config.optimizer}, {run.config.batch} crops of {run.config.crop}"
+        return title, rate, rate * run.config.crop**2 / 1e6
 
     options = {"name": "yolo11s", "side": 640, "batch": 64 if on_gpu else batch, "warm_ups": warm_ups, "steps": steps}
     rate = bench.peer("images_a_second", "visdrone", **options)
     rows = [
         ours("mote-s", times=1 if on_gpu else 20),
-        ours("dernet-s", fit=640, batch=batch),
-        ours("yolo11-s", fit=640, batch=options["batch"], optimizer="sgd"),
-        ours("yolo11-s", fit=640, batch=options["batch"]),
+        ours("dernet-s", imgsz=640, batch=batch),
+        ours("yolo11-s", imgsz=640, batch=options["batch"], optimizer="sgd"),
+        ours("yolo11-s", imgsz=640, batch=options["batch"]),
         (f"Ultralytics yolo11s, sgd, {options['batch']} images of 640", rate, rate * 640**2 / 1e6),
     ]
     header = ["Model", "Images/s", "Megapixels/s", "Ratio"]

@@ -72,12 +72,12 @@ def speed(options):
         take(warm_ups)
         return steps * batch / seconds(lambda: take(steps))
 
-    settings = {"crop": crop, "batch": batch, "optimizer": "sgd", "rate": RATE, "decay": 1e-4, "suppress_from": 0}
-    pool = {} if options.device == "cuda" else {"pool": 64}
+    settings = {"crop": crop, "batch": batch, "optimizer": "sgd", "lr": RATE, "weight_decay": 1e-4, "suppress_from": 0}
+    pool = {} if options.device == "cuda" else {"cache_mb": 64}
     run, trainer = _trainer(dataset, "dyfrdet-r50", options.device, compile=False, **settings, **pool)
-    remembering(trainer.learner.network, batches, 3)
+    remembering(trainer.train_step.network, batches, 3)
     ours = rate(lambda count: _take(count, run, trainer))
-    trainer.learner.close()
+    trainer.train_step.close()
     gc.collect()
     theirs = rate(stock_steps(batches, len(dataset.classes), crop, options.device))
     rows = [("dyfrdet-r50", ours, ours / theirs), ("torchvision's Faster R-CNN R50-FPN", theirs, 1.0)]

@@ -60,4 +60,4 @@ def scenes(tmp_path_factory):
 def trained(scenes, tmp_path_factory):
     """The file of a small model that has learnt `scenes`."""
     out = tmp_path_factory.mktemp("trained")
-    return motes.train(scenes, out=out, epochs=3.5, settings=SMALL | {"scale": 1, "rate": 0.01}, device="cpu").path
+    return motes.train(scenes, out=out, epochs=3.5, settings=SMALL | {"scale": 1, "lr": 0.01}, device="cpu").path

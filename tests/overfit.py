@@ -9,7 +9,16 @@ import motes
 from tests.made import saved_sample
 
 SIDE = 128
-UNCHANGED = {"scale": 1, "crop": SIDE, "batch": 4, "zoom": 1, "mosaic": 0, "focus": 0, "flip": False, "colour": 0}
+UNCHANGED = {
+    "scale": 1,
+    "crop": SIDE,
+    "batch": 4,
+    "scale_jitter": 1,
+    "mosaic": 0,
+    "focus": 0,
+    "flip": False,
+    "colour": 0,
+}
 
 
 def handful(real_data, folder, oriented):

@@ -19,7 +19,7 @@ from tests.io.pictures import save_raster, save_video
 from tests.made import SMALL, painted, stand_in
 
 PAGES = Path(__file__).parents[1] / "docs/tutorials"
-SETTINGS = [f"--set={key}={','.join(map(str, np.ravel(value)))}" for key, value in (SMALL | {"rate": 0.01}).items()]
+SETTINGS = [f"--set={key}={','.join(map(str, np.ravel(value)))}" for key, value in (SMALL | {"lr": 0.01}).items()]
 
 
 @pytest.fixture

@@ -132,7 +132,7 @@ def test_a_tiny_image_gives_a_valid_empty_result(shape):
     assert (found.boxes.shape, found.scores.shape, found.names.tolist()) == ((0, 4), (0,), [])
 
 
-@pytest.mark.parametrize("card", [{"scale": 0.5}, {"scale": 1.25}, {"scale": 3}, {"fit": 640}])
+@pytest.mark.parametrize("card", [{"scale": 0.5}, {"scale": 1.25}, {"scale": 3}, {"imgsz": 640}])
 def test_boxes_come_back_in_source_pixels(card):
     assert_same_boxes(stand_in(**card).predict(painted((202, 100), [BOX])).boxes, [BOX], within=0.5)
 

@@ -40,7 +40,7 @@ def assignment(criterion, early, grid, logits, boxes, rectangles, labels, orient
         if oriented or criterion.assigner == "soft":
             fit = probiou(boxes, truth)
         else:
-            fit = box_overlap(boxes, truth, ops.complete_box_iou if criterion.overlap == "ciou" else ops.box_iou)
+            fit = box_overlap(boxes, truth, ops.complete_box_iou if criterion.iou_loss == "ciou" else ops.box_iou)
         fit = weight = fit.clamp(min=1e-3)
 
         if criterion.assigner == "soft":

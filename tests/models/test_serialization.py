@@ -77,7 +77,7 @@ def test_transfer_keeps_the_body_and_moves_class_rows_by_name(preset):
 def test_the_bundled_weights_are_small_state_their_terms_and_need_no_model_option(cli, scenes):
     detector = motes.load()
     assert detector.path.stat().st_size < 5e6
-    assert "research" in detector.card.terms
+    assert "research" in detector.card.license
     outcome = cli("predict", next((scenes / "val").iterdir()))
     assert (outcome.code, "bundled" in outcome.err, outcome.out.startswith("image,label")) == (0, True, True)
 

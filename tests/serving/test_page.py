@@ -17,7 +17,7 @@ DROP = """([name, bytes]) => {
 
 
 def test_dropping_an_image_and_moving_the_threshold(serving, tmp_path):
-    url, expect = serving(turned(("moth", MARKUP), MARKUP, terms=MARKUP)), sync_api.expect
+    url, expect = serving(turned(("moth", MARKUP), MARKUP, license=MARKUP)), sync_api.expect
     expect.set_options(timeout=30_000)
     with sync_api.sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()

@@ -20,11 +20,11 @@ CPU = torch.device("cpu")
     ("model", "settings", "inherits"),
     [
         (None, {}, True),
-        ("mote-s", {"ldm": "true", "terms": "Ours."}, True),
+        ("mote-s", {"ldm": "true", "license": "Ours."}, True),
         (None, {"pretrained": "false"}, False),
-        (None, {"recipe": "paper", "fit": "96"}, False),
+        (None, {"recipe": "paper", "imgsz": "96"}, False),
         (None, {"hidden": "16"}, False),
-        ("bundled", {"terms": "Ours."}, True),
+        ("bundled", {"license": "Ours."}, True),
         (None, {"hidden": "16", "pretrained": "true"}, True),
         ("mote-n", {}, True),
         ("mote-m", {}, True),
@@ -35,8 +35,8 @@ def test_the_default_model_starts_from_the_bundled_weights_and_takes_on_their_te
     run, network = prepare(motes.open_dataset(scenes), Request(model, settings=settings), CPU)
     bundled, card = load_model(BUNDLED)
     assert torch.equal(network.body.stem.conv.weight, bundled.body.stem.conv.weight) == inherits
-    assert (card.terms in run.card.terms) == inherits
-    assert settings.get("terms", "") in run.card.terms
+    assert (card.license in run.card.license) == inherits
+    assert settings.get("license", "") in run.card.license
 
 
 def test_asking_for_weights_that_do_not_exist_is_refused(scenes):

@@ -87,7 +87,7 @@ def test_ctrl_c_in_one_process_stops_all_and_another_number_of_them_can_resume(m
     resumed = train_in(homes, *BRIEF, "--resume")
     assert_identical(*resumed)
     run = RunFolder(first.home / "run").load_state()[0]
-    assert (run.step, run.recipe.batch, run.finished) == (6, 8, True)
+    assert (run.step, run.config.batch, run.finished) == (6, 8, True)
 
 
 def test_a_budget_in_minutes_ends_at_one_step_and_an_image_that_is_bad_elsewhere_is_named(machines):
@@ -135,24 +135,24 @@ class Twins(ProcessGroup):
 
 def test_the_processes_findings_are_averaged(data, tmp_path, monkeypatch):
     """SGD without clipping, as the other rules would hide a gradient of the wrong size."""
-    run, network = new_run(data, optimizer="sgd", clip=1e6)
+    run, network = new_run(data, optimizer="sgd", clip_grad=1e6)
     results = []
-    for team, batch in ((ProcessGroup(), 4), (Twins(), 8)):
-        monkeypatch.setattr(trainer, "current_process_group", lambda team=team: team)
-        shared = replace(run, recipe=replace(run.recipe, batch=batch))
+    for group, batch in ((ProcessGroup(), 4), (Twins(), 8)):
+        monkeypatch.setattr(trainer, "current_process_group", lambda group=group: group)
+        shared = replace(run, config=replace(run.config, batch=batch))
         member = trainer.Trainer(shared, copy.deepcopy(network), motes.open_dataset(data), RunFolder(tmp_path), CPU, 0)
-        results.append(member.step() | member.learner.state())
+        results.append(member.step() | member.train_step.state())
     torch.testing.assert_close(*results)
 
 
 def test_a_chosen_batch_grows_with_the_processes_while_enough_steps_remain(data):
     run = new_run(data, batch="auto")[0]
-    batch, crops = run.recipe.batch, run.recipe.batch * run.epoch_steps
+    batch, crops = run.config.batch, run.config.batch * run.epoch_steps
     for budget, growth in (({"epochs": 1}, 1), ({"epochs": 4000 / run.epoch_steps}, 2), ({"minutes": 1}, 4)):
         wide = prepare(motes.open_dataset(data), Request(settings=run.request.settings, **budget), CPU, 4)[0]
-        assert (wide.recipe.batch, wide.recipe.batch * wide.epoch_steps) == (growth * batch, pytest.approx(crops))
+        assert (wide.config.batch, wide.config.batch * wide.epoch_steps) == (growth * batch, pytest.approx(crops))
     fixed = Request(minutes=1, settings={"batch": str(batch)})
-    assert prepare(motes.open_dataset(data), fixed, CPU, 4)[0].recipe.batch == batch
+    assert prepare(motes.open_dataset(data), fixed, CPU, 4)[0].config.batch == batch
 
 
 def test_ctrl_c_before_the_first_validation_leaves_a_model(cli, machines, monkeypatch):
@@ -176,7 +176,7 @@ def test_two_processes_reach_the_ap_of_one_on_as_many_crops(tmp_path):
     (other := tmp_path / "other").mkdir()
 
     def ap(homes, seed):
-        options = *OPTIONS[1:], "--set", "rate=0.01", "--epochs", 3.5, "--seed", seed, "--overwrite"
+        options = *OPTIONS[1:], "--set", "lr=0.01", "--epochs", 3.5, "--seed", seed, "--overwrite"
         assert train_in(homes, tmp_path / "data", *options)[0].code == 0
         return motes.load(tmp_path / "run").card.scores["AP"]
 

@@ -17,26 +17,29 @@ from motes.training.schedule import learning_rate
 
 
 def test_settings_reach_the_recipe_the_loss_and_the_layers():
-    settings = {"recipe": "paper", "batch": "4", "flip": "False", "fit": "none", "orientations": "2", "p4": "true"}
+    settings = {"recipe": "paper", "batch": "4", "flip": "False", "imgsz": "none", "orientations": "2", "p4": "true"}
     recipe, architecture = apply_settings(settings, TrainConfig(), PRESETS["dernet-s"])
-    assert (recipe.optimizer, recipe.schedule, recipe.batch, recipe.flip, recipe.fit) == (
+    assert (recipe.optimizer, recipe.schedule, recipe.batch, recipe.flip, recipe.imgsz) == (
         "sgd",
         "cosine",
         4,
         False,
         None,
     )
-    assert (architecture.overlap, architecture.layers.orientations, architecture.layers.p4) == ("ciou", 2, True)
+    assert (architecture.iou_loss, architecture.layers.orientations, architecture.layers.p4) == ("ciou", 2, True)
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"ratee": "1"}, "unknown setting 'ratee' .did you mean 'rate'"),
+        ({"lrr": "1"}, "unknown setting 'lrr' .did you mean 'lr'"),
         ({"recipe": "yolo"}, "unknown recipe 'yolo'.*paper"),
         ({"batch": "1.5"}, "batch=1.5: expected a whole number"),
         ({"optimizer": "adam"}, "expected one of muon, sgd"),
-        ({"rate": "nan"}, "rate must be from"),
+        ({"rate": "1"}, "'rate' is now called 'lr'"),
+        ({"overlap": "iou"}, "'overlap' is now called 'iou_loss'"),
+        ({"lr0": "0.01"}, "'lr0' is a YOLO setting .* use 'lr'"),
+        ({"lr": "nan"}, "lr must be from"),
         ({"crop": "100"}, "multiple of 32"),
         ({"widths": "8,8"}, "four numbers"),
         ({"box_weight": "-1"}, "weights must"),
@@ -79,9 +82,9 @@ def test_a_cpu_compiles_only_when_told():
 
 
 def test_the_rate_rises_holds_and_ends_at_zero():
-    rates = [learning_rate(TrainConfig(rate=1), round(1000 * progress), progress) for progress in (0, 0.3, 0.7, 1)]
+    rates = [learning_rate(TrainConfig(lr=1), round(1000 * progress), progress) for progress in (0, 0.3, 0.7, 1)]
     assert rates == pytest.approx([0.05, 1, 0.5, 0])
-    assert learning_rate(TrainConfig(rate=1, schedule="cosine"), 500, 0.5) == pytest.approx(0.505)
+    assert learning_rate(TrainConfig(lr=1, schedule="cosine"), 500, 0.5) == pytest.approx(0.505)
 
 
 @pytest.mark.parametrize("earlier", [0, 25])

@@ -81,7 +81,7 @@ def test_an_export_works_where_the_model_does(arguments, cli, trained, scenes, p
     assert "needs the .safetensors" in cli("export", out, "--out", tmp_path / "twice.onnx").err
 
 
-@pytest.mark.parametrize("changes", [{}, {"scale": 1.25}, {"fit": 300}], ids=str)
+@pytest.mark.parametrize("changes", [{}, {"scale": 1.25}, {"imgsz": 300}], ids=str)
 def test_the_documented_recipe_gives_the_same_boxes(changes, trained, photo, tmp_path):
     network, card = load_model(trained)
     save_model(tmp_path / "model.safetensors", network, replace(card, **changes))

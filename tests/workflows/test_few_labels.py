@@ -18,7 +18,7 @@ SIZE = (1152, 576)
 
 def train(samples, out, epochs, classes=("thing",), **facts):
     dataset = Dataset(out, "made", classes, tuple(range(len(classes))), {"train": samples}, **facts)
-    return motes.train(dataset, out=out, epochs=epochs, settings=SMALL | {"rate": 0.01}, device="cpu")
+    return motes.train(dataset, out=out, epochs=epochs, settings=SMALL | {"lr": 0.01}, device="cpu")
 
 
 def mosaic(path, seed):

@@ -71,7 +71,7 @@ def test_an_unfinished_run_gives_its_averaged_half_precision_weights(model, tmp_
     extras = {"best_fitness": np.float64(0.5), "train_args": {"imgsz": 1000, "data": pathlib.PureWindowsPath("C:/d")}}
     path = imported({"model": foreign.DetectionModel(8), "ema": model.half(), **extras}, tmp_path)
     assert_same_outputs(path, model.float())
-    assert load_model(path)[1].fit == 1024
+    assert load_model(path)[1].imgsz == 1024
 
 
 def test_a_fused_network_saved_by_itself(model, tmp_path):
@@ -89,8 +89,8 @@ def test_the_command_keeps_names_licence_and_pixel_scaling(model, cli, tmp_path)
     assert outcome.code == 0
     assert "keep their licence: AGPL-3.0" in outcome.err
     detector = motes.load(tmp_path / "m", "cpu")
-    assert (detector.card.classes, detector.card.fit) == (("7", "žaba"), 96)
-    assert "AGPL-3.0" in detector.card.terms
+    assert (detector.card.classes, detector.card.imgsz) == (("7", "žaba"), 96)
+    assert "AGPL-3.0" in detector.card.license
     pixels = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
     expected = model(torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255)[1].sigmoid().max()
     assert detector.predict(pixels).scores.max() == pytest.approx(expected.item(), abs=1e-4)
@@ -98,7 +98,7 @@ def test_the_command_keeps_names_licence_and_pixel_scaling(model, cli, tmp_path)
     assert "already exists" in cli("import", tmp_path / "best.pt", "--out", tmp_path / "m").err
     assert cli("import", tmp_path / "best.pt", "--out", tmp_path / "m", "--scale", 2, "--overwrite").code == 0
     card = motes.load(tmp_path / "m", "cpu").card
-    assert (card.scale, card.fit) == (2, None)
+    assert (card.scale, card.imgsz) == (2, None)
     assert ".safetensors" in cli("import", tmp_path / "best.pt", "--out", tmp_path / "best.pt", "--overwrite").err
 
 

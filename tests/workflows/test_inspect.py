@@ -101,7 +101,7 @@ def test_an_object_counts_unless_much_of_it_is_missing():
     assert np.sort(rows[:, 1]) == pytest.approx([0, np.nan], abs=1e-3, nan_ok=True)
 
 
-@pytest.mark.parametrize("fields", [{"scale": 1.5, "bands": 3}, {"scale": 0.5}, {"fit": 64}, {"tile": 96}])
+@pytest.mark.parametrize("fields", [{"scale": 1.5, "bands": 3}, {"scale": 0.5}, {"imgsz": 64}, {"tile": 96}])
 def test_the_network_sees_what_it_sees_in_prediction(tmp_path, fields):
     network, card = load_model(untrained(tmp_path / "m.safetensors", **fields))
     card = replace(card, band_means=(0.4,) * card.bands, band_spreads=(0.2,) * card.bands)

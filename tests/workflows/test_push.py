@@ -23,7 +23,7 @@ CARD = plain_card(
     3,
     ("moth", "fly"),
     architecture=describe(apply_settings({k: str(v) for k, v in SMALL.items()}, TrainConfig(), PRESETS["mote-s"])[1]),
-    terms="CC BY 4.0",
+    license="CC BY 4.0",
     scores={"AP": 31.26, "AP50": 60.0, "images": 1200},
 )
 
@@ -39,7 +39,7 @@ def hub(monkeypatch, tmp_path):
 def models(tmp_path_factory):
     """Two runs' model files, the second with other terms."""
     files = [tmp_path_factory.mktemp("secret-project") / MODEL for _ in range(2)]
-    for file, card in zip(files, (CARD, replace(CARD, terms="second")), strict=True):
+    for file, card in zip(files, (CARD, replace(CARD, license="second")), strict=True):
         save_model(file, build(card), card)
     (files[0].parent / "state.safetensors").write_bytes(b"private")
     return files
@@ -116,13 +116,13 @@ def test_a_token_without_the_right_gets_one_line(cli, hub, models):
 
 def test_names_and_terms_stay_text_in_the_readme():
     names = ("<script>x</script>", "a|b", "![t](http://host/t.png)", "*`c`*\n# d")
-    card = plain_card(3, names, architecture=CARD.architecture, terms="# <img src=x>\n---\n{facts}")
+    card = plain_card(3, names, architecture=CARD.architecture, license="# <img src=x>\n---\n{facts}")
     _, front, text = readme(card, Repository("ann/pests")).split("---\n", 2)
     assert yaml.safe_load(front)["pipeline_tag"] == "object-detection"
     inlines = [token.children for token in MarkdownIt().enable("table").parse(text) if token.type == "inline"]
     assert {child.type for children in inlines for child in children} == {"text"}
     shown = {"".join(child.content for child in children) for children in inlines}
-    assert {" ".join(value.split()) for value in (*names, card.terms)} <= shown
+    assert {" ".join(value.split()) for value in (*names, card.license)} <= shown
 
 
 @pytest.mark.parametrize(
@@ -130,12 +130,12 @@ def test_names_and_terms_stay_text_in_the_readme():
     [
         ("hf://ann/pests", "second"),
         (Path("hf://ann/pests"), "second"),
-        ("hf:ann/pests@v1", CARD.terms),
-        ("https://huggingface.co/ann/pests/tree/v1", CARD.terms),
+        ("hf:ann/pests@v1", CARD.license),
+        ("https://huggingface.co/ann/pests/tree/v1", CARD.license),
     ],
 )
 def test_loading_fetches_the_model_of_a_revision_and_nothing_else(hub, published, name, terms):
-    assert motes.load(name).card.terms == terms
+    assert motes.load(name).card.license == terms
     assert {path.rpartition("/")[2] for _, path in hub.requests} == {MODEL}
 
 
@@ -143,7 +143,7 @@ def test_commands_take_a_repository(cli, published, scenes):
     outcome = cli("predict", next((scenes / "val").iterdir()), "--model", "hf://ann/pests@v1")
     assert (outcome.code, "model: hf://ann/pests@v1" in outcome.err) == (0, True)
     outcome = cli("train", scenes, "--model", "hf://ann/pests", "--epochs", 0.01, "--set=crop=64", "--set=scale=1")
-    assert (outcome.code, motes.load(outcome.out.strip()).card.terms) == (0, "second")
+    assert (outcome.code, motes.load(outcome.out.strip()).card.license) == (0, "second")
 
 
 def test_the_cache_serves_when_the_hub_is_out_of_reach(hub, published, monkeypatch):

@@ -60,7 +60,7 @@ KILLABLE = """
 import sys, motes, motes.training.loop
 from tests.made import SMALL
 motes.training.loop.SAVE_EVERY_SECONDS = 0
-rolling = SMALL | {"pool": 2.5, "scale": 1}
+rolling = SMALL | {"cache_mb": 2.5, "scale": 1}
 motes.train(sys.argv[1], out=sys.argv[2], epochs=0.6, settings=rolling, resume=True, device="cpu")
 """
 
@@ -140,7 +140,7 @@ def test_fine_tuning_keeps_what_was_learnt_under_other_classes(trained, scenes, 
     for file in (tmp_path / "data/annotations").iterdir():
         file.write_text(file.read_text().replace('"sheep"', '"goat"'))
     tuned = brief(
-        tmp_path / "data", tmp_path / "run", model=motes.load(trained), settings={"crop": 64, "scale": 1, "rate": 1e-4}
+        tmp_path / "data", tmp_path / "run", model=motes.load(trained), settings={"crop": 64, "scale": 1, "lr": 1e-4}
     )
     goat, car, _ = motes.evaluate(tuned, tmp_path / "data").per_class
     assert tuned.card.classes == ("goat", "car", "bush")
@@ -165,7 +165,7 @@ def test_bad_images_are_named_and_training_goes_on(cli, scenes, tmp_path):
         (["--model", "mote-x"], "unknown preset 'mote-x'"),
         (["--model", "gone.safetensors"], "no such model file"),
         (["--set", "speed=11"], "unknown setting 'speed'"),
-        (["--set", "rate"], "KEY=VALUE"),
+        (["--set", "lr"], "KEY=VALUE"),
         (["--minutes", 1, "--epochs", 1], "not both"),
         (["--minutes", 0], "above 0"),
     ],
@@ -178,14 +178,14 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(cli, scenes, tmp_path, optio
 
 
 def test_the_papers_recipe_fits_images_and_uses_distributions(scenes, tmp_path):
-    card = brief(scenes, tmp_path, epochs=1, settings=SMALL | {"recipe": "paper", "fit": 96}).card
-    assert (card.fit, card.architecture["bins"], card.architecture["overlap"]) == (96, 16, "ciou")
+    card = brief(scenes, tmp_path, epochs=1, settings=SMALL | {"recipe": "paper", "imgsz": 96}).card
+    assert (card.imgsz, card.architecture["bins"], card.architecture["overlap"]) == (96, 16, "ciou")
     assert RunFolder(tmp_path).load_state()[0].step == 24 / SMALL["batch"]
 
 
 def fitted(samples, tmp_path, oriented=False):
     dataset = Dataset(tmp_path, "made", ("thing",), (0,), {"train": samples[1:], "val": samples[:1]}, oriented)
-    return brief(dataset, tmp_path / "run", epochs=50, settings=SMALL | {"rate": 0.01, "flip": False})
+    return brief(dataset, tmp_path / "run", epochs=50, settings=SMALL | {"lr": 0.01, "flip": False})
 
 
 def test_objects_at_1100_on_a_background_of_1050_are_learnt(tmp_path):
@@ -213,7 +213,7 @@ def test_a_model_fitted_to_squares_at_30_degrees_recovers_the_angle(tmp_path):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_gpu_learns_from_replayed_graphs(scenes, tmp_path, compiled):
-    settings = SMALL | {"scale": 1, "rate": 0.01, "compile": compiled}
+    settings = SMALL | {"scale": 1, "lr": 0.01, "compile": compiled}
     assert brief(scenes, tmp_path, epochs=4, settings=settings, device="cuda").card.scores["AP50"] > 75
 
 

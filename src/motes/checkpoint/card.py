@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from motes.checkpoint import compat
 from motes.utils.errors import MotesError
 
 FORMAT_VERSION = 2
@@ -21,11 +22,11 @@ class ModelCard:
         band_means, band_spreads: the network sees (value / full scale - mean) / spread in each band.
         thresholds: for each class, the score with the best F1 on validation.
         scale: the factor by which images are enlarged before the network sees them.
-        fit: if set, images are resized to this longer side instead.
+        imgsz: if set, images are resized to this longer side instead.
         resolution: metres a pixel in the training rasters, if they were georeferenced.
         largest: the longest side of any training object, in the network's pixels.
         tile: if set, the network sees only squares of this side, as it did in training.
-        terms: under which the weights may be used.
+        license: under which the weights may be used.
         scores: on validation, in percent, and the number of `images` behind them.
     """
 
@@ -37,10 +38,10 @@ class ModelCard:
     thresholds: tuple[float, ...]
     oriented: bool = False
     scale: float = 1.0
-    fit: int | None = None
+    imgsz: int | None = None
     resolution: float | None = None
     largest: float | None = None
-    terms: str = ""
+    license: str = ""
     scores: dict[str, float] = field(default_factory=dict)
     tile: int | None = None
 
@@ -58,12 +59,12 @@ class ModelCard:
 
     def scale_for(self, size: tuple[int, int], resolution: float | None = None) -> float:
         """The factor by which to enlarge an image of `size` pixels, each of `resolution` metres if that is known."""
-        if self.fit:
-            return self.fit / max(size)
+        if self.imgsz:
+            return self.imgsz / max(size)
         return self.scale * (resolution / self.resolution if resolution and self.resolution else 1)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT_VERSION, **asdict(self)})
+        return json.dumps({"format": FORMAT_VERSION, **compat.to_stored(asdict(self), compat.CARD)})
 
     @classmethod
     def from_json(cls, text: str | None, source: object) -> Self:
@@ -75,6 +76,6 @@ class ModelCard:
             if (version := fields.pop("format")) > FORMAT_VERSION:
                 raise MotesError(f"{source} has model format {version}: upgrade Motes to open it")
             values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
-            return cls(**values)
+            return cls(**compat.from_stored(values, compat.CARD))
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise MotesError(f"{source} has a damaged model card: {error}") from error

@@ -142,7 +142,7 @@ class Pipeline:
             check_bands(picture, self.card.bands)
             size, place = (picture.width, picture.height), picture.georeference
             scale = self.scale or self.card.scale_for(size, place.resolution if place else self.gsd)
-            if scale > LARGEST_SCALE and not self.card.fit:
+            if scale > LARGEST_SCALE and not self.card.imgsz:
                 raise ImageError(f"{picture.name} is too coarse for this model: it would be enlarged {scale:.0f} times")
         except ImageError as error:
             job.error = error

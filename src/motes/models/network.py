@@ -40,7 +40,7 @@ class Network(nn.Module, ABC):
         needs_nms: whether one object gets several predictions.
         capacity: the most objects that it can find in one image. A tile that comes near that is split.
         fixed_view: whether it sees only images of the size that it was trained on, so that tiles must have that size.
-        rate_shares: the share of the learning rate for parameters whose names hold a key.
+        lr_scales: the share of the learning rate for parameters whose names hold a key.
     """
 
     stride: int
@@ -50,7 +50,7 @@ class Network(nn.Module, ABC):
     needs_nms = True
     capacity: int | None = None
     fixed_view = False
-    rate_shares: Mapping[str, float] = {}
+    lr_scales: Mapping[str, float] = {}
 
     @property
     def gains_from_onnx(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
 from typing import Any, get_type_hints
 
+from motes.checkpoint import compat
 from motes.models.families import dernet, dyfrdet, mote, picodet, rtdetr, rtmdet, yolo
 from motes.models.network import ModelConfig
 from motes.models.one_stage.network import OneStageConfig
@@ -25,11 +26,11 @@ def family(architecture: ModelConfig) -> str:
 
 def describe(architecture: ModelConfig) -> dict[str, Any]:
     """The whole architecture as JSON values, so that a file does not depend on what a preset means later."""
-    return {"family": family(architecture), **asdict(architecture)}
+    return {"family": family(architecture), **compat.to_stored(asdict(architecture), compat.MODEL)}
 
 
 def from_description(description: Mapping[str, Any]) -> ModelConfig:
-    fields = dict(description)
+    fields = compat.from_stored(description, compat.MODEL)
     name = fields.pop("family")
     if name not in _FAMILIES:
         raise unknown("model family", name, _FAMILIES)

@@ -59,7 +59,7 @@ def describe(detector: Detector) -> Model:
     path = Path(detector.name)
     name = (path.parent.name if path.name == MODEL_NAME else "") or path.name
     return Model(
-        name=name, classes=classes, bands=card.bands, oriented=card.oriented, scores=card.scores, terms=card.terms
+        name=name, classes=classes, bands=card.bands, oriented=card.oriented, scores=card.scores, license=card.license
     )
 
 

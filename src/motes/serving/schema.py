@@ -74,7 +74,7 @@ class Model(BaseModel):
     bands: int
     oriented: bool
     scores: Annotated[dict[str, float], Field(description="On validation, in percent, and the number of images.")]
-    terms: str
+    license: str
 
 
 class Health(BaseModel):

@@ -39,47 +39,47 @@ def prepare(dataset: Dataset, request: Request, device: torch.device, processes:
     model, settings = request.model or DEFAULT_PRESET, request.settings or {}
     source = named_source(model)
     architecture = from_description(source[1].architecture) if source else PRESETS[model]
-    recipe, architecture = apply_settings(settings, TrainConfig(), architecture)
+    config, architecture = apply_settings(settings, TrainConfig(), architecture)
     minutes, epochs = request.minutes, request.epochs
     if minutes is None and epochs is None:
-        minutes, epochs = (None, recipe.epochs) if recipe.epochs else (DEFAULT_MINUTES, None)
+        minutes, epochs = (None, config.epochs) if config.epochs else (DEFAULT_MINUTES, None)
     request = Request(model, minutes, epochs, request.seed or 0, settings)
     if all(sample.annotations.ignored.all() for sample in samples):
         raise MotesError(f"{dataset.root} has no labelled objects to train on")
 
     seen, measured = survey(samples), measure(samples, dataset.gsd)
-    card = _card(dataset, measured, recipe, seen, describe(architecture), source[1] if source else None)
+    card = _card(dataset, measured, config, seen, describe(architecture), source[1] if source else None)
     patches = cut_patches(samples, card, dataset.gsd)
     card = replace(card, largest=max(patch.longest_object() for patch in patches))
     torch.manual_seed(request.seed)
     network = build(card)
     if source:
         logger.info("starting from %.0f%% of the weights of %s", 100 * transfer(*source, network, card), model)
-    inherited = source[1].terms if source else start_preset(network, card, recipe.pretrained)
-    added = "" if recipe.terms in inherited else recipe.terms
-    card = replace(card, terms="; ".join(filter(None, (added, inherited))))
+    inherited = source[1].license if source else start_preset(network, card, config.pretrained)
+    added = "" if config.license in inherited else config.license
+    card = replace(card, license="; ".join(filter(None, (added, inherited))))
 
-    crop = recipe.crop or (32 * math.ceil(recipe.fit / 32) if recipe.fit else None)
+    crop = config.crop or (32 * math.ceil(config.imgsz / 32) if config.imgsz else None)
     crop = max(64, crop or choose_crop(measured, card.scale, device.type))
     crop = network.stride * math.ceil(crop / network.stride)
     card = replace(card, tile=crop if network.fixed_view else None)
-    crops = len(samples) if recipe.fit else sum(patch.pixels * patch.zoom**2 for patch in patches) / crop**2
+    crops = len(samples) if config.imgsz else sum(patch.pixels * patch.zoom**2 for patch in patches) / crop**2
     speed = _TYPICAL_PIXELS_A_SECOND[device.type]
     seconds = 60 * minutes if minutes else (request.epochs or 0) * crops * crop**2 / speed
     affordable = affordable_pixels(network, card.bands, device)
     own = choose_batch(crop, device.type, affordable, seconds * speed)
-    batch = recipe.batch or share_batch(own, processes, (request.epochs or math.inf) * crops / own)
-    recipe = replace(
-        recipe,
+    batch = config.batch or share_batch(own, processes, (request.epochs or math.inf) * crops / own)
+    config = replace(
+        config,
         scale=card.scale,
         crop=crop,
         batch=batch,
-        zoom=recipe.zoom or (1.25 if device.type == "cpu" else 1.5),
-        upright=not seen.georeferenced if recipe.upright is None else recipe.upright,
-        pool=recipe.pool or _pool_megabytes(device),
+        scale_jitter=config.scale_jitter or (1.25 if device.type == "cpu" else 1.5),
+        upright=not seen.georeferenced if config.upright is None else config.upright,
+        cache_mb=config.cache_mb or _cache_megabytes(device),
     )
-    compilation = choose_compilation(recipe.compile, seconds, device)
-    return Run(request, recipe, card, fingerprint(dataset), seen.eight_bit, crops / batch, compilation), network
+    compilation = choose_compilation(config.compile, seconds, device)
+    return Run(request, config, card, fingerprint(dataset), seen.eight_bit, crops / batch, compilation), network
 
 
 def choose_compilation(wanted: bool | None, seconds: float, device: torch.device) -> Compilation:
@@ -95,7 +95,7 @@ def choose_compilation(wanted: bool | None, seconds: float, device: torch.device
 def _card(
     dataset: Dataset,
     measured: Sizes,
-    recipe: TrainConfig,
+    config: TrainConfig,
     seen: Survey,
     architecture: dict[str, object],
     source: ModelCard | None,
@@ -112,13 +112,13 @@ def _card(
         spreads,
         thresholds=(UNTUNED_THRESHOLD,) * len(dataset.classes),
         oriented=dataset.oriented,
-        scale=recipe.scale or (1.0 if recipe.fit else choose_scale(measured)),
-        fit=recipe.fit,
+        scale=config.scale or (1.0 if config.imgsz else choose_scale(measured)),
+        imgsz=config.imgsz,
         resolution=measured.resolution,
     )
 
 
-def _pool_megabytes(device: torch.device) -> float:
+def _cache_megabytes(device: torch.device) -> float:
     if device.type != "cuda":
         return 1024.0
     return float(np.floor(min(0.3 * torch.cuda.mem_get_info(device)[0] / 2**20, 16384)))

@@ -1,11 +1,13 @@
 """How to train: the settings, their named sets, and changing them by key."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
+from motes.checkpoint import compat
 from motes.models import registry
+from motes.training.yolo_settings import YOLO_SETTINGS
 from motes.utils.errors import MotesError, unknown
 
 T = TypeVar("T")
@@ -17,62 +19,62 @@ class TrainConfig:
 
     Attributes:
         scale: the factor by which images are enlarged.
-        fit: resize every image to this longer side instead, and count an epoch in images.
+        imgsz: resize every image to this longer side instead, and count an epoch in images.
         crop, batch: the side of a training crop in the network's pixels, and the crops a step.
         epochs: the budget, if the command names none.
         pretrained: whether a preset starts from trained weights: the bundled ones if it has their layers, and
             otherwise its backbone's ImageNet weights. Those are downloaded, so only on request.
-        rate: the peak learning rate.
-        backbone_rate: the share of that rate at which the backbone learns.
+        lr: the peak learning rate.
+        backbone_lr_scale: the share of that rate at which the backbone learns.
         momentum: of SGD.
-        clip: the largest norm of the gradient.
-        decay: weight decay of kernels and matrices.
+        clip_grad: the largest norm of the gradient.
+        weight_decay: weight decay of kernels and matrices.
         warmup: the share of training over which the rate rises.
         schedule: "linear" holds the rate and lowers it over the last 60%; "cosine" lowers it throughout; "steps"
             divides it by ten at each share of the training in `drops`.
-        average: the share of the steps so far over which the saved weights are averaged.
-        zoom: crops are up to this many times larger or smaller than the model's scale.
+        ema_window: the share of the steps so far over which the saved weights are averaged.
+        scale_jitter: crops are up to this many times larger or smaller than the model's scale.
         mosaic: the share of crops that join pieces of four images.
         focus: the share of pieces placed on an object. The others lie anywhere, and teach the background.
         balance: how objects are drawn for those pieces: at 0 each alike, at 1 each class alike.
         flip: mirror half the pieces. Turn it off where left and right are classes.
         upright: whether images have a top. If not, pieces also take quarter turns. Georeferenced rasters have none.
-        turn: pieces turn by up to this many degrees either way.
+        degrees: pieces turn by up to this many degrees either way.
         colour: the strength of changes to contrast, brightness, saturation and tint.
-        pool: megabytes of decoded images kept on the device.
+        cache_mb: megabytes of decoded images kept on the device.
         compile: whether to compile the whole step.
         tune: what each class's threshold is tuned for: F1, or the count in each image.
-        terms: terms of use, to be stored in the model.
+        license: terms of use, to be stored in the model.
     """
 
     scale: float | None = None
-    fit: int | None = None
+    imgsz: int | None = None
     crop: int | None = None
     batch: int | None = None
     epochs: float | None = None
     pretrained: bool | None = None
     optimizer: Literal["muon", "sgd", "adamw"] = "muon"
-    rate: float = 6e-3
-    backbone_rate: float = 1.0
+    lr: float = 6e-3
+    backbone_lr_scale: float = 1.0
     momentum: float = 0.937
-    clip: float = 10.0
-    decay: float = 0.05
+    clip_grad: float = 10.0
+    weight_decay: float = 0.05
     warmup: float = 0.02
     schedule: Literal["linear", "cosine", "steps", "constant"] = "linear"
-    drops: tuple[float, ...] = (2 / 3, 11 / 12)
-    average: float = 0.03
-    zoom: float | None = None
+    lr_milestones: tuple[float, ...] = (2 / 3, 11 / 12)
+    ema_window: float = 0.03
+    scale_jitter: float | None = None
     mosaic: float = 1.0
     focus: float = 0.75
     balance: float = 0.5
     flip: bool = True
     upright: bool | None = None
-    turn: float = 0.0
+    degrees: float = 0.0
     colour: float = 1.0
-    pool: float | None = None
+    cache_mb: float | None = None
     compile: bool | None = None
     tune: Literal["f1", "count"] = "f1"
-    terms: str = ""
+    license: str = ""
 
     def __post_init__(self) -> None:
         for key, (least, most) in _RANGES.items():
@@ -82,19 +84,21 @@ class TrainConfig:
             raise ValueError("crop must be a multiple of 32")
 
 
-_RANGES = dict.fromkeys(["warmup", "average", "mosaic", "focus", "balance", "decay", "momentum"], (0.0, 1.0)) | {
+_RANGES = dict.fromkeys(
+    ["warmup", "ema_window", "mosaic", "focus", "balance", "weight_decay", "momentum"], (0.0, 1.0)
+) | {
     "scale": (0.01, 16),
-    "fit": (32, 8192),
+    "imgsz": (32, 8192),
     "crop": (64, 4096),
     "batch": (1, 1024),
     "epochs": (1e-6, 1e6),
-    "rate": (0, 10),
-    "backbone_rate": (0, 10),
-    "clip": (1e-3, 1e6),
-    "zoom": (1, 8),
-    "turn": (0, 180),
+    "lr": (0, 10),
+    "backbone_lr_scale": (0, 10),
+    "clip_grad": (1e-3, 1e6),
+    "scale_jitter": (1, 8),
+    "degrees": (0, 180),
     "colour": (0, 3),
-    "pool": (0.01, 1e6),
+    "cache_mb": (0.01, 1e6),
 }
 
 RECIPES: dict[str, dict[str, object]] = {"default": {}} | {
@@ -113,11 +117,20 @@ def apply_settings[T](settings: Mapping[str, object], recipe: TrainConfig, archi
         if key not in known and key not in settings:
             raise MotesError(f"the recipe {name} is for another kind of model: this one has no setting {key!r}")
         if key not in known:
-            raise unknown("setting", key, known)
+            raise unknown_setting(key, known)
     try:
         return _changed(recipe, changes), _changed(architecture, changes)
     except ValueError as error:
         raise MotesError(f"bad setting: {error}") from error
+
+
+def unknown_setting(key: str, known: Iterable[str]) -> MotesError:
+    """The error for a key that is not among `known`, with the next step if it is a former key or one of YOLO's."""
+    if key in compat.SETTINGS:
+        return MotesError(f"the setting {key!r} is now called {compat.SETTINGS[key]!r}")
+    if key in YOLO_SETTINGS:
+        return MotesError(f"{key!r} is a YOLO setting that Motes does not have: {YOLO_SETTINGS[key]}")
+    return unknown("setting", key, known)
 
 
 def _keys(config: Any) -> list[str]:

@@ -1,4 +1,4 @@
-"""A team of several processes, on torch.distributed.
+"""A group of several processes, on torch.distributed.
 
 Every exchange begins with a roll call between the hosts. A process that fails anywhere else answers one more roll call
 with its error, so the others learn of it wherever they are, and none waits for a gradient that will never come.
@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from motes.training.process_group import ProcessGroup, ToldByLeader
+from motes.training.process_group import ProcessGroup, ReportedByMain
 from motes.utils.errors import MotesError
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class DistributedGroup(ProcessGroup):
     def together(self) -> Iterator[None]:
         package = logging.getLogger("motes")
         level, self._stopped = package.level, False
-        package.setLevel(level if self.leads else logging.ERROR)
+        package.setLevel(level if self.is_main else logging.ERROR)
         try:
             yield
             self.agree(0)
@@ -76,14 +76,14 @@ class DistributedGroup(ProcessGroup):
                 raise
             with self._exchange():
                 self._call_roll(0, error)
-            if self.leads or not isinstance(error, MotesError | OSError):
+            if self.is_main or not isinstance(error, MotesError | OSError):
                 raise
-            raise ToldByLeader(str(error)) from error
+            raise ReportedByMain(str(error)) from error
         finally:
             package.setLevel(level)
 
     def decide(self, decision: Callable[[], T]) -> T:
-        carrier: list[Any] = [decision() if self.leads else None]
+        carrier: list[Any] = [decision() if self.is_main else None]
         with self._exchange():
             self._call_roll(0)
             dist.broadcast_object_list(carrier, 0, self._hosts)
@@ -123,7 +123,7 @@ class DistributedGroup(ProcessGroup):
 
     def _call_roll(self, number: float, error: BaseException | None = None) -> float:
         """The leader's number. Raises if another process has failed, unless this one has an `error` of its own."""
-        answers = torch.tensor([number * self.leads, bool(error or self._unsent)], dtype=torch.float64)
+        answers = torch.tensor([number * self.is_main, bool(error or self._unsent)], dtype=torch.float64)
         dist.all_reduce(answers, group=self._hosts)
         number, anything_new = answers.tolist()
         if not anything_new:
@@ -140,7 +140,7 @@ class DistributedGroup(ProcessGroup):
             return number
         if failed.interrupted:
             raise KeyboardInterrupt
-        raise (MotesError if self.leads else ToldByLeader)(failed.error)
+        raise (MotesError if self.is_main else ReportedByMain)(failed.error)
 
     def _news(self, error: BaseException | None) -> _News:
         warnings = [self._unsent.popleft() for _ in range(len(self._unsent))]

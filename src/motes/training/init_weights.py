@@ -47,7 +47,7 @@ def start_preset(network: Network, card: ModelCard, pretrained: bool | None) -> 
         bundled, bundled_card = _bundled_as(card.architecture["layers"])
         transfer(bundled, bundled_card, network, card)
         logger.info("starting from the bundled, research-only weights; --set pretrained=false starts from scratch")
-        return bundled_card.terms
+        return bundled_card.license
     if pretrained:
         load_pretrained(network)
     return ""

@@ -9,7 +9,7 @@ from torch import Tensor
 from motes.models.network import Network
 
 _PROBE = 128
-# The pool takes 30% of the memory. A step is held twice, by its graph and by the warm-up of the next one.
+# The cache takes 30% of the memory. A step is held twice, by its graph and by the warm-up of the next one.
 _SHARE_FOR_A_STEP = 0.2
 
 

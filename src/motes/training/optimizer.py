@@ -145,16 +145,16 @@ class AdamW(Muon):
     ORTHOGONAL = False
 
 
-def optimizer_for(network: Network, recipe: TrainConfig) -> Optimizer:
-    """The recipe's rule, on the network's trainable parameters."""
+def optimizer_for(network: Network, config: TrainConfig) -> Optimizer:
+    """The config's rule, on the network's trainable parameters."""
     trainable = {name: x for name, x in network.named_parameters() if x.requires_grad}
-    if recipe.optimizer == "sgd":
-        optimiser: Optimizer = SGD(trainable.values(), recipe.decay, recipe.momentum)
+    if config.optimizer == "sgd":
+        optimizer: Optimizer = SGD(trainable.values(), config.weight_decay, config.momentum)
     else:
-        optimiser = (Muon if recipe.optimizer == "muon" else AdamW)(trainable.values(), recipe.decay)
-    shares = {"backbone.": recipe.backbone_rate, **network.rate_shares}
-    optimiser.share_rate({x: math.prod(shares[k] for k in shares if k in name) for name, x in trainable.items()})
-    return optimiser
+        optimizer = (Muon if config.optimizer == "muon" else AdamW)(trainable.values(), config.weight_decay)
+    shares = {"backbone.": config.backbone_lr_scale, **network.lr_scales}
+    optimizer.share_rate({x: math.prod(shares[k] for k in shares if k in name) for name, x in trainable.items()})
+    return optimizer
 
 
 def _matrix_shape(x: Tensor) -> tuple[int, int]:

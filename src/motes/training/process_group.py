@@ -17,12 +17,12 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class ToldByLeader(MotesError):
+class ReportedByMain(MotesError):
     """How the others end on a mistake that the leader reports."""
 
 
 class ProcessGroup:
-    """A team of one. In a larger one, every process must make the same calls in the same order, `warn` aside.
+    """A group of one. In a larger one, every process must make the same calls in the same order, `warn` aside.
 
     The process of rank 0 leads. It makes every choice that depends on the clock or the machine, and it alone writes.
     """
@@ -31,7 +31,7 @@ class ProcessGroup:
     size = 1
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def share(self, crops: int) -> int:

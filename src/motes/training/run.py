@@ -5,6 +5,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
+from motes.checkpoint import compat
 from motes.checkpoint.card import ModelCard
 from motes.datasets.dataset import Dataset
 from motes.training.config import TrainConfig
@@ -40,7 +41,7 @@ class Run:
 
     Attributes:
         request: with the defaults filled in.
-        recipe: with every choice made.
+        config: with every choice made.
         data: the fingerprint of the training samples.
         epoch_steps: the steps whose crops add up to the training images.
         progress: from 0 to 1.
@@ -50,7 +51,7 @@ class Run:
     """
 
     request: Request
-    recipe: TrainConfig
+    config: TrainConfig
     card: ModelCard
     data: str
     eight_bit: bool
@@ -66,11 +67,11 @@ class Run:
 
     @property
     def pixels_a_step(self) -> int:
-        assert self.recipe.batch and self.recipe.crop
-        return self.recipe.batch * self.recipe.crop**2
+        assert self.config.batch and self.config.crop
+        return self.config.batch * self.config.crop**2
 
     def to_json(self) -> str:
-        return json.dumps({**asdict(self), "format": STATE_VERSION, "card": self.card.to_json()})
+        return json.dumps(compat.store_run(asdict(self)) | {"format": STATE_VERSION, "card": self.card.to_json()})
 
     @classmethod
     def from_json(cls, text: str, source: object) -> Self:
@@ -78,8 +79,9 @@ class Run:
             fields: dict[str, Any] = json.loads(text)
             if (version := fields.pop("format")) > STATE_VERSION:
                 raise MotesError(f"{source} has state format {version}: upgrade Motes to resume it")
+            fields = compat.restore_run(fields)
             card = ModelCard.from_json(fields.pop("card"), source)
-            return cls(Request(**fields.pop("request")), TrainConfig(**fields.pop("recipe")), card, **fields)
+            return cls(Request(**fields.pop("request")), TrainConfig(**fields.pop("config")), card, **fields)
         except (ValueError, TypeError, KeyError) as error:
             raise MotesError(f"{source} is not a training state") from error
 

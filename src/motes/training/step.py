@@ -40,20 +40,20 @@ def training_dtype(device: torch.device) -> torch.dtype:
 
 
 class TrainStep:
-    """Holds the network, its running average and the optimiser. A step never waits for the device."""
+    """Holds the network, its running average and the optimizer. A step never waits for the device."""
 
     def __init__(
-        self, network: Network, recipe: TrainConfig, pool: ImageCache, compilation: Compilation, team: ProcessGroup
+        self, network: Network, config: TrainConfig, cache: ImageCache, compilation: Compilation, group: ProcessGroup
     ) -> None:
-        self._recipe, self._pool, self._device, self._team = recipe, pool, pool.pixels.device, team
+        self._config, self._cache, self._device, self._group = config, cache, cache.pixels.device, group
         self._layout = memory_layout(self._device)
         self.network = network.to(self._device, memory_format=self._layout).train()  # type: ignore[call-overload]
         self.averaged: Network = copy.deepcopy(self.network).eval().requires_grad_(False)
-        self._optimiser = optimizer_for(self.network, recipe)
+        self._optimizer = optimizer_for(self.network, config)
         self._live, self._means = _floats(self.network), _floats(self.averaged)
         statistics = [x for x in self.network.buffers() if x.is_floating_point()]
         self._statistics = statistics or [torch.zeros(1, device=self._device)]
-        for norm in network.modules() if recipe.average else ():
+        for norm in network.modules() if config.ema_window else ():
             if isinstance(norm, torch.nn.BatchNorm2d):
                 norm.momentum = _STATISTICS_MOMENTUM
         self._dtype = training_dtype(self._device)
@@ -73,18 +73,18 @@ class TrainStep:
 
     def step(self, plan: Plan, step: int, progress: float) -> dict[str, Tensor]:
         """Learn from one batch. The loss terms that come back are valid until the next step."""
-        newest_share = 1 / (1 + self._recipe.average * step)
-        dials = torch.tensor([learning_rate(self._recipe, step, progress), newest_share, progress])
+        newest_share = 1 / (1 + self._config.ema_window * step)
+        dials = torch.tensor([learning_rate(self._config, step, progress), newest_share, progress])
         with ExitStack() as settings:
             if self._device.type == "cuda":  # Crops have one shape, so timing cuDNN's kernels once pays.
                 settings.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True))
             if self._compiled:  # A machine whose compiler does not work still trains, more slowly.
                 settings.enter_context(torch._dynamo.config.patch(suppress_errors=True))
             dials, *columns = (upload(x, self._device) for x in (dials, *map(torch.from_numpy, plan)))
-            if self._team.size == 1:
+            if self._group.size == 1:
                 return self._call(self._step_alone, dials, *columns)
             names, before, findings = self._call(self._contribute, dials, *columns)
-            self._team.add_up(findings)
+            self._group.add_up(findings)
             return dict(zip(names, self._call(self._absorb, dials, before, findings), strict=True))
 
     def state(self) -> dict[str, Tensor]:
@@ -92,7 +92,7 @@ class TrainStep:
         parts = {
             "network": self.network.state_dict(),
             "averaged": self.averaged.state_dict(),
-            "optimiser": self._optimiser.state(),
+            "optimiser": self._optimizer.state(),
             "step": {"loss_scale": self._loss_scale, "random": torch.get_rng_state()},
         }
         return {f"{part}.{name}": x for part, tensors in parts.items() for name, x in tensors.items()}
@@ -119,15 +119,15 @@ class TrainStep:
 
         That is the gradient, the change in the statistics, so that constants among them stay exact, and the terms.
         """
-        assert self._recipe.batch
+        assert self._config.batch
         before = self._flat_statistics()
         terms, gradient = self._differentiate(dials, *plan)
         findings = torch.cat([gradient, self._flat_statistics() - before, torch.stack(list(terms.values()))])
-        return list(terms), before, findings.mul_(self._team.share(self._recipe.batch) / self._recipe.batch)
+        return list(terms), before, findings.mul_(self._group.share(self._config.batch) / self._config.batch)
 
     def _absorb(self, dials: Tensor, before: Tensor, findings: Tensor) -> Tensor:
         """Learn from what all processes found, and return their terms."""
-        weights = len(self._optimiser.values)
+        weights = len(self._optimizer.values)
         gradient, change, terms = findings.tensor_split([weights, weights + len(before)])
         self._update(dials, gradient, before, before + change)
         return terms
@@ -135,19 +135,19 @@ class TrainStep:
     def _differentiate(self, dials: Tensor, *plan: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         """The loss terms, and the flat gradient of their sum times the loss scale."""
         _, _, progress = dials.unbind()
-        images = self._render(self._pool.pixels, self._pool.gain, self._pool.offset, *plan[:4], self._recipe.crop)
+        images = self._render(self._cache.pixels, self._cache.gain, self._cache.offset, *plan[:4], self._config.crop)
         mixed = self._dtype != torch.float32
         with torch.autocast(self._device.type, self._dtype if mixed else None, enabled=mixed, cache_enabled=False):
             terms = self.network.loss(images.contiguous(memory_format=self._layout), Targets(*plan[4:]), progress)
         loss = torch.stack(list(terms.values())).sum() * self._loss_scale
-        gradients = torch.autograd.grad(loss, self._optimiser.parameters, materialize_grads=True)
-        return {name: term.detach() for name, term in terms.items()}, self._optimiser.flatten(gradients).detach()
+        gradients = torch.autograd.grad(loss, self._optimizer.parameters, materialize_grads=True)
+        return {name: term.detach() for name, term in terms.items()}, self._optimizer.flatten(gradients).detach()
 
     @torch.no_grad()
     def _update(self, dials: Tensor, gradient: Tensor, before: Tensor, after: Tensor) -> None:
         """`before` and `after` are the norms' statistics on either side of the batch."""
         rate, newest_share, _ = dials.unbind()
-        self._optimiser.step(self._tamed(gradient), rate)
+        self._optimizer.step(self._tamed(gradient), rate)
         # Running statistics would never recover from a batch that overflowed.
         parts = torch.where(after.isfinite(), after, before).split([x.numel() for x in self._statistics])
         torch._foreach_copy_(
@@ -164,7 +164,7 @@ class TrainStep:
         """Unscaled and clipped, or zero if it overflowed, in which case float16's loss scale backs off."""
         norm = gradient.norm() / self._loss_scale
         finite = norm.isfinite()
-        factor = torch.where(finite, (self._recipe.clip / norm).clamp(max=1) / self._loss_scale, 0)
+        factor = torch.where(finite, (self._config.clip_grad / norm).clamp(max=1) / self._loss_scale, 0)
         if self._dtype == torch.float16:
             self._loss_scale.mul_(torch.where(finite, 1.001, 0.5))
         return gradient.nan_to_num_(0, 0, 0).mul_(factor)

@@ -73,29 +73,29 @@ class Trainer:
         started: float,
         saved: Mapping[str, Tensor] | None = None,
     ) -> None:
-        assert run.recipe.pool and run.recipe.batch and run.recipe.crop
+        assert run.config.cache_mb and run.config.batch and run.config.crop
         self._run, self._folder, self._device = run, folder, device
-        self._team = team = current_process_group()
-        self._own_recipe = replace(run.recipe, batch=team.share(run.recipe.batch))
-        self._own_pixels = team.share(run.recipe.batch) * run.recipe.crop**2
-        pool_seed, self._crop_seed = ((run.request.seed or 0, 2 * team.rank + use) for use in (0, 1))
+        self._group = group = current_process_group()
+        self._own_config = replace(run.config, batch=group.share(run.config.batch))
+        self._own_pixels = group.share(run.config.batch) * run.config.crop**2
+        cache_seed, self._crop_seed = ((run.request.seed or 0, 2 * group.rank + use) for use in (0, 1))
         patches = cut_patches(dataset.split("train"), run.card, dataset.gsd)
-        self._pool = ImageCache(
-            patches, run.card, run.eight_bit, run.recipe.pool, self._own_pixels, pool_seed, device, team.warn
+        self._cache = ImageCache(
+            patches, run.card, run.eight_bit, run.config.cache_mb, self._own_pixels, cache_seed, device, group.warn
         )
-        self.learner = TrainStep(network, run.recipe, self._pool, run.compilation, team)
+        self.train_step = TrainStep(network, run.config, self._cache, run.compilation, group)
         if saved:
-            self.learner.restore(saved)
-        validates = team.leads and "val" in dataset.splits
-        self._validator = Validator(dataset, run.card, run.recipe.tune, device) if validates else None
+            self.train_step.restore(saved)
+        validates = group.is_main and "val" in dataset.splits
+        self._validator = Validator(dataset, run.card, run.config.tune, device) if validates else None
         self._budget = Budget(run, started)
-        self._cropper: CropSampler | None = None
+        self._sampler: CropSampler | None = None
         self._losses: list[dict[str, float]] = []
         self._overflows = 0
 
     def fit(self, on_status: Callable[[Status], None]) -> None:
         run = self._run
-        with closing(self._pool), closing(self.learner), closing(MetricsLog(self._folder, run)) as log:
+        with closing(self._cache), closing(self.train_step), closing(MetricsLog(self._folder, run)) as log:
             try:
                 self._draw_batch()
                 self._take_steps(log, on_status)
@@ -108,28 +108,30 @@ class Trainer:
     def follow(self) -> None:
         """Take the leader's steps with it, and leave all else to it."""
         run = self._run
-        with closing(self._pool), closing(self.learner):
+        with closing(self._cache), closing(self.train_step):
             while run.progress < 1:
                 # Only the leader's generator is saved, so the others' start afresh at each step.
                 torch.manual_seed(np.random.SeedSequence((*self._crop_seed, run.step)).generate_state(1)[0])
                 self.step()
-                run.step, run.progress = run.step + 1, self._team.agree(run.progress)
+                run.step, run.progress = run.step + 1, self._group.agree(run.progress)
 
     def step(self) -> dict[str, Tensor]:
         """Learn from the batch of the run's current step."""
-        return self.learner.step(self._plan(), self._run.step, self._run.progress)
+        return self.train_step.step(self._plan(), self._run.step, self._run.progress)
 
     def _plan(self) -> Plan:
         run = self._run
-        stock = self._pool.at(run.step)
-        if self._cropper is None or self._cropper.stock is not stock:
-            self._cropper = CropSampler(stock, self._own_recipe, run.card.bands, run.card.oriented)
-        return self._cropper.plan((*self._crop_seed, run.step))
+        stock = self._cache.at(run.step)
+        if self._sampler is None or self._sampler.stock is not stock:
+            self._sampler = CropSampler(stock, self._own_config, run.card.bands, run.card.oriented)
+        return self._sampler.plan((*self._crop_seed, run.step))
 
     def _draw_batch(self) -> None:
-        plan, pool, card = self._plan(), self._pool, self._run.card
+        plan, cache, card = self._plan(), self._cache, self._run.card
         seams, warps, starts, colours = (torch.from_numpy(column).to(self._device) for column in plan[:4])
-        crops = render(pool.pixels, pool.gain, pool.offset, seams, warps, starts, colours, self._own_recipe.crop or 0)
+        crops = render(
+            cache.pixels, cache.gain, cache.offset, seams, warps, starts, colours, self._own_config.crop or 0
+        )
         save_batch(crops.cpu().numpy(), plan[4:], card.classes, self._folder.batch, card.band_means, card.band_spreads)
 
     def _take_steps(self, log: MetricsLog, on_status: Callable[[Status], None]) -> None:
@@ -138,7 +140,7 @@ class Trainer:
             row = int(run.progress * _LOG_ROWS)
             terms = self.step()
             self._budget.advance(self._reserve())
-            self._team.agree(run.progress)
+            self._group.agree(run.progress)
             if self._device.type == "cpu" or run.step % _GPU_REPORT_STEPS == 0:
                 on_status(Status(run.progress, self._budget.expected_left(), self._read_loss(terms), run.best))
             if self._losses and int(run.progress * _LOG_ROWS) > row:
@@ -153,13 +155,13 @@ class Trainer:
         loss = sum(self._losses[-1].values())
         self._overflows = 0 if math.isfinite(loss) else self._overflows + 1
         if self._overflows >= _MOST_OVERFLOWS:
-            raise MotesError(f"training diverged at step {self._run.step}: try a rate below {self._run.recipe.rate}")
+            raise MotesError(f"training diverged at step {self._run.step}: try an lr below {self._run.config.lr}")
         return loss
 
     def _log_losses(self, log: MetricsLog) -> None:
         run, rows = self._run, self._losses
         means = {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}
-        log.add({**means, "rate": learning_rate(run.recipe, run.step, run.progress)})
+        log.add({**means, "lr": learning_rate(run.config, run.step, run.progress)})
         self._losses = []
 
     def _reserve(self) -> float:
@@ -182,7 +184,7 @@ class Trainer:
         """Score the averaged weights, and save them if they are the best so far. Says whether they could be scored."""
         run, validator = self._run, self._validator
         run.validated_at = run.step
-        metrics = validator(self.learner.averaged, allowance) if validator else None
+        metrics = validator(self.train_step.averaged, allowance) if validator else None
         self._budget.pause()
         if not (validator and metrics):
             return False
@@ -194,7 +196,7 @@ class Trainer:
         if run.best is None or scores["AP"] >= run.best or not validator.complete:
             run.best = scores["AP"]
             card = replace(run.card, thresholds=metrics.thresholds, scores=scores | {"images": metrics.images})
-            save_model(self._folder.model, self.learner.averaged, card)
+            save_model(self._folder.model, self.train_step.averaged, card)
         return True
 
     def _finish(self, log: MetricsLog) -> None:
@@ -205,12 +207,12 @@ class Trainer:
         self._save_state()
 
     def _save_unscored(self, reason: str) -> None:
-        save_model(self._folder.model, self.learner.averaged, self._run.card)
+        save_model(self._folder.model, self.train_step.averaged, self._run.card)
         logger.warning("%s, so the model is unscored and its thresholds are untuned", reason)
 
     def _save_state(self) -> float:
         """Returns when to do so again."""
         began = time.monotonic()
         self._budget.tick()
-        self._folder.save_state(self._run, self.learner.state())
+        self._folder.save_state(self._run, self.train_step.state())
         return time.monotonic() + SAVE_EVERY_SECONDS * max(1, (time.monotonic() - began) / _QUICK_SAVE_SECONDS)

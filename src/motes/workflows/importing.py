@@ -52,9 +52,9 @@ def import_weights(
     except (LookupError, AttributeError, TypeError, ValueError) as error:
         raise MotesError(f"{source} is not a standard Ultralytics YOLOv8, YOLO11 or YOLO12 detector") from error
     save_model(path, network, card)
-    logger.warning("%s", card.terms)
-    if card.fit:
-        logger.info("images will be fitted to %d px, as in training; if that was on tiles, pass --scale 1", card.fit)
+    logger.warning("%s", card.license)
+    if card.imgsz:
+        logger.info("images will be fitted to %d px, as in training; if that was on tiles, pass --scale 1", card.imgsz)
     return path
 
 
@@ -77,8 +77,8 @@ def _converted(checkpoint: dict[Any, Any], name: str, scale: float | None) -> tu
         (1.0,) * bands,
         (UNTUNED_THRESHOLD,) * classes,
         scale=scale or 1.0,
-        fit=None if scale else _training_side(checkpoint.get("train_args") or model.settings.get("args")),
-        terms=f"Imported from {name}. The weights keep their licence: {licence}",
+        imgsz=None if scale else _training_side(checkpoint.get("train_args") or model.settings.get("args")),
+        license=f"Imported from {name}. The weights keep their licence: {licence}",
     )
 
 

@@ -54,7 +54,7 @@ Unless you set one, each class keeps the boxes that score its threshold.
 
 ## Terms of use
 
-{terms}
+{license}
 """
 
 
@@ -108,7 +108,7 @@ def readme(card: ModelCard, repository: Repository) -> str:
         "Family": card.architecture["family"],
         "Boxes": "oriented" if card.oriented else "horizontal",
         "Bands": card.bands,
-        "Scale": f"images are fitted to {card.fit} px" if card.fit else f"{card.scale:g}",
+        "Scale": f"images are fitted to {card.imgsz} px" if card.imgsz else f"{card.scale:g}",
         "Ground resolution": card.resolution and f"{card.resolution:.3g} m a pixel",
     }
     classes = zip(card.classes, card.thresholds, strict=True)
@@ -118,7 +118,7 @@ def readme(card: ModelCard, repository: Repository) -> str:
         facts="\n".join(f"- {name}: {_plain(str(value))}" for name, value in facts.items() if value),
         classes="\n".join(f"| {_plain(name)} | {threshold:.3f} |" for name, threshold in classes),
         scores=_scores(card.scores),
-        terms=_plain(card.terms) or "The author has stated none.",
+        license=_plain(card.license) or "The author has stated none.",
     )
 
 

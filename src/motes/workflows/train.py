@@ -71,16 +71,16 @@ def train(
     started = time.monotonic() if started is None else started
     texts = {key: str(value) for key, value in settings.items()} if settings else None
     model = model.path if isinstance(model, Detector) else model
-    team = current_process_group()
-    with team.together():
+    group = current_process_group()
+    with group.together():
         request = Request(None if model is None else str(model), minutes, epochs, seed, texts)
-        chosen = team.device(device)
+        chosen = group.device(device)
         data = _readable(dataset if isinstance(dataset, Dataset) else open_dataset(dataset))
-        start = _begin(data, request, out, resume, overwrite, chosen, team) if team.leads else None
-        folder, run, network, saved = _shared(start, data, team)
+        start = _begin(data, request, out, resume, overwrite, chosen, group) if group.is_main else None
+        folder, run, network, saved = _shared(start, data, group)
         if not run.finished:
             with _explaining(run, chosen):
-                if team.leads:
+                if group.is_main:
                     with progress_bar("training") as update:
                         Trainer(run, network, data, folder, chosen, started, saved).fit(
                             lambda status: update(status.progress, status.seconds_left, _note(status))
@@ -88,8 +88,8 @@ def train(
                 else:
                     Trainer(run, network, data, folder, chosen, started, saved).follow()
             torch.cuda.empty_cache()
-        parcel = team.decide(lambda: pack(folder.model)) if team.size > 1 else {}
-        return load(folder.model, chosen) if team.leads else unpack(parcel, str(folder.model), chosen)
+        parcel = group.decide(lambda: pack(folder.model)) if group.size > 1 else {}
+        return load(folder.model, chosen) if group.is_main else unpack(parcel, str(folder.model), chosen)
 
 
 def _readable(dataset: Dataset) -> Dataset:
@@ -108,27 +108,27 @@ def _begin(
     resume: bool,
     overwrite: bool,
     device: torch.device,
-    team: ProcessGroup,
+    group: ProcessGroup,
 ) -> _Start:
     folder = RunFolder(_default_folder(data, resume) if out is None else Path(out))
     if resume and folder.state.exists():
         run, saved = folder.load_state()
         _check_same(run, request, fingerprint(data), folder)
-        _check_shareable(run, team)
+        _check_shareable(run, group)
         logger.info("%s is finished" if run.finished else f"resuming %s from step {run.step}", folder.path)
         return _Start(folder, run, build(run.card), saved)
     # A run that was killed before its first saved state has left nothing of worth, and starts again.
     refuse_existing(folder.model if resume else folder.path, overwrite)
-    run, network = prepare(data, request, device, team.size)
-    _check_shareable(run, team)
+    run, network = prepare(data, request, device, group.size)
+    _check_shareable(run, group)
     folder.state.unlink(missing_ok=True)  # Or a kill during set-up would leave the replaced run to be resumed.
-    logger.info("%s", _summary(run, len(data.split("train")), device, team))
+    logger.info("%s", _summary(run, len(data.split("train")), device, group))
     return _Start(folder, run, network, None)
 
 
-def _shared(start: _Start | None, data: Dataset, team: ProcessGroup) -> _Start:
+def _shared(start: _Start | None, data: Dataset, group: ProcessGroup) -> _Start:
     """The leader's start, in every process. The others need no sight of the run's folder or of a model to fine-tune."""
-    sent = team.decide(lambda: start and (start.folder, start.run, start.network.state_dict(), start.saved))
+    sent = group.decide(lambda: start and (start.folder, start.run, start.network.state_dict(), start.saved))
     if start:
         return start
     assert sent
@@ -148,7 +148,7 @@ def _explaining(run: Run, device: torch.device) -> Iterator[None]:
         logger.info("stopped at %.0f%%: to go on, repeat the command with --resume", 100 * run.progress)
         raise
     except torch.OutOfMemoryError as error:
-        sizes = f"a batch below {run.recipe.batch} or a pool below {run.recipe.pool:.0f}"
+        sizes = f"a batch below {run.config.batch} or cache_mb below {run.config.cache_mb:.0f}"
         raise MotesError(f"{device} ran out of memory: free some, or start again and set {sizes}") from error
 
 
@@ -169,19 +169,19 @@ def _check_same(run: Run, request: Request, data: str, folder: RunFolder) -> Non
             raise MotesError(f"{folder.path} began with {name} {before[name]}, which resuming cannot change to {value}")
 
 
-def _check_shareable(run: Run, team: ProcessGroup) -> None:
-    if not run.finished and (run.recipe.batch or 0) < team.size:
-        raise MotesError(f"{team.size} processes cannot share a batch of {run.recipe.batch}: start fewer")
+def _check_shareable(run: Run, group: ProcessGroup) -> None:
+    if not run.finished and (run.config.batch or 0) < group.size:
+        raise MotesError(f"{group.size} processes cannot share a batch of {run.config.batch}: start fewer")
 
 
-def _summary(run: Run, images: int, device: torch.device, team: ProcessGroup) -> str:
-    request, recipe = run.request, run.recipe
+def _summary(run: Run, images: int, device: torch.device, group: ProcessGroup) -> str:
+    request, config = run.request, run.config
     budget = f"{request.minutes:g} minutes" if request.minutes else f"{request.epochs:g} epochs"
-    size = f"fitted to {recipe.fit}" if recipe.fit else f"at scale {recipe.scale:g}"
-    place = f"on {device}" if team.size == 1 else f"in {team.size} processes on {device.type}"
+    size = f"fitted to {config.imgsz}" if config.imgsz else f"at scale {config.scale:g}"
+    place = f"on {device}" if group.size == 1 else f"in {group.size} processes on {device.type}"
     return (
         f"training {request.model} on {images} images for {budget} {place}: {len(run.card.classes)} classes"
-        f"{', oriented' * run.card.oriented}, {size}, {recipe.batch} crops of {recipe.crop} px a step"
+        f"{', oriented' * run.card.oriented}, {size}, {config.batch} crops of {config.crop} px a step"
     )
 
 

@@ -74,7 +74,7 @@ def test_d2fms_ablations_reach_every_block():
 @pytest.mark.parametrize("name", RECIPES)
 def test_recipes_apply_to_the_hosts(name):
     recipe, architecture = apply_settings({"recipe": name}, TrainConfig(), PRESETS["yolo11-s"])
-    assert (recipe.optimizer, recipe.fit) == ("sgd", 640)
+    assert (recipe.optimizer, recipe.imgsz) == ("sgd", 640)
     assert architecture == PRESETS["d2yolo11-s" if name == "d2fm" else "yolo11-s"]
 
 

@@ -18,10 +18,10 @@ from tests.models import dense
 EARLY, LATE = torch.tensor(0.1), torch.tensor(0.9)
 PICODET = LossConfig(assigner="atss", top_k=13, score_power=1, bins=8)
 CASES = {
-    "task": (LossConfig(assigner="task", overlap="ciou", bins=4), LATE),
+    "task": (LossConfig(assigner="task", iou_loss="ciou", bins=4), LATE),
     "atss": (PICODET, EARLY),
     "after atss": (PICODET, LATE),
-    "soft": (LossConfig(assigner="soft", top_k=13, overlap="iou"), LATE),
+    "soft": (LossConfig(assigner="soft", top_k=13, iou_loss="iou"), LATE),
 }
 each_assigner = pytest.mark.parametrize(("criterion", "progress"), CASES.values(), ids=CASES)
 each_kind = pytest.mark.parametrize("oriented", [False, True], ids=["horizontal", "oriented"])
@@ -136,7 +136,7 @@ def test_class_losses_equal_their_dense_forms_in_value_and_gradient(class_loss):
 
 def test_the_rotated_iou_loss_equals_shapelys_and_has_its_gradient():
     torch.manual_seed(0)
-    criterion, coder = LossConfig(overlap="iou", box_weight=1, coder_weight=0), OrientedCoder()
+    criterion, coder = LossConfig(iou_loss="iou", box_weight=1, coder_weight=0), OrientedCoder()
     parameters, truth = torch.randn(8, 8, 7).double() / 2, torch.rand(8, 8, 6).double() * 3 + 0.1
     truth[0, :, 4] = 0
 

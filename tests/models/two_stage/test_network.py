@@ -135,7 +135,7 @@ def test_recipes_freeze_only_what_is_pretrained(name):
     assert not any(design.frozen for design in PRESETS.values())
 
 
-@pytest.mark.parametrize("setting", ["width=12", "cascade=4", "proposals=0", "head_rate=nan", "sac=true"])
+@pytest.mark.parametrize("setting", ["width=12", "cascade=4", "proposals=0", "head_lr_scale=nan", "sac=true"])
 def test_bad_settings_are_refused(setting):
     key, value = setting.split("=")
     with pytest.raises(MotesError, match=key):
@@ -152,8 +152,8 @@ def test_candidates_are_those_of_forward_when_some_proposals_are_unlikely():
 
 
 # AdamW, since Muon takes seconds a step on the wide presets' layers.
-WIDE = {"optimizer": "adamw", "rate": 0.0015}
-PRETRAINED = WIDE | {"pretrained": True, "frozen": True, "backbone_rate": 0.1}
+WIDE = {"optimizer": "adamw", "lr": 0.0015}
+PRETRAINED = WIDE | {"pretrained": True, "frozen": True, "backbone_lr_scale": 0.1}
 LEARNING = {
     "dyfrdet-r18": (80, {"pretrained": True}),
     "dyfrdet-r50": (90, PRETRAINED),

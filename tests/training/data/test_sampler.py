@@ -28,7 +28,7 @@ def pool_of(samples, card=None, megabytes=100, eight_bit=True):
 
 
 def crops_of(pool, seed=0, oriented=False, **settings):
-    recipe = TrainConfig(**{"crop": 96, "batch": 4, "zoom": 1.5, "colour": 0, "upright": True} | settings)
+    recipe = TrainConfig(**{"crop": 96, "batch": 4, "scale_jitter": 1.5, "colour": 0, "upright": True} | settings)
     plan = CropSampler(pool.at(0), recipe, pool.pixels.shape[1], oriented).plan([seed])
     return plan, render(pool.pixels, pool.gain, pool.offset, *map(torch.from_numpy, plan[:4]), 96).numpy()
 
@@ -55,7 +55,7 @@ def assert_targets_match(plan, crops):
 def test_the_gather_equals_opencv(tmp_path, seed):
     noise = np.random.default_rng(seed).integers(0, 255, (70, 110, 3), dtype=np.uint8)
     pool = pool_of([saved_sample(tmp_path / "a.png", noise[..., ::-1], GRID[:2])], plain_card(3))
-    plan, crops = crops_of(pool, seed, turn=180, upright=False)
+    plan, crops = crops_of(pool, seed, degrees=180, upright=False)
     for piece, warp in enumerate(plan.warps):
         matrix = warp[:6].reshape(2, 3).astype(float)
         matrix[:, 2] += matrix[:, :2].sum(1) / 2 - 0.5  # OpenCV puts a pixel's centre at whole numbers.
@@ -80,7 +80,7 @@ def test_oriented_targets_turn_with_the_pixels(tmp_path):
     fine = cv2.fillPoly(np.zeros((1280, 1920), np.uint8), np.round(corners * 16 - 0.5).astype(np.int32), 255)
     pixels = cv2.resize(fine, (120, 80), interpolation=cv2.INTER_AREA)
     sample = saved_sample(tmp_path / "a.png", pixels, enclosing(corners), corners=corners)
-    plan, crops = crops_of(pool_of([sample], plain_card(oriented=True)), oriented=True, turn=180, mosaic=0)
+    plan, crops = crops_of(pool_of([sample], plain_card(oriented=True)), oriented=True, degrees=180, mosaic=0)
     for image, crop in enumerate(crops):
         assert crop[0][mask_of(plan, image, plan.labels == 0)].mean() > 0.85
         assert crop[0][~mask_of(plan, image, plan.labels != PADDING)].max() < 0.7
@@ -88,7 +88,7 @@ def test_oriented_targets_turn_with_the_pixels(tmp_path):
 
 def test_ignored_regions_reach_the_targets_and_are_not_sought_out(tmp_path):
     sample = saved_sample(tmp_path / "a.png", painted((96, 96), []), [(10, 10, 40, 40)], [-1], [True])
-    plan, _ = crops_of(pool_of([sample]), zoom=1, mosaic=0, flip=False)
+    plan, _ = crops_of(pool_of([sample]), scale_jitter=1, mosaic=0, flip=False)
     assert plan.labels.tolist() == [IGNORED] * 4 + [PADDING] * 28
     np.testing.assert_allclose(plan.rectangles[:4], [[25, 25, 30, 30, 0]] * 4, atol=1e-4)
 
@@ -107,7 +107,7 @@ def test_objects_outside_the_labelled_area_are_never_shown(tmp_path, seed):
 def test_no_box_is_dropped_to_fit_the_table(tmp_path):
     corners = np.random.default_rng(0).uniform(0, 92, (5000, 2))
     sample = saved_sample(tmp_path / "a.png", painted((96, 96), []), np.hstack([corners, corners + 3]))
-    plan, _ = crops_of(pool_of([sample]), zoom=1, mosaic=0, batch=1)
+    plan, _ = crops_of(pool_of([sample]), scale_jitter=1, mosaic=0, batch=1)
     assert ((plan.labels == 0).sum(), len(plan.labels)) == (5000, 8192)
 
 

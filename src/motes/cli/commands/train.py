@@ -37,12 +37,12 @@ def run(
     settings = {key.strip(): value for key, _, value in (change.partition("=") for change in changes or [])}
 
     from motes.datasets.discovery.loading import open_dataset
-    from motes.training.process_group import ToldByLeader, current_process_group
+    from motes.training.process_group import ReportedByMain, current_process_group
 
-    team = current_process_group()
+    group = current_process_group()
     try:
         # Before torch is loaded, so that a mistake in the labels is named at once.
-        with team.together():
+        with group.together():
             data = open_dataset(dataset, **vars(labels))
 
         from motes.workflows.train import train
@@ -60,7 +60,7 @@ def run(
             device=device,
             started=started,
         )
-    except ToldByLeader:
+    except ReportedByMain:
         raise typer.Exit(1) from None
-    if team.leads:
+    if group.is_main:
         print(detector.name)

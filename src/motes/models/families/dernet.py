@@ -157,17 +157,17 @@ PRESETS = {"dernet-s": OneStageConfig(DERNET_S, bins=16), "dernet-m": OneStageCo
 RECIPES: dict[str, dict[str, object]] = {
     # The paper's Table 17, with the loss weights and SGD settings that are usual for YOLO networks.
     "paper": {
-        "fit": 640,
+        "imgsz": 640,
         "crop": 640,
         "batch": 16,
         "optimizer": "sgd",
-        "rate": 0.01,
-        "decay": 5e-4,
+        "lr": 0.01,
+        "weight_decay": 5e-4,
         "warmup": 0.01,
         "schedule": "cosine",
-        "zoom": 1.5,
+        "scale_jitter": 1.5,
         "focus": 0.0,
-        "overlap": "ciou",
+        "iou_loss": "ciou",
         "bins": 16,
         "spacing": "even",
         "class_weight": 0.5,

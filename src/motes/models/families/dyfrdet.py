@@ -30,7 +30,7 @@ PRESETS = {
         anchor_samples=1024,
         bin_samples=1,
         imitation=False,
-        head_rate=1.0,
+        head_lr_scale=1.0,
     ),
     "dyfrdet-r50": _ON_CFINET,
     "dyfrdet-r50-sac": replace(_DYFRDET, sac=True, recursive=True, proposer="rfla", proposals=3000, cascade=3),
@@ -45,16 +45,16 @@ _PAPER: dict[str, object] = {
     "frozen": True,
     "batch": 4,
     "optimizer": "sgd",
-    "rate": 0.01,
-    "head_rate": 1.0,
+    "lr": 0.01,
+    "head_lr_scale": 1.0,
     "momentum": 0.9,
-    "decay": 1e-4,
-    "clip": 35.0,
+    "weight_decay": 1e-4,
+    "clip_grad": 35.0,
     "schedule": "steps",
-    "drops": (2 / 3, 11 / 12),
+    "lr_milestones": (2 / 3, 11 / 12),
     "suppress_from": 2 / 3,
-    "average": 0.0,
-    "zoom": 1.0,
+    "ema_window": 0.0,
+    "scale_jitter": 1.0,
     "mosaic": 0.0,
     "colour": 0.0,
     "upright": True,
@@ -62,10 +62,10 @@ _PAPER: dict[str, object] = {
 _AI_TOD = _PAPER | {"scale": 1.0, "crop": 800, "focus": 0.0, "epochs": 36, "warmup": 0.04}
 # Tiles of 800 pixels, enlarged to 1,200 and rounded up to the stride.
 _SODA = _PAPER | {"scale": 1.5, "crop": 1216, "epochs": 12, "warmup": 0.005}
-_FROM_SCRATCH = {"pretrained": False, "frozen": False, "optimizer": "adamw", "rate": 1e-4, "decay": 0.05}
+_FROM_SCRATCH = {"pretrained": False, "frozen": False, "optimizer": "adamw", "lr": 1e-4, "weight_decay": 0.05}
 RECIPES: dict[str, dict[str, object]] = {
     "dyfrdet-aitod": _AI_TOD,
-    "dyfrdet-aitod-sac": _AI_TOD | {"rate": 0.005},
+    "dyfrdet-aitod-sac": _AI_TOD | {"lr": 0.005},
     "dyfrdet-soda-d": _SODA | {"anchor_samples": 256, "proposals": 300},
     "dyfrdet-soda-a": _SODA | {"batch": 2},
     "dyfrdet-soda-a-decouplenet": _SODA | _FROM_SCRATCH | {"batch": 2},

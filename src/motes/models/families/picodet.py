@@ -167,16 +167,16 @@ PRESETS = {
 # DERNet's Table 17, with the SGD settings of PicoDet's authors and their rate scaled to this batch.
 RECIPES: dict[str, dict[str, object]] = {
     name: {
-        "fit": side,
+        "imgsz": side,
         "batch": 12,
         "epochs": 300,
         "optimizer": "sgd",
-        "rate": 0.015,
+        "lr": 0.015,
         "momentum": 0.9,
-        "decay": 4e-5,
+        "weight_decay": 4e-5,
         "warmup": 0.01,
         "schedule": "cosine",
-        "zoom": 1.5,
+        "scale_jitter": 1.5,
         "mosaic": 0.0,
         "focus": 0.0,
     }

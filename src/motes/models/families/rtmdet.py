@@ -126,7 +126,12 @@ class RTMDetConfig:
 _SIZES = {"rtmdet-r2-t": RTMDetConfig(), "rtmdet-r2-s": RTMDetConfig("cspnext_s")}
 PRESETS = {
     name + suffix: OneStageConfig(
-        replace(config, plugins=plugins), assigner="soft", top_k=13, class_loss="quality", overlap="iou", box_weight=2.0
+        replace(config, plugins=plugins),
+        assigner="soft",
+        top_k=13,
+        class_loss="quality",
+        iou_loss="iou",
+        box_weight=2.0,
     )
     for name, config in _SIZES.items()
     for suffix, plugins in (("", Plugins()), ("-der", ALL_PLUGINS))
@@ -134,18 +139,18 @@ PRESETS = {
 RECIPES: dict[str, dict[str, object]] = {
     # DERNet's Table 17, with the AdamW settings of the rotated RTMDet.
     "rtmdet": {
-        "fit": 1024,
+        "imgsz": 1024,
         "batch": 8,
         "epochs": 200,
         "optimizer": "adamw",
-        "rate": 2.5e-4,
-        "decay": 0.05,
+        "lr": 2.5e-4,
+        "weight_decay": 0.05,
         "warmup": 0.01,
         "schedule": "cosine",
-        "zoom": 1.0,
+        "scale_jitter": 1.0,
         "mosaic": 0.0,
         "focus": 0.0,
-        "turn": 180.0,
+        "degrees": 180.0,
         "colour": 0.0,
     },
 }

@@ -176,7 +176,7 @@ def _tower(inputs: int, hidden: int, separable: bool) -> nn.Module:
 _CRITERION: dict[str, Any] = {
     "bins": BINS,
     "assigner": "task",
-    "overlap": "ciou",
+    "iou_loss": "ciou",
     "class_weight": 0.5,
     "box_weight": 7.5,
     "coder_weight": 1.5,
@@ -213,7 +213,7 @@ PRESETS |= {f"d2{name}": replace(PRESETS[name], encoding=HIERARCHY) for name in 
 
 # Their framework sums the loss over 64 images, where Motes takes the mean. These are its rate of 0.01, its decay of
 # 0.0005 and its clipping at 10, for the mean.
-_SUMMED = {"batch": 64, "rate": 0.01 * 64, "decay": 5e-4 / 64, "clip": 10 / 64}
+_SUMMED = {"batch": 64, "lr": 0.01 * 64, "weight_decay": 5e-4 / 64, "clip_grad": 10 / 64}
 _PUBLISHED = DERNET_RECIPES["paper"] | _CRITERION | _SUMMED | {"warmup": 0.005, "schedule": "linear"}
 RECIPES: dict[str, dict[str, object]] = {
     "yolov8": _PUBLISHED | {"epochs": 500},

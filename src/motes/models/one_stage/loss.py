@@ -28,7 +28,7 @@ class LossConfig:
     Attributes:
         bins: describe horizontal boxes by distributions over this many bins; 0 for centre and size.
         spacing: of those bins: one cell apart, or growing with the distance.
-        overlap: the measure behind the box loss. "iou" is exact for oriented boxes too. The others compare them along
+        iou_loss: the measure behind the box loss. "iou" is exact for oriented boxes too. The others compare them along
             the axes of the truth, and leave the angle to the coder's penalty.
         class_weight, box_weight, coder_weight: of the class loss, the overlap loss and the coder's own penalty.
         assigner: "local" is Motes's own, "task" YOLO's, "atss" PicoDet's and "soft" RTMDet-R2's.
@@ -40,7 +40,7 @@ class LossConfig:
 
     bins: int = 0
     spacing: Spacing = "even"
-    overlap: Overlap = "giou"
+    iou_loss: Overlap = "giou"
     class_weight: float = 1.0
     box_weight: float = 4.0
     coder_weight: float = 0.8
@@ -62,7 +62,7 @@ class LossConfig:
                 raise ValueError(f"{name} must be from 0 to 1")
         if self.spacing == "growing" and self.bins and not 4 <= self.bins <= 32:
             raise ValueError("growing bins must number from 4 to 32: set spacing=even for others")
-        kinds = {"spacing": Spacing, "overlap": Overlap, "assigner": Assigner, "class_loss": ClassLoss}
+        kinds = {"spacing": Spacing, "iou_loss": Overlap, "assigner": Assigner, "class_loss": ClassLoss}
         for name, kind in kinds.items():
             if getattr(self, name) not in get_args(kind):
                 raise ValueError(f"{name} must be one of {', '.join(get_args(kind))}")
@@ -91,7 +91,7 @@ class LossConfig:
             fit = near.fit(None)
             claims = dynamic_soft(near, fit, logits, self.top_k)
         else:
-            fit = near.fit("ciou" if self.overlap == "ciou" else "iou")
+            fit = near.fit("ciou" if self.iou_loss == "ciou" else "iou")
             claims = task_aligned(near, fit, self.top_k, self.score_power)
         if self.assigner == "atss":
             # Both are worked out, since to choose one would be to read the progress.
@@ -114,9 +114,9 @@ class LossConfig:
     def box_costs(self, parameters: Tensor, truth: Tensor, coder: Coder) -> Tensor:
         """The weighted box loss (T, K) of the parameters (T, K, channels) at the assigned cells."""
         offset, size = coder.compare(parameters, truth)
-        if self.overlap == "iou" and isinstance(coder, OrientedCoder):
+        if self.iou_loss == "iou" and isinstance(coder, OrientedCoder):
             corners = (rectangle_to_corners(x).flatten(0, -3) for x in (coder.decode(parameters), truth))
             fit = polygon_iou(*corners).to(size.dtype).view(size.shape[:-1])
         else:
-            fit = overlap(offset, size, truth[..., 2:4], self.overlap)
+            fit = overlap(offset, size, truth[..., 2:4], self.iou_loss)
         return self.box_weight * (1 - fit) + self.coder_weight * coder.penalty(parameters, truth)

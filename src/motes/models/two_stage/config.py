@@ -33,7 +33,7 @@ class TwoStageConfig:
         cascade: the number of RoI heads.
         imitation: CFINet's feature imitation.
         ldm: regress boxes by LDM, and not by one layer under an L1 loss.
-        head_rate: the share of the learning rate for all but the backbone. Wide layers without norms need less.
+        head_lr_scale: the share of the learning rate for all but the backbone. Wide layers without norms need less.
     """
 
     backbone: str = "resnet50.a1_in1k"
@@ -57,7 +57,7 @@ class TwoStageConfig:
     cascade: int = 1
     imitation: bool = False
     ldm: bool = False
-    head_rate: float = 0.25
+    head_lr_scale: float = 0.25
 
     def __post_init__(self) -> None:
         for key, (least, most) in _RANGES.items():
@@ -89,5 +89,5 @@ _RANGES = {
     "positive_share": (0.1, 1),
     "bin_samples": (1, 4),
     "cascade": (1, 3),
-    "head_rate": (0, 10),
+    "head_lr_scale": (0, 10),
 }

@@ -66,7 +66,7 @@ class TwoStage(Network):
             ),
         )
         later = "pyramid.", "recursion.aspp.", "recursion.feedback.", "recursion.gate.", "proposer.", "heads."
-        self.rate_shares = dict.fromkeys(later, design.head_rate) | {"imitation.": 0.05, "steering.": 0.1}
+        self.lr_scales = dict.fromkeys(later, design.head_lr_scale) | {"imitation.": 0.05, "steering.": 0.1}
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         align, proposals, real = self._proposals(self.scan(images))

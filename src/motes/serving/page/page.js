@@ -27,7 +27,7 @@ function say(text, failed = false) {
 async function describeModel() {
   const model = await ask("model");
   $("model").textContent = model.name;
-  $("terms").textContent = model.terms;
+  $("terms").textContent = model.license;
   for (const { name, threshold, colour } of model.classes) {
     const row = $("class").content.firstElementChild.cloneNode(true);
     const [wanted, caption, count] = row.children;

@@ -1,4 +1,4 @@
-"""Crop, mosaic, flip, turn and colour, as one batched gather from the pool."""
+"""Crop, mosaic, flip, turn and colour, as one batched gather from the cache."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ def render(
     colours: Tensor,
     crop: int,
 ) -> Tensor:
-    """Scaled crops (B, bands, crop, crop), channels last, from the pool's pixels and the columns of a `Plan`.
+    """Scaled crops (B, bands, crop, crop), channels last, from the cache's pixels and the columns of a `Plan`.
 
     Each output pixel finds its piece, then its position in that piece's patch, and blends the four pixels around
     it. Beyond a patch the result is zero, which is each band's mean and what prediction pads with.

@@ -1,7 +1,7 @@
 """Decoded training images, kept on the device in one flat buffer.
 
 A dataset that fits is loaded once. A larger one rolls through: the buffer has a few slots, and every `period` steps
-the oldest is replaced by a load that was decoded in the background. What the pool holds depends on the seed and the
+the oldest is replaced by a load that was decoded in the background. What the cache holds depends on the seed and the
 step alone, never on the clock, so a run can be repeated or resumed.
 """
 
@@ -36,7 +36,7 @@ def _file(patch: Patch) -> Path:
 
 
 class Resident(NamedTuple):
-    """A patch in the pool: where its pixels start in the buffer, and its objects."""
+    """A patch in the cache: where its pixels start in the buffer, and its objects."""
 
     start: int
     patch: Patch
@@ -46,7 +46,7 @@ class Resident(NamedTuple):
 
 @dataclass(frozen=True)
 class Stock:
-    """The P patches that the pool holds now, and their N objects.
+    """The P patches that the cache holds now, and their N objects.
 
     Attributes:
         starts, sizes, zooms: (P,) the first pixel in the buffer, (P, 2) width and height, (P,) enlargement.
@@ -113,7 +113,7 @@ class ImageCache:
         self._coming: Future[list[tuple[Patch, np.ndarray]]] | None = None
 
     def at(self, step: int) -> Stock:
-        """Bring the pool to its state for `step`. Steps must come in order, from any start."""
+        """Bring the cache to its state for `step`. Steps must come in order, from any start."""
         oldest = step // self.period if self._rolling else 0
         if self._stock is not None and oldest in self._held and oldest - 1 not in self._held:
             return self._stock

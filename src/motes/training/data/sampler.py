@@ -26,7 +26,7 @@ class Plan(NamedTuple):
     Attributes:
         seams: (B, 2) the x and y where the pieces meet.
         warps: (4 B, 8) the 2x3 matrix from crop to patch pixels, then the patch's width and height.
-        starts: (4 B,) the patch's first pixel in the pool.
+        starts: (4 B,) the patch's first pixel in the cache.
         colours: (B, bands + 1, bands) a matrix on the bands, and an offset in the last row.
         images, rectangles, labels: the columns of `Targets`. T is a power of two.
     """
@@ -41,23 +41,23 @@ class Plan(NamedTuple):
 
 
 class CropSampler:
-    """Draws plans from one stock of the pool, under a recipe whose choices are all made."""
+    """Draws plans from one stock of the cache, under a config whose choices are all made."""
 
-    def __init__(self, stock: Stock, recipe: TrainConfig, bands: int, oriented: bool) -> None:
-        assert recipe.crop and recipe.batch and recipe.zoom
-        self.stock, self._recipe, self._bands, self._oriented = stock, recipe, bands, oriented
-        self._crop, self._batch, self._zoom = recipe.crop, recipe.batch, recipe.zoom
+    def __init__(self, stock: Stock, config: TrainConfig, bands: int, oriented: bool) -> None:
+        assert config.crop and config.batch and config.scale_jitter
+        self.stock, self._config, self._bands, self._oriented = stock, config, bands, oriented
+        self._crop, self._batch, self._zoom = config.crop, config.batch, config.scale_jitter
         self._owners = np.repeat(np.arange(len(stock.starts)), np.diff(stock.bounds))
         self._centres = np.ascontiguousarray(stock.rectangles[:, :2].T)
         self._radii = np.hypot(*stock.rectangles[:, 2:4].T) / 2
         self._patch_odds = np.cumsum(stock.sizes.prod(1) * stock.zooms**2)
         classes = stock.labels - IGNORED
-        self._object_odds = np.cumsum(np.where(classes > 0, np.bincount(classes)[classes] ** -recipe.balance, 0.0))
+        self._object_odds = np.cumsum(np.where(classes > 0, np.bincount(classes)[classes] ** -config.balance, 0.0))
 
     def plan(self, seed: Sequence[int]) -> Plan:
         random = np.random.default_rng(seed)
         seams = np.round(random.uniform(0.25, 0.75, (self._batch, 2)) * self._crop)
-        seams[random.random(self._batch) >= self._recipe.mosaic] = self._crop
+        seams[random.random(self._batch) >= self._config.mosaic] = self._crop
         later = np.array([[0, 0], [1, 0], [0, 1], [1, 1]], bool)
         low = np.where(later, seams[:, None], 0).reshape(-1, 2)
         high = np.where(later, self._crop, seams[:, None]).reshape(-1, 2)
@@ -90,16 +90,16 @@ class CropSampler:
         patches = _draw(random, self._patch_odds, count)
         anchors = random.random((count, 2)) * self.stock.sizes[patches]
         if len(self._object_odds) and self._object_odds[-1] > 0:
-            focused = random.random(count) < self._recipe.focus
+            focused = random.random(count) < self._config.focus
             objects = _draw(random, self._object_odds, int(focused.sum()))
             patches[focused], anchors[focused] = self._owners[objects], self.stock.rectangles[objects, :2]
         return patches, anchors
 
     def _turns(self, random: np.random.Generator, count: int) -> np.ndarray:
         """(count, 2, 2) mirrorings and rotations, from a patch's axes to the crop's."""
-        quarters = random.integers(1 if self._recipe.upright else 4, size=count)
-        angles = np.radians(90 * quarters + random.uniform(-1, 1, count) * self._recipe.turn)
-        mirror = np.where(self._recipe.flip & (random.random(count) < 0.5), -1, 1)
+        quarters = random.integers(1 if self._config.upright else 4, size=count)
+        angles = np.radians(90 * quarters + random.uniform(-1, 1, count) * self._config.degrees)
+        mirror = np.where(self._config.flip & (random.random(count) < 0.5), -1, 1)
         cos, sin = np.cos(angles), np.sin(angles)
         return np.stack([cos * mirror, -sin, sin * mirror, cos], 1).reshape(-1, 2, 2)
 
@@ -107,7 +107,7 @@ class CropSampler:
         """Changes in units of each band's spread, so that they suit any kind of image."""
 
         def jitter(amount: float, bands: int = 1) -> np.ndarray:
-            return random.uniform(-amount, amount, (self._batch, 1, bands)) * self._recipe.colour
+            return random.uniform(-amount, amount, (self._batch, 1, bands)) * self._config.colour
 
         grey = np.full((self._bands, self._bands), 1 / self._bands)
         matrix = (grey + (np.eye(self._bands) - grey) * (1 + jitter(0.4))) * np.exp(jitter(0.3))

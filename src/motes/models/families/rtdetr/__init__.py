@@ -17,16 +17,16 @@ PRESETS = {
 RECIPES: dict[str, dict[str, object]] = {
     # DERNet's Table 17, with the AdamW settings of RT-DETR's authors.
     "rtdetr": {
-        "fit": 640,
+        "imgsz": 640,
         "batch": 16,
         "epochs": 72,
         "optimizer": "adamw",
-        "rate": 1e-4,
-        "decay": 1e-4,
-        "clip": 0.1,
+        "lr": 1e-4,
+        "weight_decay": 1e-4,
+        "clip_grad": 0.1,
         "warmup": 0.01,
         "schedule": "constant",
-        "zoom": 2.0,
+        "scale_jitter": 2.0,
         "mosaic": 0.0,
         "focus": 0.0,
     },
