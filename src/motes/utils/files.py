@@ -1,14 +1,16 @@
-"""Writing results without harming earlier ones."""
+"""Atomic writes: a kill, an error or a full disk leaves the old file or the new one, never part of either.
+
+Inside `motes.utils.outputs.claim_outputs`, each write is also checked against the claim and recorded.
+"""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 
 from motes.utils.errors import MotesError
+from motes.utils.outputs import explaining_full_disk, numbered, register, scratch_place  # noqa: F401
 
 
 def refuse_unwritable(path: Path) -> None:
@@ -28,31 +30,48 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
         raise MotesError(f"{path} already exists: choose another path, or pass --overwrite to replace it")
 
 
-def numbered(path: Path) -> Iterator[Path]:
-    """`path`, then the same with -2, -3 and so on."""
-    return (path.with_name(f"{path.name}-{number}") if number > 1 else path for number in count(1))
-
-
 @contextmanager
 def atomic(path: Path, durable: bool = False) -> Iterator[Path]:
     """Yield a scratch path of the same name, which replaces `path` once the block has ended without an error.
 
-    A killed process leaves the old file or the new one. With `durable` so does a power cut, for one disk flush.
+    With `durable`, the file also survives a power cut, at the cost of one disk flush.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=".motes-", dir=path.parent))
-    scratch = folder / path.name
-    try:
-        yield scratch
+    with explaining_full_disk(path), _scratch_folder(path) as folder:
+        yield (scratch := folder / path.name)
         if durable:
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        _move({path: scratch})
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder, whose files move into the folder `path` once the block has ended without an error.
+
+    Other files in `path` stay. If the claim refuses any file, none is moved.
+    """
+    with explaining_full_disk(path), _scratch_folder(path / "files") as folder:
+        yield folder
+        _move({path / file.relative_to(folder): file for file in folder.rglob("*") if not file.is_dir()})
 
 
 def write_text(path: Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+@contextmanager
+def _scratch_folder(path: Path) -> Iterator[Path]:
+    home, prefix = scratch_place(path)
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=home, ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+def _move(files: dict[Path, Path]) -> None:
+    register(files)
+    for folder in {path.parent for path in files}:
+        folder.mkdir(parents=True, exist_ok=True)
+    for path, scratch in files.items():
+        scratch.replace(path)
