@@ -1,12 +1,10 @@
 """What a detector found in one image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
-
-_COLUMNS = ("boxes", "scores", "labels", "corners", "tracks", "runner_up", "uncertainty")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +21,9 @@ class Detections:
         tracks: (N,) integer identities across the frames of a video, or None.
         runner_up: (N,) true for a second guess at an object that has a better box of another class, or None.
         uncertainty: (N,) from 0 to 1, how vague each box's place is. None unless the model has an `LDM`.
+        speeds: (N,) km/h of tracked objects, NaN where not yet known. None without a ground scale.
+        objects: (N,) ids that the boxes of one object share across a flight's photos, or 0 for none.
+        sightings, views: (N,) for objects on a flight's map: the photos that detected each, and that had it in view.
     """
 
     boxes: np.ndarray
@@ -33,6 +34,10 @@ class Detections:
     tracks: np.ndarray | None = None
     runner_up: np.ndarray | None = None
     uncertainty: np.ndarray | None = None
+    speeds: np.ndarray | None = None
+    objects: np.ndarray | None = None
+    sightings: np.ndarray | None = None
+    views: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         shapes = {name: column.shape for name, column in self.columns().items()}
@@ -50,6 +55,11 @@ class Detections:
         """Join one or more results of the same detector."""
         columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0].columns()}
         return parts[0]._with(columns)
+
+    @property
+    def centres(self) -> np.ndarray:
+        """(N, 2) x, y of the middle of each box, as float64."""
+        return (self.boxes[:, :2].astype(float) + self.boxes[:, 2:]) / 2
 
     @property
     def names(self) -> np.ndarray:
@@ -73,3 +83,6 @@ class Detections:
 
     def _with(self, columns: dict[str, Any]) -> Self:
         return replace(self, **columns)
+
+
+_COLUMNS = tuple(field.name for field in fields(Detections) if field.name != "classes")

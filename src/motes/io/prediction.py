@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from motes.geometry.detections import Detections
 from motes.io.reader import Georeference
@@ -16,6 +17,7 @@ class Prediction:
         size: width and height in pixels.
         path: the file, or None for pixels in memory.
         frame: the position in a video, from 1.
+        area_seen: for objects that a flight put on a map, a Shapely polygon in the coordinates of their boxes.
     """
 
     name: str
@@ -24,6 +26,7 @@ class Prediction:
     path: Path | None = None
     georeference: Georeference | None = None
     frame: int | None = None
+    area_seen: Any = None
 
     def distinct(self) -> Prediction:
         """With one box an object."""

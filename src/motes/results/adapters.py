@@ -20,7 +20,7 @@ _NAME_KEY = "class_name"
 _MOST_CLASSES = 100_000
 _BOX = ("x1", "y1", "x2", "y2")
 _ALWAYS = ("image", "label", "score", *_BOX)
-_WHOLE = ("frame", "track")
+_WHOLE = ("frame", "track", "object_id")
 
 
 def to_supervision(found: Detections | Prediction) -> Any:
@@ -70,7 +70,7 @@ def to_pandas(results: Detections | Prediction | Iterable[Prediction]) -> Any:
     parts = parts or [_columns(Prediction("", (0, 0), Detections.empty()))]
     present = {name for part in parts for name in part}
     present |= {"frame"} if "track" in present else set()
-    names = [name for name in (*_ALWAYS, *CORNERS, "uncertainty", *_WHOLE) if name in present]
+    names = [name for name in (*_ALWAYS, *CORNERS, "uncertainty", *_WHOLE, "speed_kmh") if name in present]
     # A photo among a video's frames has no frame number.
     parts = [dict.fromkeys(names, np.full(len(part["score"]), np.nan)) | part for part in parts]
     frame = pandas.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in names})
@@ -141,5 +141,7 @@ def _columns(prediction: Prediction) -> dict[str, np.ndarray]:
         "uncertainty": page.uncertainty,
         "frame": None if page.frame is None else np.full(len(found), page.frame),
         "track": page.tracks,
+        "object_id": None if page.objects is None else np.where(page.objects > 0, page.objects, np.nan),
+        "speed_kmh": page.speeds,
     }
     return {name: column for name, column in columns.items() if column is not None}

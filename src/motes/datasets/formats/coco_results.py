@@ -75,6 +75,8 @@ def _records(page: Page, image_id: int | str, class_ids: Sequence[int], first_id
         fields[f'"segmentation":[[{",".join([NUMBER] * 8)}]]'] = page.outlines[rows]
     if page.tracks is not None:
         fields['"track_id":%d'] = page.tracks[rows]
+    if page.objects is not None:
+        fields['"object_id":%d'] = page.objects[rows]
     if first_id is not None:
         fields[f'"area":{NUMBER}'] = xywh[:, 2:].prod(axis=1) if page.areas is None else page.areas[rows]
         fields |= {'"iscrowd":%d': page.ignored[rows], '"id":%d': first_id + np.arange(len(rows))}

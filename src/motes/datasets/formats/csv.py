@@ -242,22 +242,29 @@ def _cell(value: str) -> str:
 def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None:
     """The rows wait in a temporary file, since a video among photos adds columns to the header."""
     names, widths = [_cell(name) for name in classes], set()
-    oriented = uncertain = framed = tracked = False
+    oriented = uncertain = framed = tracked = timed = merged = False
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="surrogateescape", newline="") as spool:
         for page in pages:
             oriented |= page.corners is not None
             uncertain |= page.uncertainty is not None
             tracked |= page.tracks is not None
             framed |= page.frame is not None or tracked
+            timed |= page.speeds is not None
+            merged |= page.objects is not None
             corners, image = page.outlines if oriented else None, _cell(page.name)
             rows = format_rows(page.scores, page.boxes, corners, page.uncertainty, separator=",")
             frame = f",{'' if page.frame is None else page.frame}" * framed
             tracks = optional_cells(",{}", page.tracks, len(rows))
+            if page.speeds is not None:
+                tracks = [f"{a},{b if b >= 0 else ''}" for a, b in zip(tracks, page.speeds, strict=True)]
+            if page.objects is not None:
+                tracks = [f",{number or ''}" for number in page.objects.tolist()]
             cells = zip(page.labels.tolist(), rows, tracks, strict=True)
             spool.write(lines(f"{image},{names[label]},{row}{frame}{track}" for label, row, track in cells))
-            widths.add(7 + 8 * oriented + uncertain + framed + (page.tracks is not None))
+            widths.add(7 + 8 * oriented + uncertain + framed + sum(x is not None for x in (page.tracks, page.objects)))
         header = ["image", "label", "score", "x1", "y1", "x2", "y2", *CORNERS * oriented]
         header += ["uncertainty"] * uncertain + ["frame"] * framed + ["track"] * tracked
+        header += ["speed_kmh"] * timed + ["object_id"] * merged
         stream.write(",".join(header) + "\n")
         spool.seek(0)
         if len(widths) > 1:

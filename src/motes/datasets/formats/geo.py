@@ -13,6 +13,7 @@ from motes.utils.errors import MotesError
 from motes.utils.files import atomic
 
 LAYER = "detections"
+AREA_SEEN = "area_seen"
 _FIELDS = {"image": object, "label": object, "score": float, "length_m": float, "width_m": float, "area_m2": float}
 _DEGREE_DECIMALS = 9  # A tenth of a millimetre.
 _BATCH = 20_000
@@ -27,32 +28,50 @@ def write_geojson(predictions: Iterable[Prediction], out: Path) -> None:
 
     with atomic(out) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.write('{"type": "FeatureCollection", "features": [')
-        separator = "\n"
+        separator, areas = "\n", []
         for prediction in predictions:
+            areas += _area_seen(prediction, WGS84)
             corners, columns = _locate(prediction, WGS84)
             rows = zip(*(column.tolist() for column in columns.values()), strict=True)
             for geometry, row in zip(_geometries(corners), rows, strict=True):
                 feature = {"type": "Feature", "properties": dict(zip(columns, row, strict=True)), "geometry": geometry}
                 file.write(separator + json.dumps(feature, ensure_ascii=False))
                 separator = ",\n"
-        file.write("\n]}\n")
+        # Beside the features and not among them, so that their number stays the number of objects.
+        seen = {"type": "GeometryCollection", "geometries": [area.__geo_interface__ for area in areas]}
+        file.write(f'\n], "{AREA_SEEN}": {json.dumps(seen)}}}\n' if areas else "\n]}\n")
 
 
 def write_geopackage(predictions: Iterable[Prediction], out: Path) -> None:
     """Write one layer of polygons in the coordinate system of the first raster."""
     from motes.io.crs import WGS84
 
-    crs, batch, waiting = None, [], 0
+    crs, batch, waiting, areas = None, [], 0, []
     with atomic(out) as scratch:
         for prediction in predictions:
             crs = crs or (prediction.georeference.crs if prediction.georeference else WGS84)
             batch.append(_locate(prediction, crs))
+            areas += _area_seen(prediction, crs)
             waiting += len(prediction.detections) + 1
             if waiting >= _BATCH:
                 _append(scratch, batch, crs)
                 batch, waiting = [], 0
         if batch or not crs:
             _append(scratch, batch, crs or WGS84)
+        if areas and crs:
+            _write_layer(scratch, AREA_SEEN, "MultiPolygon", areas, {}, crs)
+
+
+def _area_seen(prediction: Prediction, crs: str) -> list[Any]:
+    """The polygon of ground that a flight saw, if the prediction has one, in `crs`."""
+    if prediction.area_seen is None or (place := prediction.georeference) is None:
+        return []
+    import shapely
+
+    from motes.io.crs import on_map, reproject
+
+    area = shapely.transform(prediction.area_seen, lambda xy: reproject(on_map(xy, place.transform), place.crs, crs))
+    return [shapely.orient_polygons(area)]
 
 
 def _locate(prediction: Prediction, crs: str) -> tuple[np.ndarray, Columns]:
@@ -80,7 +99,8 @@ def _locate(prediction: Prediction, crs: str) -> tuple[np.ndarray, Columns]:
     columns = dict(zip(_FIELDS, (*names, *numbers), strict=True))
     if found.uncertainty is not None:
         columns["uncertainty"] = found.uncertainty.astype(float).round(4)
-    return corners, columns
+    counts = {"object_id": found.objects, "sightings": found.sightings, "views": found.views}
+    return corners, columns | {name: column for name, column in counts.items() if column is not None}
 
 
 def _anticlockwise(corners: np.ndarray) -> np.ndarray:
@@ -113,22 +133,30 @@ def _cut_at_antimeridian(ring: list[list[float]]) -> dict[str, Any]:
 
 
 def _append(path: Path, batch: list[tuple[np.ndarray, Columns]], crs: str) -> None:
-    import pyogrio.errors
-    import pyogrio.raw
     import shapely
 
     corners = np.concatenate([np.zeros((0, 4, 2)), *(corners for corners, _ in batch)])
     tables = [columns for _, columns in batch] or [{field: np.zeros(0, kind) for field, kind in _FIELDS.items()}]
+    columns = {field: np.concatenate([table[field] for table in tables]) for field in tables[0]}
+    _write_layer(path, LAYER, "Polygon", shapely.polygons(_anticlockwise(corners)), columns, crs)
+
+
+def _write_layer(path: Path, layer: str, kind: str, shapes: Any, columns: Columns, crs: str) -> None:
+    import pyogrio.errors
+    import pyogrio.raw
+    import shapely
+
     try:
         pyogrio.raw.write(
             str(path.absolute()),
-            shapely.to_wkb(shapely.polygons(_anticlockwise(corners))),
-            [np.concatenate([columns[field] for columns in tables]) for field in tables[0]],
-            list(tables[0]),
-            layer=LAYER,
+            shapely.to_wkb(shapes),
+            list(columns.values()),
+            list(columns),
+            layer=layer,
             driver="GPKG",
-            geometry_type="Polygon",
+            geometry_type=kind,
             crs=crs,
+            promote_to_multi=kind.startswith("Multi"),
             append=path.exists(),
         )
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:

@@ -37,6 +37,8 @@ class Page(NamedTuple):
     frame: int | None = None
     path: Path | None = None
     uncertainty: np.ndarray | None = None
+    speeds: np.ndarray | None = None
+    objects: np.ndarray | None = None
 
     @classmethod
     def of(cls, prediction: Prediction) -> Self:
@@ -45,6 +47,7 @@ class Page(NamedTuple):
         boxes, scores, ignored = rounded(found.boxes, 3), rounded(found.scores, 6), np.zeros(len(found), bool)
         page = cls(prediction.name, prediction.size, boxes, found.labels, ignored, corners, scores)
         uncertainty = None if found.uncertainty is None else rounded(found.uncertainty, 4)
+        page = page._replace(speeds=None if found.speeds is None else rounded(found.speeds, 1), objects=found.objects)
         return page._replace(tracks=found.tracks, frame=prediction.frame, path=prediction.path, uncertainty=uncertainty)
 
     @property

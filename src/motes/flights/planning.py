@@ -1,0 +1,114 @@
+"""Which photos belong to a flight, and a first guess at their cameras."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from motes.flights.camera import Camera, camera_rotation
+from motes.flights.tags import Tags, focal_from_35mm, read_tags
+from motes.io.images import open_image
+from motes.utils.errors import MotesError
+
+_MIN_HEIGHT_METRES = 1.0
+_MAX_PAUSE = timedelta(hours=3)
+_MAX_JUMP_DEGREES = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlightConfig:
+    """How to place the photos of a survey flight. A value that is given replaces the photos' tags.
+
+    Attributes:
+        height: metres above the ground.
+        ground_elevation: metres above sea level, which turns each photo's GPS altitude into a height.
+        pitch: degrees from the horizon, -90 for straight down. That is assumed where the tags give none.
+        focal_35mm: the 35 mm equivalent focal length, in millimetres.
+        min_sightings: keep objects that this many photos detect, or all that had them in view if those are fewer.
+            By default an object is dropped if implausibly many photos missed it.
+    """
+
+    height: float | None = None
+    ground_elevation: float | None = None
+    pitch: float | None = None
+    focal_35mm: float | None = None
+    min_sightings: int | None = None
+
+    def __post_init__(self) -> None:
+        limits = {
+            "height": (self.height, _MIN_HEIGHT_METRES, 20_000),
+            "ground_elevation": (self.ground_elevation, -500, 9_000),
+            "pitch": (self.pitch, -90, -20),
+            "focal_35mm": (self.focal_35mm, 8, 2_000),
+            "min_sightings": (self.min_sightings, 1, 1_000),
+        }
+        for name, (value, low, high) in limits.items():
+            if value is not None and not low <= value <= high:
+                raise MotesError(f"`{name}` must be from {low:g} to {high:g}, not {value:g}")
+        if self.height is not None and self.ground_elevation is not None:
+            raise MotesError("give `height` or `ground_elevation`, not both")
+
+
+class TaggedPhoto(NamedTuple):
+    """A photo that can be placed. Its camera stands above the origin, and its yaw is from true north."""
+
+    path: Path
+    tags: Tags
+    camera: Camera
+
+
+class Unplaced(NamedTuple):
+    """Why a photo cannot be placed. `aerial` says whether its tags are nevertheless those of a drone."""
+
+    reason: str
+    aerial: bool = False
+
+
+def tagged_photo(path: Path, config: FlightConfig) -> TaggedPhoto | Unplaced:
+    """Raises ImageError if the file cannot be read."""
+    if (tags := read_tags(path)) is None:
+        return Unplaced("it has no georeference or GPS position")
+    with open_image(path) as reader:
+        size = reader.width, reader.height
+        if reader.georeference:
+            return Unplaced("it is a georeferenced raster")
+    aerial = tags.rotation is not None or tags.height is not None
+    height = config.height or tags.height
+    if config.ground_elevation is not None:
+        if tags.altitude is None:
+            return Unplaced("it has no GPS altitude (give `height`)", aerial)
+        height = tags.altitude - config.ground_elevation
+    if height is None:
+        return Unplaced("its tags give no height above the ground (give `height` or `ground_elevation`)", aerial)
+    if height < _MIN_HEIGHT_METRES:
+        return Unplaced(f"its height above the ground is {height:.1f} m (give `height` if that is wrong)", aerial)
+    focal = focal_from_35mm(config.focal_35mm, size) if config.focal_35mm else tags.focal
+    if not focal or not 0.2 < focal < 100:
+        return Unplaced("its tags give no usable focal length (give `focal_35mm`)", aerial)
+    rotation = tags.rotation
+    if rotation is None or config.pitch is not None:
+        yaw = tags.heading or 0 if rotation is None else math.degrees(math.atan2(-rotation[0, 1], rotation[0, 0]))
+        rotation = camera_rotation(yaw, config.pitch or -90, 0)
+    camera = Camera(np.array([0, 0, height]), rotation, focal * max(size), size)
+    if not camera.sees_ground(np.divide(size, 2)):
+        return Unplaced("it looks at the horizon (give `pitch` if that is wrong)", aerial)
+    return TaggedPhoto(path, tags, camera)
+
+
+def split_into_flights(photos: Sequence[TaggedPhoto]) -> list[list[TaggedPhoto]]:
+    """In the order of taking. A pause of hours, or a jump of some 20 km, starts another flight."""
+    ordered = sorted(photos, key=lambda photo: photo.tags.time or datetime.min)
+    flights = [[photo] for photo in ordered[:1]]
+    for before, photo in itertools.pairwise(ordered):
+        old, new = before.tags, photo.tags
+        east = math.remainder(new.longitude - old.longitude, 360) * math.cos(math.radians(new.latitude))
+        paused = old.time and new.time and new.time - old.time > _MAX_PAUSE
+        if paused or math.hypot(east, new.latitude - old.latitude) > _MAX_JUMP_DEGREES:
+            flights.append([])
+        flights[-1].append(photo)
+    return flights

@@ -1,0 +1,25 @@
+"""One-to-one matching between two sets, in time that grows with the candidates and not with all pairs."""
+
+import numpy as np
+
+
+def nearest_candidates(points: np.ndarray, others: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of (N, 2) `points` and of (M, 2) `others`, which pair each point with its `count` nearest."""
+    from scipy.spatial import KDTree
+
+    if not (count := min(count, len(others))):
+        return np.zeros(0, int), np.zeros(0, int)
+    nearest = KDTree(others, balanced_tree=False).query(points, range(1, count + 1))[1]
+    return np.arange(len(points)).repeat(count), nearest.ravel()
+
+
+def greedy_pairs(rows: np.ndarray, columns: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The candidates that remain when the cheapest choose first, and no row or column is used twice."""
+    order = np.argsort(costs, stable=True)
+    chosen: dict[int, int] = {}
+    taken: set[int] = set()
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in chosen and column not in taken:
+            chosen[row] = column
+            taken.add(column)
+    return np.fromiter(chosen, int), np.fromiter(chosen.values(), int)
