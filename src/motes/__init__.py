@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from motes.inference.cluster.api import on_cluster
     from motes.inference.detector import Detector, load
     from motes.results.adapters import from_supervision, to_geopandas, to_pandas, to_supervision
+    from motes.workflows.estimate import estimate
     from motes.workflows.evaluate import evaluate
     from motes.workflows.export import export
     from motes.workflows.importing import import_weights
     from motes.workflows.inspect import inspect
     from motes.workflows.push import push
+    from motes.workflows.sample import extend_sample, sample
     from motes.workflows.serve import serve
     from motes.workflows.train import train
 
@@ -24,8 +26,10 @@ __all__ = [
     "Detector",
     "ImageError",
     "MotesError",
+    "estimate",
     "evaluate",
     "export",
+    "extend_sample",
     "from_supervision",
     "import_weights",
     "inspect",
@@ -33,6 +37,7 @@ __all__ = [
     "on_cluster",
     "open_dataset",
     "push",
+    "sample",
     "serve",
     "to_geopandas",
     "to_pandas",
@@ -44,8 +49,10 @@ __all__ = [
 _HOMES = {
     "Detections": "geometry.detections",
     "Detector": "inference.detector",
+    "estimate": "workflows.estimate",
     "evaluate": "workflows.evaluate",
     "export": "workflows.export",
+    "extend_sample": "workflows.sample",
     "from_supervision": "results.adapters",
     "import_weights": "workflows.importing",
     "inspect": "workflows.inspect",
@@ -53,6 +60,7 @@ _HOMES = {
     "on_cluster": "inference.cluster.api",
     "open_dataset": "datasets.discovery.loading",
     "push": "workflows.push",
+    "sample": "workflows.sample",
     "serve": "workflows.serve",
     "to_geopandas": "results.adapters",
     "to_pandas": "results.adapters",

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from motes.evaluation.analysis import confusions, count_errors
+from motes.evaluation.analysis import confusions
+from motes.evaluation.count_errors import count_errors
 from motes.evaluation.curves import precision_curves
 from motes.evaluation.protocols import PROTOCOLS
 from motes.evaluation.scoring import assess

@@ -57,9 +57,9 @@ def test_exact_ties_go_as_in_tidecv(tidecv):
 
 def kinds_of(protocol, objects, detections):
     sample, found = scene(objects, detections)
-    verdicts = assess([sample], [found], "ab", PROTOCOLS[protocol]).verdicts
-    kinds, _ = diagnose(verdicts, np.flatnonzero(~verdicts.hits))
-    return [KINDS[kind] for kind in kinds[verdicts.found.listed[~verdicts.hits].argsort()]]
+    outcomes = assess([sample], [found], "ab", PROTOCOLS[protocol]).outcomes
+    kinds, _ = diagnose(outcomes, np.flatnonzero(~outcomes.hits))
+    return [KINDS[kind] for kind in kinds[outcomes.found.listed[~outcomes.hits].argsort()]]
 
 
 def test_points_are_diagnosed_by_distance():

@@ -49,7 +49,7 @@ def resample(assessment: Assessment, draws: np.ndarray) -> tuple[dict[str, np.nd
 
     In percent, and NaN where there is nothing to measure or the objects lie in fewer than FEWEST_IMAGES.
     """
-    scorer, verdicts, kept = assessment.scorer, assessment.verdicts, assessment.kept
+    scorer, outcomes, kept = assessment.scorer, assessment.outcomes, assessment.kept
     protocol, objects = scorer.protocol, scorer.objects
     weights = np.ones((len(draws), scorer.classes))
     if protocol.weigh_by_images:
@@ -70,8 +70,8 @@ def resample(assessment: Assessment, draws: np.ndarray) -> tuple[dict[str, np.nd
         if band is protocol.scope:
             classes = precisions.mean(0) * [enough(images) for images in homes]
 
-    found, real = verdicts.found.images, verdicts.objects.images[verdicts.wanted]
-    counts = (_total(draws, images) for images in (found[kept & verdicts.hits], found[kept], real))
+    found, real = outcomes.found.images, outcomes.objects.images[outcomes.wanted]
+    counts = (_total(draws, images) for images in (found[kept & outcomes.hits], found[kept], real))
     return figures | {name: enough(real) * _ratio(*parts) for name, parts in fractions(*counts).items()}, classes
 
 

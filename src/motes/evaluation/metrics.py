@@ -1,7 +1,7 @@
 """The result of an evaluation."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 _ALWAYS = ("protocol", "split", "model")
 
@@ -57,12 +57,30 @@ class Confusion:
 
 @dataclass(frozen=True)
 class CountError:
-    """Detections minus objects in an image, over all images: its mean, mean size and root mean square."""
+    """An image's detections minus its objects, over all images.
+
+    Attributes:
+        mean, MAE, RMSE: the mean, mean absolute and root-mean-square error, in objects an image.
+        bias: by how much all detections outnumber all objects, in percent, or None if there are no objects.
+        MAE_interval, bias_interval: 95% intervals, or None if too few images hold objects.
+    """
 
     name: str
     mean: float
     MAE: float
     RMSE: float
+    bias: float | None
+    MAE_interval: tuple[float, float] | None = None
+    bias_interval: tuple[float, float] | None = None
+
+    HEADER: ClassVar = ("class", "count bias, %", "95% interval", "error an image (MAE)", "95% interval", "RMSE")
+
+    def as_row(self) -> list[str | None]:
+        """The cells under `HEADER`."""
+        bias = None if self.bias is None else f"{self.bias:+.1f}"
+        bias_interval = self.bias_interval and "{:+.1f} to {:+.1f}".format(*self.bias_interval)
+        error_interval = self.MAE_interval and "{:,.2f} to {:,.2f}".format(*self.MAE_interval)
+        return [self.name, bias, bias_interval, f"{self.MAE:,.2f}", error_interval, f"{self.RMSE:,.2f}"]
 
 
 @dataclass(frozen=True)
@@ -93,6 +111,7 @@ class Metrics:
         overlap: the shapes that were compared.
         model: the model or the saved predictions that were scored.
         unreadable: how many of the images could not be read. Their objects count as missed.
+        counting: the error in each image's total, and then in each class's count.
         comparison: if there was a baseline.
         analysis: if there was a report.
     """
@@ -109,6 +128,7 @@ class Metrics:
     split: str | None = None
     model: str | None = None
     unreadable: int = 0
+    counting: tuple[CountError, ...] | None = None
     comparison: Comparison | None = None
     analysis: Analysis | None = None
 

@@ -24,13 +24,13 @@ class Assessment:
 
     Attributes:
         scorer: holds the detections behind AP.
-        verdicts: on those behind precision and recall, which have one class an object.
+        outcomes: of those behind precision and recall, which have one class an object.
         kept: which of the latter count, and reach their threshold.
     """
 
     metrics: Metrics
     scorer: Scorer
-    verdicts: Outcomes
+    outcomes: Outcomes
     kept: np.ndarray
 
     @property
@@ -72,8 +72,8 @@ def assess(
     distinct = [found.distinct() for found in detections]
     same = sum(map(len, distinct)) == sum(map(len, detections))
     operator = scorer if same else Scorer(samples, distinct, len(names), protocol)
-    best, verdicts, kept = operator.operate(objects, thresholds, goal)
-    claimed, right = (operator.by_class(operator.found.labels[rows]) for rows in (kept, kept & verdicts.hits))
+    best, outcomes, kept = operator.operate(objects, thresholds, goal)
+    claimed, right = (operator.by_class(operator.found.labels[rows]) for rows in (kept, kept & outcomes.hits))
     shown = best if thresholds is None else thresholds if len(thresholds) == len(names) else [None]
     at_half = protocol.named_ious.get("AP50")
     per_class = tuple(
@@ -102,7 +102,7 @@ def assess(
         objects=int(objects.sum()),
         detections=len(scorer.found.scores),
     )
-    return Assessment(metrics, scorer, verdicts, kept)
+    return Assessment(metrics, scorer, outcomes, kept)
 
 
 class Scorer:
@@ -153,13 +153,13 @@ class Scorer:
     def operate(
         self, objects: np.ndarray, thresholds: Sequence[float | None] | None, goal: Goal
     ) -> tuple[list[float], Outcomes, np.ndarray]:
-        """Each class's best threshold, the verdicts, and the detections kept at `thresholds` or else at the best."""
-        found, verdicts = self.found, judge(self.objects, self.found, self.protocol, self.matcher)
-        counted, hits = verdicts.counted, verdicts.hits
+        """Each class's best threshold, the outcomes, and the detections kept at `thresholds` or else at the best."""
+        found, outcomes = self.found, judge(self.objects, self.found, self.protocol, self.matcher)
+        counted, hits = outcomes.counted, outcomes.hits
         helpful = hits[counted] if goal == "f1" else self._within_count(found.shapes.groups[counted])
         best = best_thresholds(found.scores[counted], found.labels[counted], helpful, objects, goal)
         lowest = np.array(best)[found.labels] if thresholds is None else np.array(thresholds, float)[found.own_labels]
-        return best, verdicts, counted & (found.scores >= lowest)
+        return best, outcomes, counted & (found.scores >= lowest)
 
     def _within_count(self, groups: np.ndarray) -> np.ndarray:
         """Which detections, best first, are not yet more than the objects of their image and class."""

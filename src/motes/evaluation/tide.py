@@ -14,10 +14,10 @@ _BACKGROUND_IOU = 0.1
 _RECALLS = tuple(step / 100 for step in range(101))
 
 
-def diagnose(verdicts: Outcomes, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def diagnose(outcomes: Outcomes, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For detections that are no hits: the kind of error, as a position in KINDS, and the object meant, or -1."""
-    objects, found = verdicts.objects, verdicts.found
-    i, j, overlaps = pairs_of_any_class(objects, verdicts.wanted, found, rows, verdicts.protocol, _BACKGROUND_IOU)
+    objects, found = outcomes.objects, outcomes.found
+    i, j, overlaps = pairs_of_any_class(objects, outcomes.wanted, found, rows, outcomes.protocol, _BACKGROUND_IOU)
 
     def closest(among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         pairs = np.flatnonzero(among)
@@ -41,15 +41,15 @@ def diagnose(verdicts: Outcomes, rows: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def tide(scorer: Scorer) -> Figures:
     """AP50, and the points that it gains when each kind of error alone is put right."""
     objects, found, protocol = scorer.objects, scorer.found, scorer.protocol
-    verdicts = judge(objects, found, protocol, Matcher(objects, found, protocol, OPERATING_IOU, tide=True))
-    hits, counted, totals = verdicts.hits, verdicts.counted, scorer.count(protocol.scope)
+    outcomes = judge(objects, found, protocol, Matcher(objects, found, protocol, OPERATING_IOU, tide=True))
+    hits, counted, totals = outcomes.hits, outcomes.counted, scorer.count(protocol.scope)
     kinds, meant = np.full(len(hits), -1), np.full(len(hits), -1)
-    kinds[~hits], meant[~hits] = diagnose(verdicts, np.flatnonzero(~hits))
+    kinds[~hits], meant[~hits] = diagnose(outcomes, np.flatnonzero(~hits))
 
     # Once anything is put right, tidecv ranks errors before hits of the same score.
     ranking = np.lexsort((found.listed, hits, -found.scores))
     # Of the misplaced and misnamed detections of a missed object, only the best can become its hit.
-    missed = verdicts.missed(hits)
+    missed = outcomes.missed(hits)
     near = ranking[np.isin(kinds[ranking], (CLS, LOC))]
     near = near[missed[meant[near]]]
     reachable, first = np.unique(meant[near], return_index=True)

@@ -10,10 +10,10 @@ from markupsafe import Markup
 
 from motes.datasets.dataset import Dataset
 from motes.drawing.plots import ticks
-from motes.evaluation.analysis import image_counts
 from motes.evaluation.bootstrap import FEWEST_IMAGES
+from motes.evaluation.count_errors import image_counts
 from motes.evaluation.curves import precision_curves
-from motes.evaluation.metrics import Analysis, Comparison, Metrics
+from motes.evaluation.metrics import Analysis, Comparison, CountError, Metrics
 from motes.evaluation.outcomes import OPERATING_IOU
 from motes.evaluation.protocols import PROTOCOLS, Protocol, SizeRange
 from motes.evaluation.scoring import Assessment, Scorer
@@ -202,13 +202,15 @@ def _counting(
 ) -> Section:
     counts = [np.column_stack(image_counts(assessment)) for assessment in assessments]
     axis = ticks(0, max(4, *(int(pairs.max()) for pairs in counts)), whole=True)
-    parts = ["An image's error is its detections minus its objects, at the thresholds."]
+    parts = [
+        "An image's error is its detections minus its objects, at the thresholds. A dot on the diagonal is an image "
+        f"that was counted exactly. Intervals treat images as independent, and need objects in {FEWEST_IMAGES} of them."
+    ]
     for pairs, analysis, role in zip(counts, analyses, roles, strict=True):
         # One dot stands for all the images on its spot.
         spots, firsts = np.unique((100 * pairs / axis[-1]).round().astype(int), axis=0, return_index=True)
         dots = [(*spot, images[at], *pairs[at].tolist()) for spot, at in zip(spots.tolist(), firsts, strict=True)]
         errors = analysis.counting if len(analysis.counting) > 2 else analysis.counting[:1]
-        rows = [[row.name, f"{row.mean:+,.2f}", f"{row.MAE:,.2f}", f"{row.RMSE:,.2f}"] for row in errors]
-        listed = table(["class", "mean error", "mean absolute", "root mean square"], rows, role)
+        listed = table(CountError.HEADER, [row.as_row() for row in errors], role)
         parts.append(render("counting.html", dots=dots, axis=axis, table=listed))
     return Section("Counting", parts)

@@ -65,16 +65,16 @@ def viewer(assessments: Sequence[Assessment], samples: Sequence[Sample]) -> dict
 
 def worst_views(assessment: Assessment, samples: Sequence[Sample]) -> list[ErrorView]:
     """Ranked by false alarms plus misses. `samples` are in the order of the tables."""
-    verdicts, kept = assessment.verdicts, assessment.kept
-    objects, found = verdicts.objects, verdicts.found
-    alarms, misses = kept & ~verdicts.hits, verdicts.missed(kept)
+    outcomes, kept = assessment.outcomes, assessment.kept
+    objects, found = outcomes.objects, outcomes.found
+    alarms, misses = kept & ~outcomes.hits, outcomes.missed(kept)
     homes = np.concatenate([found.images[alarms], objects.images[misses]])
     errors = np.concatenate([_centres(found.shapes[alarms]), _centres(objects.shapes[misses])])
-    counts = (np.bincount(rows, minlength=len(samples)) for rows in (objects.images[verdicts.wanted], homes))
+    counts = (np.bincount(rows, minlength=len(samples)) for rows in (objects.images[outcomes.wanted], homes))
     worst = np.lexsort([-count for count in counts])[:MOST_VIEWS].tolist()
     views = []
     for image in worst:
-        own = objects.shapes[verdicts.wanted & (objects.images == image)]
+        own = objects.shapes[outcomes.wanted & (objects.images == image)]
         shrink = float(np.clip(np.median(own.areas) ** 0.5 / _CLEAR_SIDE, 1, _MOST_SHRINK)) if len(own) else 1.0
         wrong, side = errors[homes == image], round(VIEW_SIDE * shrink)
         width, height = samples[image].size
@@ -149,12 +149,12 @@ def _marks(assessment: Assessment, views: Sequence[ErrorView]) -> dict[str, Any]
     An object is [outline, class, wanted, score of its hit or null, whether that hit is kept].
     A detection is [outline, class, score, kept, "hit" or a kind of error, class of the object meant].
     """
-    verdicts, metrics = assessment.verdicts, assessment.metrics
-    objects, found, hits, kept = verdicts.objects, verdicts.found, verdicts.hits, assessment.kept
+    outcomes, metrics = assessment.outcomes, assessment.metrics
+    objects, found, hits, kept = outcomes.objects, outcomes.found, outcomes.hits, assessment.kept
     # Rounded down, so that no detection rises past a step of the slider.
     scores = np.floor(found.scores * 1e4 + 1e-6) / 1e4
     steps = np.linspace(np.floor(scores.min(initial=0)), np.ceil(scores.max(initial=1)), 101).round(4)
-    counted = np.where(verdicts.counted, found.images, -1)
+    counted = np.where(outcomes.counted, found.images, -1)
     inside = [_rows_in(found.shapes, counted, view) for view in views]
     faint = np.sort(np.concatenate([scores[rows[~kept[rows]]] for rows in inside]))
     if len(faint) > _MOST_FAINT:
@@ -163,20 +163,20 @@ def _marks(assessment: Assessment, views: Sequence[ErrorView]) -> dict[str, Any]
 
     fates, meant = np.full(len(scores), "hit", "U4"), np.full(len(scores), -1)
     wrong = np.unique(np.concatenate([rows[~hits[rows]] for rows in inside]))
-    kinds, targets = diagnose(verdicts, wrong)
+    kinds, targets = diagnose(outcomes, wrong)
     fates[wrong], meant[wrong] = np.array(KINDS)[kinds], np.append(objects.labels, -1)[targets]
     hit_scores, hit_kept = np.full(len(objects.labels), None), np.zeros(len(objects.labels), int)
-    hit_scores[verdicts.targets[hits]], hit_kept[verdicts.targets[hits]] = scores[hits], kept[hits]
+    hit_scores[outcomes.targets[hits]], hit_kept[outcomes.targets[hits]] = scores[hits], kept[hits]
 
     def records(shapes: Shapes, rows: np.ndarray, *columns: np.ndarray) -> list[tuple[Any, ...]]:
-        outlines = _outlines(shapes[rows], verdicts.protocol.inclusive)
+        outlines = _outlines(shapes[rows], outcomes.protocol.inclusive)
         return list(zip(outlines, *(column[rows].tolist() for column in columns), strict=True))
 
     def at_steps(rows: np.ndarray) -> list[int]:
         return (rows.sum() - np.sort(scores[rows]).searchsorted(steps)).tolist()
 
     labelled = np.where(objects.labels == ANY_CLASS, -1, objects.images)
-    of_objects = objects.labels, verdicts.wanted.astype(int), hit_scores, hit_kept
+    of_objects = objects.labels, outcomes.wanted.astype(int), hit_scores, hit_kept
     of_found = found.labels, scores, kept.astype(int), fates, meant
     thresholds = [row.threshold for row in metrics.per_class if row.threshold is not None]
     return {
@@ -186,7 +186,7 @@ def _marks(assessment: Assessment, views: Sequence[ErrorView]) -> dict[str, Any]
         "start": float(np.median(thresholds or [0.5])),
         "wanted": metrics.objects,
         "hits": at_steps(hits),
-        "claimed": at_steps(verdicts.counted),
+        "claimed": at_steps(outcomes.counted),
         "tuned": [int((kept & hits).sum()), int(kept.sum())],
     }
 

@@ -17,6 +17,7 @@ from motes.datasets.parsing.text import first_rows
 from motes.evaluation.analysis import analyse
 from motes.evaluation.bootstrap import FEWEST_IMAGES, compare
 from motes.evaluation.classes import shared_classes
+from motes.evaluation.count_errors import count_errors
 from motes.evaluation.metrics import Metrics
 from motes.evaluation.protocols import Protocol, find_protocol, protocol_for
 from motes.evaluation.scoring import Assessment, assess
@@ -83,7 +84,7 @@ def evaluate(
     jobs = [_open(model, predictions, data, split, rules, device, scale)]
     if baseline_model is not None or baseline_predictions is not None:
         jobs.append(_open(baseline_model, baseline_predictions, data, split, rules, device, scale))
-    ours, *others = (job() for job in jobs)
+    ours, *others = (_with(each, counting=count_errors(each)) for each in (job() for job in jobs))
     if report is not None:
         ours, *others = (_with(each, analysis=analyse(each)) for each in (ours, *others))
     if others:

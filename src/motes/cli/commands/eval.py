@@ -96,6 +96,12 @@ def _print_tables(metrics: Metrics) -> None:
     print()
     print_table(["class", "objects", "AP", "AP50", "precision", "recall", "F1", "count bias", "threshold"], rows)
     print(f"\nPrecision, recall, F1 and count bias are in percent, at {metrics.operating_rule}.")
+    if errors := metrics.counting:
+        print()
+        print_table(
+            errors[0].HEADER, [row.as_row() for row in (errors[1:] if len(errors) == 2 else errors[1:] + errors[:1])]
+        )
+        print("\nAn image's error is its detections minus its objects. The intervals treat images as independent.")
 
 
 def _print_comparison(metrics: Metrics, comparison: Comparison) -> None:

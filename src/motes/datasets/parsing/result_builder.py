@@ -6,6 +6,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from motes.datasets.parsing.remap import follow
 from motes.datasets.parsing.writing import class_tokens, inside
 from motes.datasets.problems import Problems
 from motes.geometry.detections import Detections
+from motes.io.images import natural_key
 from motes.utils.errors import MotesError
 
 logger = logging.getLogger(__name__)
@@ -64,6 +66,10 @@ class ResultBuilder:
         self._table.extend((image, label, score, *(points if len(points) == 4 else bounds(points))))
 
     def resolve(self, dataset: Dataset, samples: Sequence[Sample]) -> list[Detections]:
+        """Each sample's detections. A dataset with no classes takes those that the results name."""
+        if not dataset.classes:
+            keys = sorted((key for key in self._classes if key is not None), key=lambda key: natural_key(str(key)))
+            dataset = replace(dataset, classes=tuple(map(str, keys)))
         table = np.frombuffer(self._table).reshape(-1, 7)
         if not len(table):
             logger.warning("%s holds no detections", self.source)
