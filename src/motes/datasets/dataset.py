@@ -99,6 +99,11 @@ class Dataset:
         return [sample for samples in self.splits.values() for sample in samples]
 
     @property
+    def inputs(self) -> list[Path | str]:
+        """The dataset's folder, images and label files, which no output may replace."""
+        return [self.root, *{file for sample in self.samples for file in (sample.path, sample.label_file) if file}]
+
+    @property
     def has_images(self) -> bool:
         return any(sample.readable for samples in self.splits.values() for sample in samples)
 

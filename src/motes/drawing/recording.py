@@ -9,11 +9,10 @@ from pathlib import Path
 from motes.drawing.boxes import draw
 from motes.drawing.images import ENCODINGS, save_drawing
 from motes.geometry.lines import Line
-from motes.io.images import DRAWINGS_MARK, open_image
+from motes.io.images import open_image
 from motes.io.prediction import Prediction
 from motes.io.video import VideoWriter, is_video, read_frames
 from motes.utils.errors import ImageError, MotesError
-from motes.utils.files import write_text
 
 
 def record(predictions: Iterable[Prediction], folder: Path, lines: Sequence[Line] = ()) -> Iterator[Prediction]:
@@ -38,12 +37,6 @@ def record(predictions: Iterable[Prediction], folder: Path, lines: Sequence[Line
                 out = folder / _free_name(prediction.name, [*ENCODINGS], taken)
                 save_drawing(picture, prediction.detections, out, lines)
             yield prediction
-
-
-def mark_if_among(folder: Path, inputs: Sequence[Path]) -> None:
-    """Keep drawings that lie below an input folder from being taken for images by the next run."""
-    if any(folder.resolve().is_relative_to(path.resolve()) for path in inputs):
-        write_text(folder / DRAWINGS_MARK, "Motes passes over this folder of drawings when it looks for images.\n")
 
 
 def refuse_drawing_over(source: Path, folder: Path) -> None:

@@ -12,11 +12,11 @@ from motes.datasets.parsing.pairing import text_labels
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import first_rows
 from motes.datasets.parsing.tree import File, Tree
-from motes.datasets.parsing.writing import Page, filling, open_text
+from motes.datasets.parsing.writing import Page, open_text
 from motes.geometry.detections import Detections
 from motes.io.prediction import Prediction
 from motes.utils.errors import MotesError, unknown
-from motes.utils.files import atomic, refuse_unwritable
+from motes.utils.files import atomic, atomic_folder
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,6 @@ def plan_output(out: Path, format: str | None) -> str:
         raise MotesError(f"the {chosen} format is one file that ends in {_FILES[chosen]}, which {out} is not")
     if chosen in _FOLDERS and (out.is_file() or (by_suffix and not out.is_dir())):
         raise MotesError(f"the {chosen} format is a folder of files, but {out} names one file")
-    refuse_unwritable(out)
     return chosen
 
 
@@ -76,7 +75,7 @@ def write_predictions(
         with atomic(out) as scratch, open_text(scratch) as stream:
             write_predictions(predictions, stream, format, classes, class_ids, image_ids)
     elif isinstance(out, Path) and format in _FOLDERS:
-        with filling(out) as scratch:
+        with atomic_folder(out) as scratch:
             _FOLDERS[format](pages, scratch, classes)
     elif isinstance(out, Path):
         from motes.datasets.formats import geo

@@ -4,6 +4,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
 
@@ -32,7 +33,7 @@ class Journal:
     """
 
     def __init__(self, output: Path, settings: str) -> None:
-        output = output.resolve()
+        self._output, output = output, output.resolve()
         self._path = output.with_name(f".{output.name}.motes-resume")
         self._settings = settings
         self._database: sqlite3.Connection | None = None
@@ -44,7 +45,7 @@ class Journal:
 
     def begin(self) -> None:
         if not self.resumed:
-            with self._open() as database:
+            with self._explaining(), self._open() as database:
                 database.execute("DELETE FROM results")
                 database.execute("DELETE FROM runs")
                 database.execute("INSERT INTO runs VALUES (?)", [self._settings])
@@ -63,21 +64,24 @@ class Journal:
     def note(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
         """Pass results through, and keep those of still images once they have been taken."""
         database, committed = self._open(), time.monotonic()
-        for prediction in predictions:
-            yield prediction
-            if prediction.path and prediction.frame is None:
-                facts = json.dumps([prediction.size, prediction.georeference and astuple(prediction.georeference)])
-                row = stamp(prediction.path), facts, save(prediction.detections.columns())
-                database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", row)
-            if time.monotonic() - committed >= _COMMIT_EVERY_SECONDS:
-                database.commit()
-                committed = time.monotonic()
+        with self._explaining():
+            for prediction in predictions:
+                yield prediction
+                if prediction.path and prediction.frame is None:
+                    facts = json.dumps([prediction.size, prediction.georeference and astuple(prediction.georeference)])
+                    row = stamp(prediction.path), facts, save(prediction.detections.columns())
+                    database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", row)
+                if time.monotonic() - committed >= _COMMIT_EVERY_SECONDS:
+                    database.commit()
+                    committed = time.monotonic()
 
     def close(self) -> None:
         """Leave the file only if it holds something to resume from."""
         if self._database:
-            self._database.commit()
-            empty = self._database.execute("SELECT 1 FROM results LIMIT 1").fetchone() is None
+            empty = False
+            with suppress(sqlite3.OperationalError):  # A full disk costs only the results since the last commit.
+                self._database.commit()
+                empty = self._database.execute("SELECT 1 FROM results LIMIT 1").fetchone() is None
             self._database.close()
             self._database = None
             if empty:
@@ -95,13 +99,23 @@ class Journal:
     def _open(self) -> sqlite3.Connection:
         if self._database is None:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                self._database = sqlite3.connect(self._path)
+            with self._explaining():
+                self._database = sqlite3.connect(self._path, timeout=0.5)
                 self._database.executescript(
                     "PRAGMA locking_mode = EXCLUSIVE;"
                     "CREATE TABLE IF NOT EXISTS runs (settings TEXT);"
                     "CREATE TABLE IF NOT EXISTS results (file TEXT PRIMARY KEY, facts TEXT, boxes BLOB);"
                 )
-            except sqlite3.Error as error:
-                raise MotesError(f"{self._path}: {error}; delete it, unless another run is writing there") from error
         return self._database
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            match error.sqlite_errorcode & 0xFF:  # The high bits only refine the code.
+                case sqlite3.SQLITE_BUSY:
+                    raise MotesError(f"another run is writing {self._output}: wait for it to end") from error
+                case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
+                    raise MotesError(f"cannot write {self._output}: {error}; free some disk space") from error
+            raise MotesError(f"cannot resume from {self._path} ({error}): delete it to start again") from error

@@ -8,6 +8,7 @@ Those writers find the claim by the path that they are given, so it is not passe
 
 import errno
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
@@ -55,7 +56,7 @@ def claim_outputs(
         inputs: the files and folders that the command reads. None and paths that do not exist are ignored. Inside an
             input folder, only files that Motes wrote are replaced.
     """
-    chosen = [output for output in outputs if output is not None]
+    chosen = [output for output in outputs if output is not None and not _is_covered(output)]
     protected = _Inputs(inputs if chosen else ())
     claims = [_Claim(output, protected) for output in chosen]
     places = [claim.path.resolve() for claim in claims]
@@ -132,6 +133,12 @@ def explaining_full_disk(output: object) -> Iterator[None]:
         raise MotesError(f"cannot write {output}: {os.strerror(error.errno).lower()}") from error
 
 
+def _is_covered(output: AnyPath | OutputFolder) -> bool:
+    """Whether `output` is a file in a folder that an enclosing block has claimed, whose rules then hold for it."""
+    claim = None if isinstance(output, OutputFolder) else _claim_of(Path(output))
+    return claim is not None and claim.folder is not None and claim.thread == threading.get_ident()
+
+
 def _claim_of(path: Path) -> _Claim | None:
     """The innermost claim. Links are not followed, so that a link inside a claimed folder is no way out of it."""
     path = _absolute(path)
@@ -170,6 +177,7 @@ class _Claim:
         self.folder = output if isinstance(output, OutputFolder) else None
         self.path = Path(output.path if isinstance(output, OutputFolder) else output)
         self.home = self.path if self.folder else self.path.parent
+        self.thread = threading.get_ident()
         self._inputs = inputs
         self._own: dict[str, Entry] = {}
         self._written: set[str] = set()

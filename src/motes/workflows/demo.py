@@ -4,7 +4,7 @@ from pathlib import Path
 
 from motes.datasets.synthetic import write_scenes
 from motes.evaluation.metrics import Metrics
-from motes.utils.files import refuse_existing
+from motes.utils.outputs import OutputFolder, claim_outputs
 from motes.workflows.evaluate import evaluate
 from motes.workflows.predict import Outputs, predict
 from motes.workflows.train import train
@@ -12,10 +12,10 @@ from motes.workflows.train import train
 
 def demo(out: Path, minutes: float, device: str | None = None, overwrite: bool = False) -> Metrics:
     """Make scenes, train on some, and score, list, count and draw the objects in others."""
-    refuse_existing(out, overwrite)
     scenes = out / "scenes"
-    write_scenes(scenes, {"train": 60, "val": 8, "test": 8})
-    detector = train(scenes, out=out / "run", minutes=minutes, device=device, overwrite=True)
-    outputs = Outputs(out / "detections.csv", counts=out / "counts.csv", draw=out / "drawn", overwrite=True)
-    predict(detector, [scenes / "test"], outputs)
+    with claim_outputs(OutputFolder(out, "demo", is_data=True), overwrite=overwrite):
+        write_scenes(scenes, {"train": 60, "val": 8, "test": 8})
+        detector = train(scenes, out=out / "run", minutes=minutes, device=device, overwrite=True)
+        outputs = Outputs(out / "detections.csv", counts=out / "counts.csv", draw=out / "drawn", overwrite=True)
+        predict(detector, [scenes / "test"], outputs)
     return evaluate(detector, scenes, split="test")

@@ -21,7 +21,8 @@ from motes.inference.detector import Detector, load
 from motes.io.sources import Source
 from motes.models.serialization import load_model
 from motes.utils.errors import MotesError, unknown
-from motes.utils.files import atomic, refuse_existing
+from motes.utils.files import atomic
+from motes.utils.outputs import claim_outputs
 from motes.workflows.evaluate import evaluate
 
 logger = logging.getLogger(__name__)
@@ -56,10 +57,6 @@ def export(
         int8: quantise, calibrating on this dataset's training images and scoring on its validation images.
     """
     path, format = _destination(Path(out), format)
-    for part in parts(path):
-        if part.is_dir():
-            raise MotesError(f"{part} is a folder, where the export needs to write a file")
-        refuse_existing(part, overwrite)
     if format == "openvino":
         import_openvino()
     source = model if isinstance(model, Detector) else load(model, "cpu")
@@ -69,7 +66,8 @@ def export(
     data = None if int8 is None else with_validation(int8 if isinstance(int8, Dataset) else open_dataset(int8))
     network, card = load_model(source.path)
 
-    with tempfile.TemporaryDirectory() as folder:
+    claim = claim_outputs(*parts(path), inputs=[source.path, *(data.inputs if data else ())], overwrite=overwrite)
+    with claim, tempfile.TemporaryDirectory() as folder:
         draft, graph = Path(folder, f"draft{path.suffix}"), forward_graph(network, card.bands)
         write_exported(draft, graph, card, network)
         if fault := drift(read_exported(draft).engine, network, card.bands, network.stride):
@@ -86,6 +84,8 @@ def export(
         for written, part in zip(parts(draft), parts(path), strict=True):
             with atomic(part, durable=True) as scratch:
                 scratch.write_bytes(written.read_bytes())
+    if card.license:
+        logger.warning("%s has the terms of its weights: %s", path, card.license)
     return result
 
 

@@ -15,7 +15,7 @@ from motes.models.one_stage.network import OneStage
 from motes.models.registry import describe
 from motes.models.serialization import save_model
 from motes.utils.errors import MotesError
-from motes.utils.files import refuse_existing
+from motes.utils.outputs import claim_outputs
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,6 @@ def import_weights(
         raise MotesError(f"{path}: a model file's name ends in .safetensors")
     if scale is not None and not 0.01 <= scale <= 16:
         raise MotesError("the scale must be from 0.01 to 16")
-    refuse_existing(path, overwrite)
     loaded = read_inertly(source)
     checkpoint = loaded if isinstance(loaded, dict) else {"model": loaded}
     try:
@@ -51,7 +50,8 @@ def import_weights(
         raise MotesError(f"{source} {error}: Motes imports YOLOv8, YOLO11 and YOLO12 detectors") from error
     except (LookupError, AttributeError, TypeError, ValueError) as error:
         raise MotesError(f"{source} is not a standard Ultralytics YOLOv8, YOLO11 or YOLO12 detector") from error
-    save_model(path, network, card)
+    with claim_outputs(path, inputs=[source], overwrite=overwrite):
+        save_model(path, network, card)
     logger.warning("%s", card.license)
     if card.imgsz:
         logger.info("images will be fitted to %d px, as in training; if that was on tiles, pass --scale 1", card.imgsz)

@@ -28,7 +28,8 @@ from motes.models.registry import PRESETS
 from motes.models.serialization import load_model
 from motes.nn.devices import choose_device
 from motes.utils.errors import ImageError, MotesError, NoLabels, unknown
-from motes.utils.files import refuse_existing, write_text
+from motes.utils.files import write_text
+from motes.utils.outputs import claim_outputs
 from motes.utils.progress import progress_bar
 
 logger = logging.getLogger(__name__)
@@ -80,22 +81,21 @@ def inspect(
         if not isinstance(value, int) or value not in allowed:
             raise MotesError(f"{name} must be a whole number from {allowed[0]} to {allowed[-1]:,}, not {value}")
     check_scaling(scale, gsd)
-    if out is not None:
-        if Path(out).suffix.lower() not in (".html", ".htm"):
-            raise MotesError(f"{out}: the page needs a name that ends in .html")
-        refuse_existing(Path(out), overwrite)
+    if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
+        raise MotesError(f"{out}: the page needs a name that ends in .html")
 
-    chosen = choose_device(device)
-    source, listed = _list_images(images, split, gsd)
-    probes = [_probe(x, chosen, side, layers[at % len(layers)]) for at, x in enumerate(models)]
-    inspection = Inspection([probe.findings for probe in probes], source, seed)
-    if listed:
-        _Survey(inspection, [probe for probe in probes if probe.card], side, scale).run(listed, windows)
-        inspection.transforms = transform_costs(inspection.views[0].grey().to(chosen))
-    if out is not None:
-        from motes.inspection.document import document
+    with claim_outputs(out, overwrite=overwrite):
+        chosen = choose_device(device)
+        source, listed = _list_images(images, split, gsd)
+        probes = [_probe(x, chosen, side, layers[at % len(layers)]) for at, x in enumerate(models)]
+        inspection = Inspection([probe.findings for probe in probes], source, seed)
+        if listed:
+            _Survey(inspection, [probe for probe in probes if probe.card], side, scale).run(listed, windows)
+            inspection.transforms = transform_costs(inspection.views[0].grey().to(chosen))
+        if out is not None:
+            from motes.inspection.document import document
 
-        write_text(Path(out), document(inspection))
+            write_text(Path(out), document(inspection))
     return inspection
 
 

@@ -6,13 +6,13 @@ import logging
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from motes.counting.counts import CountTable, Extent, counted
 from motes.datasets.formats.coco_results import read_image_ids
-from motes.drawing.recording import mark_if_among, record, refuse_drawing_over
+from motes.drawing.recording import record, refuse_drawing_over
 from motes.inference.detector import Detector
 from motes.io.images import open_image
 from motes.io.prediction import Prediction
@@ -22,9 +22,11 @@ from motes.results.files import plan_output, write_predictions
 from motes.results.resume import Journal, stamp
 from motes.results.tally import Tally
 from motes.utils.errors import ImageError, MotesError, NothingRead
-from motes.utils.files import refuse_existing
+from motes.utils.outputs import OutputFolder, check_replaceable, claim_outputs
 
 logger = logging.getLogger(__name__)
+
+_PER_IMAGE_SUFFIXES = {"yolo": ".txt", "visdrone": ".txt", "voc": ".xml"}
 
 
 @dataclass(frozen=True)
@@ -85,16 +87,14 @@ def predict(
         if outputs.paths and len(sources) > 1 and detector.path:
             settings = json.dumps([stamp(detector.path), threshold, scale, tile, gsd, classes, str(outputs.draw)])
             journal = stack.enter_context(closing(Journal(outputs.paths[0], settings)))
-        for path in outputs.paths:
-            # Only drawings appear before a run ends, so only they can be a killed attempt's own.
-            refuse_existing(path, outputs.overwrite or (path is outputs.draw and bool(journal and journal.resumed)))
+        resume = bool(journal and journal.resumed) and not outputs.overwrite
+        stack.enter_context(_claim(outputs, format, sources, [*paths, detector.path], resume))
 
         results = _resuming(journal, sources, stream, card.classes) if journal else stream(sources)
         results = stack.enter_context(closing(tally.watch(results, [source.path for source in sources], "predicting")))
         if outputs.counts or outputs.zones:
             results = map(Prediction.distinct, results)
         if outputs.draw:
-            mark_if_among(outputs.draw, paths)
             results = record(results, outputs.draw)
         if outputs.zones:
             results = counted_in_zones(results, zones, table)
@@ -109,21 +109,30 @@ def predict(
     return tally
 
 
-def check_apart(outputs: Sequence[Path]) -> None:
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise MotesError("--out, --counts and --draw each need a path of their own")
+@contextmanager
+def _claim(
+    outputs: Outputs, format: str, sources: Sequence[Source], inputs: Sequence[Path | None], resume: bool
+) -> Iterator[None]:
+    """With `resume`, the folders may hold what a killed attempt wrote."""
+    out = outputs.out
+    is_folder = out and (out.is_dir() or out.suffix.lower() not in (".csv", ".json", ".geojson", ".gpkg", ".xml"))
+    with claim_outputs(
+        OutputFolder(out, "results", resume=resume) if out and is_folder else out,
+        outputs.counts,
+        outputs.draw and OutputFolder(outputs.draw, "drawings", resume=resume),
+        inputs=[*inputs, outputs.zones, outputs.image_ids, *(source.path for source in sources)],
+        overwrite=outputs.overwrite,
+    ):
+        if out and (suffix := _PER_IMAGE_SUFFIXES.get(format)):
+            check_replaceable((out / source.name).with_suffix(suffix) for source in sources)
+        yield
 
 
 def _check(outputs: Outputs, sources: Sequence[Source]) -> str:
-    """The format of the results, once it is clear that no output can harm an input or another output."""
-    check_apart(outputs.paths)
+    """The format of the results, once it is clear that the outputs fit together."""
     if not outputs.zones and (outputs.zone_field or outputs.zone_layer):
         raise MotesError("--zone-field and --zone-layer need --zones FILE")
-    if outputs.zones and outputs.out and outputs.zones.resolve() == outputs.out.resolve():
-        raise MotesError(f"{outputs.out} holds the zones, which the detections would replace: choose another --out")
     if outputs.draw:
-        if outputs.draw.is_file():
-            raise MotesError(f"drawings go into a folder, but {outputs.draw} is a file")
         for source in sources:
             refuse_drawing_over(source.content, outputs.draw)
     if outputs.out:

@@ -10,7 +10,7 @@ from pathlib import Path
 from motes.counting.counts import CountTable
 from motes.counting.line_counts import Traffic, counted_at_lines
 from motes.datasets.formats.mot import write_mot
-from motes.drawing.recording import mark_if_among, record, refuse_drawing_over
+from motes.drawing.recording import record, refuse_drawing_over
 from motes.inference.detector import load
 from motes.io.prediction import Prediction
 from motes.io.sources import Source, list_sources
@@ -19,8 +19,7 @@ from motes.results.files import write_predictions
 from motes.results.tally import Tally
 from motes.tracking import tracker
 from motes.utils.errors import MotesError, import_extra
-from motes.utils.files import refuse_existing
-from motes.workflows.predict import check_apart
+from motes.utils.outputs import OutputFolder, claim_outputs
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ def track(
     """
     sources, traffic = list_sources(source), traffic or Traffic()
     traffic.check([item.path for item in sources], counts)
-    _check_outputs(source, sources, out, draw, counts, overwrite)
+    _check_outputs(source, sources, out, draw)
     import_extra("norfair", "track")
     detector = load(model, device)
     logger.info("tracking with %s", detector.name)
@@ -57,34 +56,28 @@ def track(
     results = map(Prediction.distinct, results)
     results = _noting_highest(tracker.track(tally.watch(results, [item.path for item in sources], "tracking")), highest)
     if draw:
-        mark_if_among(draw, [source])
         results = record(results, draw, traffic.lines)
     results = counted_at_lines(results, traffic, table) if traffic.lines else results
-    if out and out.suffix.lower() == ".txt":
-        write_mot(results, out)
-    elif out or not traffic.lines:
-        write_predictions(results, out or sys.stdout, "csv", detector.card.classes, detector.card.class_ids)
-    else:
-        deque(results, maxlen=0)
+    inputs = [source, detector.path, *(item.path for item in sources)]
+    with claim_outputs(out, counts, draw and OutputFolder(draw, "drawings"), inputs=inputs, overwrite=overwrite):
+        if out and out.suffix.lower() == ".txt":
+            write_mot(results, out)
+        elif out or not traffic.lines:
+            write_predictions(results, out or sys.stdout, "csv", detector.card.classes, detector.card.class_ids)
+        else:
+            deque(results, maxlen=0)
     logger.info("%d tracks in %d frames", highest.total(), tally.images)
     return tally
 
 
-def _check_outputs(
-    source: Path, sources: list[Source], out: Path | None, draw: Path | None, counts: Path | None, overwrite: bool
-) -> None:
-    check_apart([path for path in (out, counts, draw) if path])
-    if counts:
-        refuse_existing(counts, overwrite)
+def _check_outputs(source: Path, sources: list[Source], out: Path | None, draw: Path | None) -> None:
     if out:
         if out.suffix.lower() not in (".txt", ".csv") or out.is_dir():
             raise MotesError(f"tracks go to a .txt file (MOT) or a .csv file, which {out} is not")
         if out.suffix.lower() == ".txt" and len({tracker.sequence_of(item.path) for item in sources}) > 1:
             raise MotesError(f"{source} holds several sequences, and MOT text holds one: write .csv, or name one")
-        refuse_existing(out, overwrite)
     if draw:
         refuse_drawing_over(source, draw)
-        refuse_existing(draw, overwrite)
 
 
 def _numbered(sources: list[Source]) -> list[Source]:

@@ -10,7 +10,7 @@ from motes.cli.labels import reads_labels
 from motes.cli.options import Device, Json, Overwrite
 from motes.datasets.label_options import LabelOptions
 from motes.utils.errors import MotesError, unknown
-from motes.utils.files import refuse_existing
+from motes.utils.outputs import claim_outputs
 
 if TYPE_CHECKING:
     from motes.audit.label_errors import DoubtfulLabel
@@ -44,28 +44,27 @@ def run(
     if model is None and (sheet or rank != "doubt"):
         raise MotesError("--sheet and --rank need a --model with which to judge the labels")
     if sheet:
-        _refuse_unfit(sheet, overwrite)
-    summary = check(dataset, labels, model, device, rank)
-    if as_json:
-        print(json.dumps(vars(summary), indent=1, default=asdict))
-    else:
-        _print(summary)
-    if sheet:
-        save_doubts(summary.doubtful_labels or [], sheet)
+        _refuse_unfit(sheet)
+    # Given a label file, the images are near it.
+    with claim_outputs(sheet, inputs=[dataset if dataset.is_dir() else dataset.parent], overwrite=overwrite):
+        summary = check(dataset, labels, model, device, rank)
+        if as_json:
+            print(json.dumps(vars(summary), indent=1, default=asdict))
+        else:
+            _print(summary)
+        if sheet:
+            save_doubts(summary.doubtful_labels or [], sheet)
     if malformed := summary.problems.by_kind().get(MALFORMED):
         raise MotesError(
             f"{malformed[0]}" + f" (and {len(malformed) - 1} more malformed labels)" * (len(malformed) > 1)
         )
 
 
-def _refuse_unfit(sheet: Path, overwrite: bool) -> None:
+def _refuse_unfit(sheet: Path) -> None:
     from motes.drawing.images import ENCODINGS
 
     if sheet.suffix.lower() not in ENCODINGS:
         raise unknown("kind of drawing", sheet.suffix, ENCODINGS)
-    if sheet.is_dir():
-        raise MotesError(f"{sheet} is a folder: --sheet takes the name of a file")
-    refuse_existing(sheet, overwrite)
 
 
 def _print(summary: Summary) -> None:

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -14,13 +15,14 @@ def run(
     overwrite: Overwrite = False,
 ) -> None:
     """Make scenes, train briefly, score and draw. Needs no data and no network."""
-    from motes.utils.files import numbered
+    from motes.utils.outputs import new_folder
     from motes.workflows.demo import demo
 
-    out = out or next(path for path in numbered(Path("motes-demo")) if overwrite or not path.exists())
-    metrics = demo(out, minutes, device, overwrite)
+    default = Path("motes-demo")
+    with nullcontext(out or default) if out or overwrite else new_folder(default) as folder:
+        metrics = demo(folder, minutes, device, overwrite)
     rows = [(row.name, row.objects, row.AP, row.AP50) for row in metrics.per_class]
     print_table(
         ("class", "objects", "AP", "AP50"), [*rows, ("all", metrics.objects, *map(metrics.summary.get, ("AP", "AP50")))]
     )
-    print(printable(f"Scored on {metrics.images} scenes that the model never saw. Look at them in {out / 'drawn'}"))
+    print(printable(f"Scored on {metrics.images} scenes that the model never saw. Look at them in {folder / 'drawn'}"))

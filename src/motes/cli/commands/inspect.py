@@ -42,7 +42,7 @@ def run(
 ) -> None:
     """Show a model's costs, spectra and features, layer by layer."""
     from motes.datasets.discovery.loading import open_dataset
-    from motes.utils.files import numbered
+    from motes.utils.outputs import numbered
     from motes.workflows.inspect import inspect
 
     given: Any = images[0] if images and len(images) == 1 else images or None

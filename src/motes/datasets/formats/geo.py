@@ -1,7 +1,9 @@
 """Detections as maps: GeoJSON and GeoPackage."""
 
 import json
+import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +48,13 @@ def write_geopackage(predictions: Iterable[Prediction], out: Path) -> None:
     """Write one layer of polygons in the coordinate system of the first raster."""
     from motes.io.crs import WGS84
 
-    crs, batch, waiting, areas = None, [], 0, []
+    crs, batch, waiting, rows, areas = None, [], 0, 0, []
     with atomic(out) as scratch:
         for prediction in predictions:
             crs = crs or (prediction.georeference.crs if prediction.georeference else WGS84)
             batch.append(_locate(prediction, crs))
             areas += _area_seen(prediction, crs)
+            rows += len(prediction.detections)
             waiting += len(prediction.detections) + 1
             if waiting >= _BATCH:
                 _append(scratch, batch, crs)
@@ -60,6 +63,19 @@ def write_geopackage(predictions: Iterable[Prediction], out: Path) -> None:
             _append(scratch, batch, crs or WGS84)
         if areas and crs:
             _write_layer(scratch, AREA_SEEN, "MultiPolygon", areas, {}, crs)
+        if not _is_complete(scratch, {LAYER: rows} | ({AREA_SEEN: len(areas)} if areas else {})):
+            raise MotesError(f"cannot write {out}: the file came out incomplete, so the disk may be full")
+
+
+def _is_complete(path: Path, rows: dict[str, int]) -> bool:
+    """Whether each layer and its spatial index have their rows. GDAL reports no failed write on closing a file."""
+    tables = {"gpkg_contents": len(rows), **rows, **{f"rtree_{layer}_geom_rowid": rows[layer] for layer in rows}}
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            found = {table: database.execute(f'SELECT count(*) FROM "{table}"').fetchone()[0] for table in tables}
+    except sqlite3.DatabaseError:
+        return False
+    return found == tables
 
 
 def _area_seen(prediction: Prediction, crs: str) -> list[Any]:

@@ -1,10 +1,7 @@
 """What the writers share."""
 
-import logging
 import re
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self, TextIO
 
@@ -14,8 +11,6 @@ from motes.datasets.names import loose, path_parts, stem_of
 from motes.datasets.parsing.builder import box_corners
 from motes.datasets.parsing.classes import CLASSES_FILE
 from motes.io.prediction import Prediction
-
-logger = logging.getLogger(__name__)
 
 NUMBER = "%.12g"
 _XML_ESCAPES = {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;", ord('"'): "&quot;"}
@@ -89,30 +84,6 @@ def open_text(path: Path, mode: str = "w") -> TextIO:
     """File names that are not valid UTF-8 are written back byte for byte."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.open(mode, encoding="utf-8", errors="surrogateescape", newline="")  # type: ignore[return-value]
-
-
-@contextmanager
-def filling(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder, whose files move into `folder` once the block has ended without an error."""
-    home = folder if folder.exists() else folder.parent
-    home.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".motes-", dir=home) as holder:
-        (name := Path(holder, "files")).mkdir()
-        yield name
-        # Counts or drawings may have made the folder meanwhile.
-        if not folder.exists():
-            name.replace(folder)
-            return
-        written = {path.relative_to(name) for path in name.rglob("*") if path.is_file()}
-        for file in written:
-            (folder / file).parent.mkdir(parents=True, exist_ok=True)
-            (name / file).replace(folder / file)
-    if older := [
-        path for path in folder.iterdir() if path.suffix in (".txt", ".xml") and Path(path.name) not in written
-    ]:
-        logger.warning(
-            "%s still holds %d files that this run did not write, such as %s", folder, len(older), older[0].name
-        )
 
 
 def save(path: Path, text: str, mode: str = "w") -> None:
