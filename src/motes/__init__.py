@@ -10,22 +10,31 @@ if TYPE_CHECKING:
     from motes.geometry.detections import Detections
     from motes.inference.cluster.api import on_cluster
     from motes.inference.detector import Detector, load
+    from motes.models.registry import Family, register_family
     from motes.results.adapters import from_supervision, to_geopandas, to_pandas, to_supervision
+    from motes.training.callbacks import Callback, Status, StopTraining
+    from motes.training.config import TrainConfig
     from motes.workflows.estimate import estimate
     from motes.workflows.evaluate import evaluate
     from motes.workflows.export import export
     from motes.workflows.importing import import_weights
     from motes.workflows.inspect import inspect
+    from motes.workflows.models import list_models
     from motes.workflows.push import push
     from motes.workflows.sample import extend_sample, sample
     from motes.workflows.serve import serve
     from motes.workflows.train import train
 
 __all__ = [
+    "Callback",
     "Detections",
     "Detector",
+    "Family",
     "ImageError",
     "MotesError",
+    "Status",
+    "StopTraining",
+    "TrainConfig",
     "estimate",
     "evaluate",
     "export",
@@ -33,10 +42,12 @@ __all__ = [
     "from_supervision",
     "import_weights",
     "inspect",
+    "list_models",
     "load",
     "on_cluster",
     "open_dataset",
     "push",
+    "register_family",
     "sample",
     "serve",
     "to_geopandas",
@@ -47,8 +58,13 @@ __all__ = [
 
 # Imported on first use, because torch takes seconds to load and `motes --help` should not.
 _HOMES = {
+    "Callback": "training.callbacks",
     "Detections": "geometry.detections",
     "Detector": "inference.detector",
+    "Family": "models.registry",
+    "Status": "training.callbacks",
+    "StopTraining": "training.callbacks",
+    "TrainConfig": "training.config",
     "estimate": "workflows.estimate",
     "evaluate": "workflows.evaluate",
     "export": "workflows.export",
@@ -56,10 +72,12 @@ _HOMES = {
     "from_supervision": "results.adapters",
     "import_weights": "workflows.importing",
     "inspect": "workflows.inspect",
+    "list_models": "workflows.models",
     "load": "inference.detector",
     "on_cluster": "inference.cluster.api",
     "open_dataset": "datasets.discovery.loading",
     "push": "workflows.push",
+    "register_family": "models.registry",
     "sample": "workflows.sample",
     "serve": "workflows.serve",
     "to_geopandas": "results.adapters",

@@ -10,7 +10,7 @@ from motes.training.run import Run
 STATE = Path(__file__).parents[1] / "models/stored/state-2.safetensors"
 
 
-def test_a_state_is_read_under_new_names_and_written_under_the_stored_ones():
+def test_a_state_is_read_under_new_names_and_its_card_keeps_the_stored_ones():
     with safe_open(STATE, "np") as file:
         stored = json.loads(file.metadata()["motes-run"])
     stored["request"]["settings"] |= {"rate": "0.006", "overlap": "giou"}
@@ -20,5 +20,4 @@ def test_a_state_is_read_under_new_names_and_written_under_the_stored_ones():
     assert {"lr", "iou_loss"} <= run.request.settings.keys() and "lr" in run.history[0]
     written = json.loads(run.to_json())
     assert json.loads(stored["card"]).items() <= json.loads(written["card"]).items()
-    assert all(stored[part].items() <= written[part].items() for part in ("request", "recipe"))
-    assert written["history"] == stored["history"]
+    assert Run.from_json(run.to_json(), STATE) == run

@@ -30,7 +30,7 @@ def test_a_zero_gradient_stays_zero():
 def steps_of_both(model, kind, oracle):
     """How three steps move each weight: under our optimiser, and under those that `oracle` makes."""
     twin, start = copy.deepcopy(model), copy.deepcopy(model)
-    ours = kind(model.parameters(), decay=0.1)
+    ours = kind(model.parameters(), weight_decay=0.1)
     theirs = oracle([x for x in twin.parameters() if x.ndim > 1], [x for x in twin.parameters() if x.ndim == 1])
     for _ in range(3):
         for mine, other in zip(model.parameters(), twin.parameters(), strict=True):

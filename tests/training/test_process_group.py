@@ -129,18 +129,19 @@ class Twins(ProcessGroup):
 
     size = 2
 
-    def add_up(self, values):
+    def all_reduce(self, values):
         values *= 2
 
 
-def test_the_processes_findings_are_averaged(data, tmp_path, monkeypatch):
+def test_the_processes_findings_are_averaged(data, tmp_path):
     """SGD without clipping, as the other rules would hide a gradient of the wrong size."""
     run, network = new_run(data, optimizer="sgd", clip_grad=1e6)
     results = []
     for group, batch in ((ProcessGroup(), 4), (Twins(), 8)):
-        monkeypatch.setattr(trainer, "current_process_group", lambda group=group: group)
         shared = replace(run, config=replace(run.config, batch=batch))
-        member = trainer.Trainer(shared, copy.deepcopy(network), motes.open_dataset(data), RunFolder(tmp_path), CPU, 0)
+        member = trainer.Trainer(
+            shared, copy.deepcopy(network), motes.open_dataset(data), RunFolder(tmp_path), CPU, 0, group=group
+        )
         results.append(member.step() | member.train_step.state())
     torch.testing.assert_close(*results)
 

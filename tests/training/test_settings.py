@@ -26,7 +26,7 @@ def test_settings_reach_the_recipe_the_loss_and_the_layers():
         False,
         None,
     )
-    assert (architecture.iou_loss, architecture.layers.orientations, architecture.layers.p4) == ("ciou", 2, True)
+    assert (architecture.loss.iou_loss, architecture.layers.orientations, architecture.layers.p4) == ("ciou", 2, True)
 
 
 @pytest.mark.parametrize(

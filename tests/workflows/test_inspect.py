@@ -210,7 +210,7 @@ def test_the_layer_at_which_a_model_overflows_is_named(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", {family(PRESETS[name]): name for name in reversed(PRESETS)}.values())
+@pytest.mark.parametrize("preset", {family(PRESETS[name]).name: name for name in reversed(PRESETS)}.values())
 def test_every_family_can_be_inspected(tmp_path, preset):
     model = untrained(tmp_path / "m.safetensors", PRESETS[preset], bands=3)
     [findings] = inspect(model, speckle(100, 128, 3), side=128, device="cpu").models

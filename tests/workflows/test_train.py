@@ -57,9 +57,9 @@ def test_category_ids_survive_training_saving_and_coco_output(cli, tmp_path, ids
 
 
 KILLABLE = """
-import sys, motes, motes.training.loop
+import sys, motes, motes.training.trainer
 from tests.made import SMALL
-motes.training.loop.SAVE_EVERY_SECONDS = 0
+motes.training.trainer.SAVE_EVERY_SECONDS = 0
 rolling = SMALL | {"cache_mb": 2.5, "scale": 1}
 motes.train(sys.argv[1], out=sys.argv[2], epochs=0.6, settings=rolling, resume=True, device="cpu")
 """
@@ -107,7 +107,7 @@ def test_the_best_validation_is_the_model_kept(scenes, tmp_path, monkeypatch):
         return metrics
 
     monkeypatch.setattr(validation, "score", marked)
-    monkeypatch.setattr(trainer, "_VALIDATION_SHARE", 1e9)
+    monkeypatch.setattr(trainer, "_VALIDATION_FRACTION", 1e9)
     monkeypatch.setattr(trainer, "_LEAST_STEPS_BETWEEN", 3)
     assert brief(scenes, tmp_path, epochs=0.2, settings=SMALL | {"scale": 1}).card.scores["AP"] == 90
     assert next(marks) == 20

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from motes.checkpoint import compat
 from motes.utils.errors import MotesError
+from motes.utils.typed_values import as_type
 
 FORMAT_VERSION = 2
 METADATA_KEY = "motes"
@@ -48,7 +49,7 @@ class ModelCard:
     def __post_init__(self) -> None:
         if not len(self.classes) == len(self.class_ids) == len(self.thresholds) > 0:
             raise ValueError("each class needs a name, an id and a threshold")
-        if len(self.band_means) != len(self.band_spreads) or min(self.scale, *self.band_spreads) <= 0:
+        if len(self.band_means) != len(self.band_spreads) or min([self.scale, *self.band_spreads]) <= 0:
             raise ValueError("the scale and each band's spread must be above zero")
         if self.tile is not None and self.tile not in range(64, 8193, 32):
             raise ValueError("the tile must be a multiple of 32 from 64 to 8,192")
@@ -72,10 +73,9 @@ class ModelCard:
         if text is None:
             raise MotesError(f"{source} is not a Motes model: it has no model card")
         try:
-            fields = json.loads(text)
-            if (version := fields.pop("format")) > FORMAT_VERSION:
+            fields = as_type(json.loads(text), dict)
+            if (version := as_type(fields.pop("format", None), int)) > FORMAT_VERSION:
                 raise MotesError(f"{source} has model format {version}: upgrade Motes to open it")
-            values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
-            return cls(**compat.from_stored(values, compat.CARD))
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            return as_type(compat.from_stored(fields, compat.CARD), cls)
+        except ValueError as error:
             raise MotesError(f"{source} has a damaged model card: {error}") from error

@@ -1,16 +1,16 @@
 """Translates between the keys in stored files and the names in the code.
 
-Other programs read the stored keys, so those never change. Each table maps a stored key to its name in the code.
+Other programs read a model card, so its keys never change. Each table maps a stored key to its name in the code.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 type Fields = Mapping[str, Any]
-type Names = Mapping[str, str]
 
 CARD = {"fit": "imgsz", "terms": "license"}
-MODEL = {"overlap": "iou_loss", "head_rate": "head_lr_scale"}
+LOSS = {"overlap": "iou_loss"}
+TWO_STAGE = {"head_rate": "head_lr_scale"}
 TRAINING = CARD | {
     "rate": "lr",
     "backbone_rate": "backbone_lr_scale",
@@ -22,32 +22,34 @@ TRAINING = CARD | {
     "zoom": "scale_jitter",
     "pool": "cache_mb",
 }
-SETTINGS = TRAINING | MODEL
+SETTINGS = TRAINING | LOSS | TWO_STAGE
 
 
-def from_stored(fields: Fields, names: Names) -> dict[str, Any]:
+def from_stored(fields: Fields, names: Mapping[str, str]) -> dict[str, Any]:
     return {names.get(key, key): value for key, value in fields.items()}
 
 
-def to_stored(fields: Fields, names: Names) -> dict[str, Any]:
+def to_stored(fields: Fields, names: Mapping[str, str]) -> dict[str, Any]:
     return from_stored(fields, {name: key for key, name in names.items()})
 
 
-def restore_run(fields: Fields) -> dict[str, Any]:
-    """The fields of a training state, under the names in the code."""
-    return from_stored(_translate_run(fields, from_stored), {"recipe": "config"})
+def flatten_loss(fields: Fields) -> dict[str, Any]:
+    """The stored form of a one-stage config, which has the keys of its loss at the top level."""
+    return {key: value for key, value in fields.items() if key != "loss"} | to_stored(fields["loss"], LOSS)
 
 
-def store_run(fields: Fields) -> dict[str, Any]:
-    """The inverse of `restore_run`."""
-    return _translate_run(to_stored(fields, {"recipe": "config"}), to_stored)
+def nest_loss(stored: Fields, loss_keys: set[str]) -> dict[str, Any]:
+    """The inverse of `flatten_loss`."""
+    fields = from_stored(stored, LOSS)
+    fields.pop("gaussian", None)  # Files of release 0.2.0 hold this weight of a loss term that no longer exists.
+    loss = {key: fields.pop(key) for key in loss_keys & fields.keys()}
+    return fields | {"loss": loss}
 
 
-def _translate_run(run: Fields, translate: Callable[[Fields, Names], Fields]) -> dict[str, Any]:
-    settings = run["request"]["settings"]
-    return {
-        **run,
-        "request": {**run["request"], "settings": settings and translate(settings, SETTINGS)},
-        "recipe": translate(run["recipe"], TRAINING),
-        "history": [translate(row, TRAINING) for row in run["history"]],
+def upgrade_run(run: Fields) -> dict[str, Any]:
+    """The fields of a training state of format 1 or 2, under the names that later formats store."""
+    return from_stored(run, {"recipe": "config"}) | {
+        "request": run["request"] | {"settings": from_stored(run["request"]["settings"] or {}, SETTINGS)},
+        "config": from_stored(run["recipe"], TRAINING),
+        "history": [from_stored(row, TRAINING) for row in run["history"]],
     }

@@ -1,5 +1,6 @@
-"""Finding the model file that a user names."""
+"""Named pretrained weights, and finding the model file that a user names."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from motes.checkpoint.hub import Repository, lacks_prefix, names_repository
@@ -8,19 +9,46 @@ from motes.utils.errors import MotesError
 MODEL_NAME = "model.safetensors"
 
 
-BUNDLED = Path(__file__).with_name("drone-s.safetensors")
+@dataclass(frozen=True)
+class Weights:
+    """Pretrained weights that have a name.
+
+    Attributes:
+        location: The name of a file in this package, or an hf:// address.
+        description: What messages call them.
+        default_for: The presets whose training starts from them by default.
+    """
+
+    location: str
+    description: str
+    default_for: tuple[str, ...] = ()
+
+    @property
+    def file(self) -> Path:
+        location = Path(self.location)
+        return model_file(location) if names_repository(location) else Path(__file__).parent / location
+
+
+WEIGHTS = {
+    "drone-s": Weights(
+        "drone-s.safetensors", "the bundled mote-s, trained on drone photos", ("mote-n", "mote-s", "mote-m")
+    ),
+}
+WEIGHTS["bundled"] = WEIGHTS["drone-s"]
+BUNDLED = WEIGHTS["bundled"].file
+
+
+def named_weights(path: Path) -> Weights | None:
+    """The weights of this name, unless a file or folder has the name too."""
+    return None if path.exists() else WEIGHTS.get(str(path))
 
 
 def model_file(path: Path) -> Path:
-    """The file that a user means.
-
-    A run's folder stands for the model in it, the word `bundled` for the weights in the package, and
-    `hf://owner/name` for a repository's model, which is downloaded.
-    """
+    """The file behind a path, a run's folder, a name in `WEIGHTS`, or a hub address, which is downloaded."""
     if names_repository(path):
         return Repository.parse(path.as_posix()).download(MODEL_NAME)
     if lacks_prefix(path):
         raise MotesError(f"{path}: no such model file; for a Hugging Face repository, write hf://{path.as_posix()}")
-    if str(path) == "bundled" and not path.exists():
-        return BUNDLED
+    if weights := named_weights(path):
+        return weights.file
     return path / MODEL_NAME if path.is_dir() else path

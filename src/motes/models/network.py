@@ -6,7 +6,7 @@ for oriented networks, the angle in radians.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
@@ -78,6 +78,17 @@ class Network(nn.Module, ABC):
         """Compile the parts of `loss` that are quick to compile or, with `whole`, the layers too."""
 
 
+def backbone_modules(network: nn.Module) -> list[nn.Module]:
+    """The children that any module lists in its `backbone_layers` or, without such a list, calls `backbone`."""
+    return [
+        child
+        for parent in network.modules()
+        for name, child in parent.named_children()
+        if name in getattr(parent, "backbone_layers", ("backbone",))
+    ]
+
+
+@runtime_checkable
 class ModelConfig(Protocol):
     """A frozen dataclass that holds everything about a network, apart from what the dataset decides."""
 

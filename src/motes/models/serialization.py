@@ -31,10 +31,14 @@ def load_model(path: Path) -> tuple[Network, ModelCard]:
     weights, metadata = read_tensors(path)
     card = ModelCard.from_json(metadata.get(METADATA_KEY), path)
     try:
-        with torch.random.fork_rng(devices=[]):
-            network = build(card)
+        config = from_description(card.architecture)
+    except ValueError as error:
+        raise MotesError(f"{path} has a damaged model card: {error}") from error
+    with torch.random.fork_rng(devices=[]):
+        network = config.build(card.bands, len(card.classes), card.oriented)
+    try:
         network.load_state_dict(weights)
-    except (RuntimeError, ValueError, TypeError, KeyError) as error:
+    except RuntimeError as error:  # How torch reports missing, extra and misshapen weights.
         raise MotesError(f"{path} is damaged: its weights do not fit the architecture on its card") from error
     return network.eval(), card
 

@@ -1,4 +1,4 @@
-"""Turning a request into a run: the starting network, and every setting that the user left open."""
+"""Turns a request into a run: builds the starting network, and chooses every setting that the user left open."""
 
 import importlib.util
 import logging
@@ -11,15 +11,16 @@ import torch
 
 from motes.checkpoint.card import UNTUNED_THRESHOLD, ModelCard
 from motes.datasets.dataset import Dataset
-from motes.models.network import Network
-from motes.models.registry import DEFAULT_PRESET, PRESETS, describe, from_description
+from motes.models.network import Network, backbone_modules
+from motes.models.registry import DEFAULT_PRESET, describe
 from motes.models.serialization import build
 from motes.models.transfer import transfer
-from motes.training.config import TrainConfig, apply_settings
-from motes.training.data.band_stats import Survey, survey
+from motes.training.config import TrainConfig, apply_settings, flat_settings
+from motes.training.data.band_stats import BandStats, band_stats
 from motes.training.data.patches import cut_patches
 from motes.training.data.sizing import Sizes, choose_batch, choose_crop, choose_scale, measure, share_batch
-from motes.training.init_weights import named_source, start_preset
+from motes.training.freezing import freeze
+from motes.training.init_weights import resolve_model, start_preset
 from motes.training.memory import affordable_pixels
 from motes.training.run import Compilation, Request, Run, fingerprint
 from motes.utils.errors import MotesError
@@ -27,19 +28,20 @@ from motes.utils.errors import MotesError
 logger = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 10.0
-# On a GPU, compiling augmentation and loss takes some 20 s and the layers a minute or two. Runs this long repay them.
+# On a GPU, compiling augmentation and loss takes some 20 s and the layers a minute or two. Runs this long gain.
 _COMPILE_FROM_SECONDS: dict[Compilation, float] = {"whole": 480, "light": 90}
 # Rough guesses, which only have to tell a short run from a long one.
-_TYPICAL_PIXELS_A_SECOND = {"cpu": 2e6, "mps": 1e7, "cuda": 3e8}
+_TYPICAL_PIXELS_PER_SECOND = {"cpu": 2e6, "mps": 1e7, "cuda": 3e8}
 
 
 def prepare(dataset: Dataset, request: Request, device: torch.device, processes: int = 1) -> tuple[Run, Network]:
     """A new run on the dataset's training split, and its starting network."""
     samples = dataset.split("train")
     model, settings = request.model or DEFAULT_PRESET, request.settings or {}
-    source = named_source(model)
-    architecture = from_description(source[1].architecture) if source else PRESETS[model]
+    architecture, source = resolve_model(model)
     config, architecture = apply_settings(settings, TrainConfig(), architecture)
+    typed = flat_settings(architecture) | flat_settings(config)
+    settings = {key: typed.get(key, value) for key, value in settings.items()}
     minutes, epochs = request.minutes, request.epochs
     if minutes is None and epochs is None:
         minutes, epochs = (None, config.epochs) if config.epochs else (DEFAULT_MINUTES, None)
@@ -47,24 +49,27 @@ def prepare(dataset: Dataset, request: Request, device: torch.device, processes:
     if all(sample.annotations.ignored.all() for sample in samples):
         raise MotesError(f"{dataset.root} has no labelled objects to train on")
 
-    seen, measured = survey(samples), measure(samples, dataset.gsd)
-    card = _card(dataset, measured, config, seen, describe(architecture), source[1] if source else None)
+    stats, measured = band_stats(samples), measure(samples, dataset.gsd)
+    card = _card(dataset, measured, config, stats, describe(architecture), source[1] if source else None)
     patches = cut_patches(samples, card, dataset.gsd)
     card = replace(card, largest=max(patch.longest_object() for patch in patches))
     torch.manual_seed(request.seed)
     network = build(card)
     if source:
         logger.info("starting from %.0f%% of the weights of %s", 100 * transfer(*source, network, card), model)
-    inherited = source[1].license if source else start_preset(network, card, config.pretrained)
+    inherited = source[1].license if source else start_preset(network, card, config)
     added = "" if config.license in inherited else config.license
     card = replace(card, license="; ".join(filter(None, (added, inherited))))
 
+    freeze(network, config.freeze)
+    if config.backbone_lr_scale != 1 and not backbone_modules(network):
+        raise MotesError("backbone_lr_scale needs a backbone: list this model's in `backbone_layers` of its body")
     crop = config.crop or (32 * math.ceil(config.imgsz / 32) if config.imgsz else None)
     crop = max(64, crop or choose_crop(measured, card.scale, device.type))
     crop = network.stride * math.ceil(crop / network.stride)
     card = replace(card, tile=crop if network.fixed_view else None)
     crops = len(samples) if config.imgsz else sum(patch.pixels * patch.zoom**2 for patch in patches) / crop**2
-    speed = _TYPICAL_PIXELS_A_SECOND[device.type]
+    speed = _TYPICAL_PIXELS_PER_SECOND[device.type]
     seconds = 60 * minutes if minutes else (request.epochs or 0) * crops * crop**2 / speed
     affordable = affordable_pixels(network, card.bands, device)
     own = choose_batch(crop, device.type, affordable, seconds * speed)
@@ -75,15 +80,15 @@ def prepare(dataset: Dataset, request: Request, device: torch.device, processes:
         crop=crop,
         batch=batch,
         scale_jitter=config.scale_jitter or (1.25 if device.type == "cpu" else 1.5),
-        upright=not seen.georeferenced if config.upright is None else config.upright,
+        upright=not stats.georeferenced if config.upright is None else config.upright,
         cache_mb=config.cache_mb or _cache_megabytes(device),
     )
     compilation = choose_compilation(config.compile, seconds, device)
-    return Run(request, config, card, fingerprint(dataset), seen.eight_bit, crops / batch, compilation), network
+    return Run(request, config, card, fingerprint(dataset), stats.eight_bit, crops / batch, compilation), network
 
 
 def choose_compilation(wanted: bool | None, seconds: float, device: torch.device) -> Compilation:
-    """Unless told, compile only on a GPU that has the tools for it, and only as much as `seconds` of training repay."""
+    """By default, compile only on a GPU that has the tools, and only as much as pays off in `seconds` of training."""
     if wanted is not None:
         return "whole" if wanted else "none"
     tools = importlib.util.find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
@@ -96,13 +101,13 @@ def _card(
     dataset: Dataset,
     measured: Sizes,
     config: TrainConfig,
-    seen: Survey,
+    stats: BandStats,
     architecture: dict[str, object],
     source: ModelCard | None,
 ) -> ModelCard:
-    means, spreads = seen.means, seen.spreads
-    # Trained weights go on seeing photos as they did. A colour model takes grey as three equal bands.
-    if source and seen.eight_bit and (source.bands, len(means)) in ((1, 1), (3, 1), (3, 3)):
+    means, spreads = stats.means, stats.spreads
+    # Trained weights keep their input normalisation for photos. A colour model takes grey as three equal bands.
+    if source and stats.eight_bit and (source.bands, len(means)) in ((1, 1), (3, 1), (3, 3)):
         means, spreads = source.band_means, source.band_spreads
     return ModelCard(
         architecture,

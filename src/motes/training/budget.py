@@ -1,4 +1,4 @@
-"""How far through its budget a run is."""
+"""How much of its budget a run has used."""
 
 import math
 import time
@@ -8,7 +8,7 @@ from motes.training.run import Run
 
 
 class Budget:
-    """Moves a run's progress on, by steps for a budget in epochs and by the clock for one in minutes.
+    """Advances a run's progress, by steps for a budget in epochs and by the clock for one in minutes.
 
     `started` is when this process's work on the run began, on `clock`.
     """
@@ -38,7 +38,7 @@ class Budget:
     def advance(self, reserve: float) -> None:
         """Count a step, keeping `reserve` seconds for what follows training."""
         run, now = self._run, self._clock()
-        # A wait for a compiler should not eat the warm-up, so one step counts for at most a hundredth of the budget.
+        # A wait for a compiler should not use up the warm-up, so one step counts for at most a hundredth of the budget.
         spent = 0.0 if self._last is None else now - self._last
         spent = min(spent, max(self.seconds / 100, 3 * self.step_seconds))
         self.step_seconds += (spent - self.step_seconds) * (0.05 if self.step_seconds and spent else bool(spent))

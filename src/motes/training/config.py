@@ -1,50 +1,55 @@
-"""How to train: the settings, their named sets, and changing them by key."""
+"""The training settings, and changing them and a model's config by key."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
-from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Self
 
 from motes.checkpoint import compat
-from motes.models import registry
+from motes.models.registry import RECIPES
 from motes.training.yolo_settings import YOLO_SETTINGS
 from motes.utils.errors import MotesError, unknown
+from motes.utils.typed_values import typed_fields
 
-T = TypeVar("T")
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """None means: chosen from the data, the device and the budget.
+    """How to train. Unless said otherwise, None lets Motes choose from the data, the device and the budget.
 
     Attributes:
-        scale: the factor by which images are enlarged.
-        imgsz: resize every image to this longer side instead, and count an epoch in images.
-        crop, batch: the side of a training crop in the network's pixels, and the crops a step.
-        epochs: the budget, if the command names none.
-        pretrained: whether a preset starts from trained weights: the bundled ones if it has their layers, and
-            otherwise its backbone's ImageNet weights. Those are downloaded, so only on request.
-        lr: the peak learning rate.
-        backbone_lr_scale: the share of that rate at which the backbone learns.
-        momentum: of SGD.
-        clip_grad: the largest norm of the gradient.
-        weight_decay: weight decay of kernels and matrices.
-        warmup: the share of training over which the rate rises.
-        schedule: "linear" holds the rate and lowers it over the last 60%; "cosine" lowers it throughout; "steps"
-            divides it by ten at each share of the training in `drops`.
-        ema_window: the share of the steps so far over which the saved weights are averaged.
-        scale_jitter: crops are up to this many times larger or smaller than the model's scale.
-        mosaic: the share of crops that join pieces of four images.
-        focus: the share of pieces placed on an object. The others lie anywhere, and teach the background.
-        balance: how objects are drawn for those pieces: at 0 each alike, at 1 each class alike.
-        flip: mirror half the pieces. Turn it off where left and right are classes.
-        upright: whether images have a top. If not, pieces also take quarter turns. Georeferenced rasters have none.
-        degrees: pieces turn by up to this many degrees either way.
-        colour: the strength of changes to contrast, brightness, saturation and tint.
-        cache_mb: megabytes of decoded images kept on the device.
-        compile: whether to compile the whole step.
-        tune: what each class's threshold is tuned for: F1, or the count in each image.
-        license: terms of use, to be stored in the model.
+        scale: The factor by which images are resized before the network sees them.
+        imgsz: Resize every image to this longer side in pixels, in place of `scale`. An epoch is then one crop of
+            each image. None keeps to `scale`.
+        crop: The side of a training crop, in pixels after resizing. A multiple of 32.
+        batch: The number of crops in each step.
+        epochs: The budget, if the call gives neither minutes nor epochs.
+        patience: Stop early when validation mAP has not improved for this many epochs. None never stops early.
+        pretrained: Whether a preset starts from trained weights. By default only presets with bundled weights do.
+            True lets the others download ImageNet weights for their backbone.
+        freeze: The layers to leave untrained: "backbone", or names of modules such as "body.stages.0".
+        optimizer: Muon, SGD with Nesterov momentum, or AdamW.
+        lr: The peak learning rate.
+        backbone_lr_scale: Multiplies the learning rate of the backbone.
+        momentum: The momentum of SGD.
+        clip_grad: The largest norm of the gradient.
+        weight_decay: The weight decay of convolution kernels and matrices.
+        warmup: The fraction of training over which the learning rate rises to its peak.
+        schedule: "linear" holds the learning rate, then lowers it to zero over the last 60% of training. "cosine"
+            lowers it throughout. "steps" divides it by ten at each of `lr_milestones`.
+        lr_milestones: Fractions of training, for the "steps" schedule.
+        ema_window: The length of the exponential moving average (EMA) of the weights, as a fraction of the steps so
+            far. 0 turns EMA off.
+        scale_jitter: Crops are randomly enlarged or shrunk by up to this factor.
+        mosaic: The fraction of crops that are a mosaic of pieces of four images.
+        focus: The fraction of pieces that are placed on an object. The rest lie anywhere, and teach the background.
+        balance: How the objects for those pieces are sampled: 0 treats all objects equally, and 1 all classes.
+        flip: Mirror half of the pieces. Turn it off if left and right tell classes apart.
+        upright: Whether images have a right way up. If not, pieces are also rotated by multiples of 90 degrees.
+        degrees: Pieces are randomly rotated by up to this many degrees either way.
+        colour: The strength of random changes to contrast, brightness, saturation and tint.
+        cache_mb: The megabytes of decoded images that are kept on the device.
+        compile: Whether to compile the training step with `torch.compile`.
+        tune: What each class's confidence threshold is tuned for: F1, or the count in each image.
+        license: Terms of use, to be stored in the model.
     """
 
     scale: float | None = None
@@ -52,7 +57,9 @@ class TrainConfig:
     crop: int | None = None
     batch: int | None = None
     epochs: float | None = None
+    patience: float | None = None
     pretrained: bool | None = None
+    freeze: tuple[str, ...] = ()
     optimizer: Literal["muon", "sgd", "adamw"] = "muon"
     lr: float = 6e-3
     backbone_lr_scale: float = 1.0
@@ -76,12 +83,29 @@ class TrainConfig:
     tune: Literal["f1", "count"] = "f1"
     license: str = ""
 
+    def __new__(cls, **settings: Any) -> Self:
+        """Gives a wrong keyword an error with the next step, where `__init__` would raise a bare TypeError."""
+        known = [field.name for field in fields(cls)]
+        for key in settings:
+            if key not in known:
+                raise unknown_setting(key, known)
+        return super().__new__(cls)
+
     def __post_init__(self) -> None:
+        try:
+            vars(self).update(typed_fields(vars(self), TrainConfig))
+        except ValueError as error:
+            raise MotesError(f"bad setting: {error}") from error
         for key, (least, most) in _RANGES.items():
-            if (value := getattr(self, key)) is not None and not least <= value <= most:
-                raise ValueError(f"{key} must be from {least:g} to {most:g}")
+            value = getattr(self, key)
+            if not all(x is None or least <= x <= most for x in (value if isinstance(value, tuple) else [value])):
+                raise MotesError(f"bad setting: {key} must be from {least:g} to {most:g}, not {value}")
         if self.crop and self.crop % 32:
-            raise ValueError("crop must be a multiple of 32")
+            raise MotesError(f"bad setting: crop must be a multiple of 32, not {self.crop}")
+
+    def changes(self) -> dict[str, object]:
+        """The settings that differ from their defaults."""
+        return {field.name: value for field in fields(self) if (value := getattr(self, field.name)) != field.default}
 
 
 _RANGES = dict.fromkeys(
@@ -92,6 +116,8 @@ _RANGES = dict.fromkeys(
     "crop": (64, 4096),
     "batch": (1, 1024),
     "epochs": (1e-6, 1e6),
+    "patience": (1e-6, 1e6),
+    "lr_milestones": (0, 1),
     "lr": (0, 10),
     "backbone_lr_scale": (0, 10),
     "clip_grad": (1e-3, 1e6),
@@ -101,25 +127,25 @@ _RANGES = dict.fromkeys(
     "cache_mb": (0.01, 1e6),
 }
 
-RECIPES: dict[str, dict[str, object]] = {"default": {}} | {
-    name: {"pretrained": False} | keys for name, keys in registry.RECIPES.items()
-}
 
+def apply_settings[M](settings: Mapping[str, object], config: TrainConfig, model: M) -> tuple[TrainConfig, M]:
+    """Change fields of the training config and the model's config by name, at any depth.
 
-def apply_settings[T](settings: Mapping[str, object], recipe: TrainConfig, architecture: T) -> tuple[TrainConfig, T]:
-    """Change fields of either by name. The key `recipe` stands for a named set, which the other keys override."""
+    A value is of its field's type, or is text as `--set` takes it. The key "recipe" names a group of settings, which
+    the other keys override.
+    """
     name = str(settings.get("recipe", "default"))
-    if name not in RECIPES:
-        raise unknown("recipe", name, RECIPES)
-    changes = RECIPES[name] | {key: value for key, value in settings.items() if key != "recipe"}
-    known = ["recipe", *_keys(recipe), *_keys(architecture)]
+    if name != "default" and name not in RECIPES:
+        raise unknown("recipe", name, ["default", *RECIPES])
+    changes = {**settings} if name == "default" else {"pretrained": False, **RECIPES[name], **settings}
+    known = ["recipe", *flat_settings(config), *flat_settings(model)]
     for key in changes:
         if key not in known and key not in settings:
             raise MotesError(f"the recipe {name} is for another kind of model: this one has no setting {key!r}")
         if key not in known:
             raise unknown_setting(key, known)
     try:
-        return _changed(recipe, changes), _changed(architecture, changes)
+        return _changed(config, changes), _changed(model, changes)
     except ValueError as error:
         raise MotesError(f"bad setting: {error}") from error
 
@@ -133,37 +159,17 @@ def unknown_setting(key: str, known: Iterable[str]) -> MotesError:
     return unknown("setting", key, known)
 
 
-def _keys(config: Any) -> list[str]:
-    values = {field.name: getattr(config, field.name) for field in fields(config)}
-    return [key for name, value in values.items() for key in (_keys(value) if is_dataclass(value) else [name])]
+def flat_settings(config: Any) -> dict[str, object]:
+    """The fields of a dataclass and of the dataclasses within it."""
+    flat: dict[str, object] = {}
+    for field in fields(config):
+        value = getattr(config, field.name)
+        flat |= flat_settings(value) if is_dataclass(value) else {field.name: value}
+    return flat
 
 
 def _changed(config: Any, changes: Mapping[str, object]) -> Any:
-    kinds, values = get_type_hints(type(config)), {}
-    for field in fields(config):
-        if is_dataclass(inner := getattr(config, field.name)):
-            values[field.name] = _changed(inner, changes)
-        elif field.name in changes:
-            text = str(changes[field.name])
-            try:
-                values[field.name] = _parse(text.strip(), kinds[field.name])
-            except ValueError as error:
-                raise ValueError(f"{field.name}={text}: {error}") from error
-    return replace(config, **values)
-
-
-def _parse(text: str, kind: Any) -> object:
-    options = get_args(kind)
-    if get_origin(kind) is UnionType and NoneType in options:
-        return None if text.lower() in ("none", "auto") else _parse(text, options[0])
-    if get_origin(kind) is tuple:
-        return tuple(_parse(part.strip(), options[0]) for part in text.strip("[]()").split(","))
-    if get_origin(kind) is Literal or kind is bool:
-        choices = {str(option).lower(): option for option in options or (True, False)}
-        if text.lower() not in choices:
-            raise ValueError(f"expected one of {', '.join(choices)}")
-        return choices[text.lower()]
-    try:
-        return kind(text)
-    except ValueError:
-        raise ValueError("expected a whole number" if kind is int else "expected a number") from None
+    values = {field.name: getattr(config, field.name) for field in fields(config)}
+    nested = {name: _changed(value, changes) for name, value in values.items() if is_dataclass(value)}
+    own = {name: changes[name] for name in values if name in changes and name not in nested}
+    return replace(config, **nested, **typed_fields(own, type(config)))

@@ -1,7 +1,7 @@
 """A group of several processes, on torch.distributed.
 
-Every exchange begins with a roll call between the hosts. A process that fails anywhere else answers one more roll call
-with its error, so the others learn of it wherever they are, and none waits for a gradient that will never come.
+Every collective operation begins with a status check between the CPUs. A process that fails anywhere else joins one
+more check to send its error, so the others learn of it, and none waits for a gradient that will never come.
 """
 
 import atexit
@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,14 +23,12 @@ from torch import distributed as dist
 from motes.training.process_group import ProcessGroup, ReportedByMain
 from motes.utils.errors import MotesError
 
-T = TypeVar("T")
-
-# The others wait at a roll call while the leader validates. The death of a process is noticed at once all the same.
-_PATIENCE = timedelta(hours=2)
+# The others wait this long while the main process validates. The death of a process is still noticed at once.
+_TIMEOUT = timedelta(hours=2)
 
 
-class _News(NamedTuple):
-    """What a process has to tell at a roll call."""
+class _Report(NamedTuple):
+    """What a process sends in a status check."""
 
     warnings: list[str]
     error: str | None
@@ -46,7 +44,7 @@ class DistributedGroup(ProcessGroup):
                 raise MotesError(f"cannot join the other processes: {_first_line(error)}") from error
             atexit.register(self._leave)
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        self._hosts: Any = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        self._cpus: Any = dist.new_group(backend="gloo", timeout=_TIMEOUT)
         self._gpus: Any = None
         self._unsent: deque[str] = deque()
         self._warned: set[str] = set()
@@ -59,52 +57,52 @@ class DistributedGroup(ProcessGroup):
         device = super().device(name if name == "cpu" else f"cuda:{os.environ['LOCAL_RANK']}")
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        if device.type != (leading := self.decide(lambda: device.type)):
-            raise MotesError(f"it would train on {device.type}, and the first process on {leading}: pass --device")
+        if device.type != (main := self.broadcast(lambda: device.type)):
+            raise MotesError(f"it would train on {device.type}, and the main process on {main}: pass `device`")
         return device
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def sharing_errors(self) -> Iterator[None]:
         package = logging.getLogger("motes")
         level, self._stopped = package.level, False
         package.setLevel(level if self.is_main else logging.ERROR)
         try:
             yield
-            self.agree(0)
+            self.broadcast_number(0)
         except BaseException as error:
             if self._stopped or self._lost:
                 raise
-            with self._exchange():
-                self._call_roll(0, error)
+            with self._collective():
+                self._check_status(0, error)
             if self.is_main or not isinstance(error, MotesError | OSError):
                 raise
             raise ReportedByMain(str(error)) from error
         finally:
             package.setLevel(level)
 
-    def decide(self, decision: Callable[[], T]) -> T:
+    def broadcast[T](self, decision: Callable[[], T]) -> T:
         carrier: list[Any] = [decision() if self.is_main else None]
-        with self._exchange():
-            self._call_roll(0)
-            dist.broadcast_object_list(carrier, 0, self._hosts)
+        with self._collective():
+            self._check_status(0)
+            dist.broadcast_object_list(carrier, 0, self._cpus)
         return carrier[0]
 
-    def agree(self, number: float) -> float:
-        with self._exchange():
-            return self._call_roll(number)
+    def broadcast_number(self, number: float) -> float:
+        with self._collective():
+            return self._check_status(number)
 
-    def add_up(self, values: Tensor) -> None:
-        with self._exchange():
-            self._call_roll(0)
+    def all_reduce(self, values: Tensor) -> None:
+        with self._collective():
+            self._check_status(0)
             if values.is_cuda and self._gpus is None:
                 self._gpus = dist.new_group(backend="nccl")
-            dist.all_reduce(values, group=self._gpus if values.is_cuda else self._hosts)
+            dist.all_reduce(values, group=self._gpus if values.is_cuda else self._cpus)
 
     def warn(self, message: str) -> None:
         self._unsent.append(message)
 
     @contextmanager
-    def _exchange(self) -> Iterator[None]:
+    def _collective(self) -> Iterator[None]:
         """Ctrl-C waits for the end of this block, as leaving it halfway would put the processes out of step."""
         pressed: list[int] = []
         main = threading.current_thread() is threading.main_thread()
@@ -113,7 +111,7 @@ class DistributedGroup(ProcessGroup):
             yield
         except RuntimeError as error:
             self._lost = True
-            advice = "to go on, repeat the command with --resume"
+            advice = "to continue, repeat it with `resume=True`"
             raise MotesError(f"lost another process: {advice} ({_first_line(error)})") from error
         finally:
             if main:
@@ -121,20 +119,20 @@ class DistributedGroup(ProcessGroup):
         if pressed:
             signal.raise_signal(signal.SIGINT)
 
-    def _call_roll(self, number: float, error: BaseException | None = None) -> float:
-        """The leader's number. Raises if another process has failed, unless this one has an `error` of its own."""
+    def _check_status(self, number: float, error: BaseException | None = None) -> float:
+        """The main process's number. Raises if another process has failed, unless this one has its own `error`."""
         answers = torch.tensor([number * self.is_main, bool(error or self._unsent)], dtype=torch.float64)
-        dist.all_reduce(answers, group=self._hosts)
+        dist.all_reduce(answers, group=self._cpus)
         number, anything_new = answers.tolist()
         if not anything_new:
             return number
         everyone: list[Any] = [None] * self.size
-        dist.all_gather_object(everyone, self._news(error), self._hosts)
-        for message in (message for news in everyone for message in news.warnings):
+        dist.all_gather_object(everyone, self._report(error), self._cpus)
+        for message in (message for report in everyone for message in report.warnings):
             if message not in self._warned:
                 self._warned.add(message)
                 super().warn(message)
-        failed = next((news for news in everyone if news.error is not None), None)
+        failed = next((report for report in everyone if report.error is not None), None)
         self._stopped = failed is not None
         if failed is None or error:
             return number
@@ -142,19 +140,19 @@ class DistributedGroup(ProcessGroup):
             raise KeyboardInterrupt
         raise (MotesError if self.is_main else ReportedByMain)(failed.error)
 
-    def _news(self, error: BaseException | None) -> _News:
+    def _report(self, error: BaseException | None) -> _Report:
         warnings = [self._unsent.popleft() for _ in range(len(self._unsent))]
         cause = str(error) if isinstance(error, MotesError | OSError) else repr(error)
         told = f"process {self.rank} on {socket.gethostname()}: {cause}" if error else None
-        return _News(warnings, told, isinstance(error, KeyboardInterrupt))
+        return _Report(warnings, told, isinstance(error, KeyboardInterrupt))
 
     def _leave(self) -> None:
         if self._lost or not dist.is_initialized():
             return
-        # torchrun kills every process once one has ended in an error, and the leader may still be saying why.
+        # torchrun kills every process once one has ended in an error, and the main process may still be saying why.
         if self._stopped:
             with suppress(RuntimeError):
-                dist.barrier(self._hosts)
+                dist.barrier(self._cpus)
         dist.destroy_process_group()
 
 

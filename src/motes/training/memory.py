@@ -10,7 +10,7 @@ from motes.models.network import Network
 
 _PROBE = 128
 # The cache takes 30% of the memory. A step is held twice, by its graph and by the warm-up of the next one.
-_SHARE_FOR_A_STEP = 0.2
+_STEP_FRACTION = 0.2
 
 
 def activation_bytes(network: Network, bands: int) -> float:
@@ -35,4 +35,4 @@ def affordable_pixels(network: Network, bands: int, device: torch.device) -> flo
         return math.inf
     # Apple's GPUs train in 32 bits.
     free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else torch.mps.recommended_max_memory() / 2
-    return _SHARE_FOR_A_STEP * free / activation_bytes(network, bands)
+    return _STEP_FRACTION * free / activation_bytes(network, bands)

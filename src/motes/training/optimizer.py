@@ -1,7 +1,7 @@
-"""Update rules on one flat vector of weights.
+"""Optimizers that work on one flat vector of weights.
 
 A step is a handful of large operations whatever the number of layers, and all its state is in tensors that exist
-from the start. That lets it replay as a CUDA graph, and makes it plain to save.
+from the start. That lets it replay as a CUDA graph, and makes it simple to save.
 """
 
 import math
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from motes.models.network import Network
+from motes.models.network import Network, backbone_modules
 from motes.training.config import TrainConfig
 
 # The quintic of Jordan et al. (2024), whose five rounds bring singular values to about 1.
@@ -48,12 +48,12 @@ def orthogonalise(stacks: Sequence[Tensor]) -> list[Tensor]:
 class Optimizer(ABC):
     """Owns the master copy of the weights: wide matrices first, by shape, then other matrices, then vectors."""
 
-    def __init__(self, parameters: Iterable[Tensor], decay: float) -> None:
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
         self.parameters = sorted(parameters, key=lambda x: (not _is_wide(x), x.ndim < 2, _matrix_shape(x)))
-        self.decay = decay
+        self.weight_decay = weight_decay
         self.values = self.flatten(self.parameters).detach()
         self.momentum = torch.zeros_like(self.values)
-        self._shares: Tensor | None = None
+        self._lr_scales: Tensor | None = None
         self._decayed = sum(x.numel() for x in self.parameters if x.ndim > 1)
         parts = self.values.split([x.numel() for x in self.parameters])
         self._views = [_unflatten(part, x) for part, x in zip(parts, self.parameters, strict=True)]
@@ -63,15 +63,15 @@ class Optimizer(ABC):
         """One vector, with kernels in channels-last order, in which they need no copying."""
         return torch.cat([(x.permute(0, 2, 3, 1) if x.ndim == 4 else x).reshape(-1) for x in tensors])
 
-    def share_rate(self, shares: Mapping[Tensor, float]) -> None:
-        """Let each parameter learn at its share of the rate."""
-        if set(shares.values()) != {1}:
-            self._shares = self.flatten(torch.full_like(x, shares[x]) for x in self.parameters)
+    def scale_lr(self, scales: Mapping[Tensor, float]) -> None:
+        """Multiply the learning rate of each parameter by its scale."""
+        if set(scales.values()) != {1}:
+            self._lr_scales = self.flatten(torch.full_like(x, scales[x]) for x in self.parameters)
 
     @torch.no_grad()
-    def step(self, gradient: Tensor, rate: Tensor) -> None:
+    def step(self, gradient: Tensor, lr: Tensor) -> None:
         direction = self._direction(gradient)
-        self.values.sub_((direction if self._shares is None else direction.mul_(self._shares)) * rate)
+        self.values.sub_((direction if self._lr_scales is None else direction.mul_(self._lr_scales)) * lr)
         torch._foreach_copy_(self.parameters, self._views)
 
     def state(self) -> dict[str, Tensor]:
@@ -80,31 +80,31 @@ class Optimizer(ABC):
 
     @abstractmethod
     def _direction(self, gradient: Tensor) -> Tensor:
-        """What to subtract from the weights at a rate of 1. It may overwrite `gradient`."""
+        """What to subtract from the weights at a learning rate of 1. It may overwrite `gradient`."""
 
 
 class SGD(Optimizer):
     """With Nesterov momentum, and weight decay as a term of the gradient."""
 
-    def __init__(self, parameters: Iterable[Tensor], decay: float, persistence: float = 0.937) -> None:
-        super().__init__(parameters, decay)
-        self._persistence = persistence
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float, momentum: float = 0.937) -> None:
+        super().__init__(parameters, weight_decay)
+        self._beta = momentum
 
     def _direction(self, gradient: Tensor) -> Tensor:
-        gradient[: self._decayed].add_(self.values[: self._decayed], alpha=self.decay)
-        self.momentum.mul_(self._persistence).add_(gradient)
-        return gradient.add_(self.momentum, alpha=self._persistence)
+        gradient[: self._decayed].add_(self.values[: self._decayed], alpha=self.weight_decay)
+        self.momentum.mul_(self._beta).add_(gradient)
+        return gradient.add_(self.momentum, alpha=self._beta)
 
 
 class Muon(Optimizer):
-    """Orthogonalised momentum for wide matrices and kernels, and AdamW for the rest, at one rate."""
+    """Orthogonalised momentum for wide matrices and kernels, and AdamW for the rest, at one learning rate."""
 
     MOMENTUM = 0.95
     ADAM = (0.9, 0.99)
     ORTHOGONAL = True
 
-    def __init__(self, parameters: Iterable[Tensor], decay: float) -> None:
-        super().__init__(parameters, decay)
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
+        super().__init__(parameters, weight_decay)
         shapes = [_matrix_shape(x) for x in self.parameters if self.ORTHOGONAL and _is_wide(x)]
         self._stacks = [(len(list(same)), *shape) for shape, same in groupby(shapes)]
         self._wide = sum(map(math.prod, self._stacks))
@@ -117,16 +117,16 @@ class Muon(Optimizer):
     def _direction(self, gradient: Tensor) -> Tensor:
         self._orthogonal(gradient[: self._wide], self.momentum[: self._wide])
         self._adaptive(gradient[self._wide :], self.momentum[self._wide :])
-        gradient[: self._decayed].add_(self.values[: self._decayed], alpha=self.decay)
+        gradient[: self._decayed].add_(self.values[: self._decayed], alpha=self.weight_decay)
         return gradient
 
     def _orthogonal(self, gradient: Tensor, momentum: Tensor) -> None:
         gradient.lerp_(momentum.lerp_(gradient, 1 - self.MOMENTUM), self.MOMENTUM)
         parts = gradient.split([math.prod(shape) for shape in self._stacks])
         stacks = [part.view(shape) for part, shape in zip(parts, self._stacks, strict=True)]
-        lying = sorted((x if x.shape[1] <= x.shape[2] else x.mT for x in stacks), key=lambda x: x.shape[1])
-        for _, alike in groupby(lying, lambda x: max(x.shape[1], _LAUNCH_BOUND_SIDE * x.is_cuda)):
-            group = list(alike)
+        wide = sorted((x if x.shape[1] <= x.shape[2] else x.mT for x in stacks), key=lambda x: x.shape[1])
+        for _, same_size in groupby(wide, lambda x: max(x.shape[1], _LAUNCH_BOUND_SIDE * x.is_cuda)):
+            group = list(same_size)
             for stack, result in zip(group, orthogonalise(group), strict=True):
                 # This gives the update the size of a typical Adam update (Liu et al. 2025).
                 stack.copy_(result.mul_(0.2 * math.sqrt(stack.shape[2])))
@@ -136,8 +136,8 @@ class Muon(Optimizer):
         self.steps += 1
         momentum.lerp_(gradient, 1 - first)
         self.variance.lerp_(gradient.square(), 1 - second)
-        filled_first, filled_second = (-torch.expm1(self.steps * math.log(beta)) for beta in self.ADAM)
-        gradient.copy_(momentum / filled_first / ((self.variance / filled_second).sqrt() + 1e-8))
+        correction1, correction2 = (-torch.expm1(self.steps * math.log(beta)) for beta in self.ADAM)
+        gradient.copy_(momentum / correction1 / ((self.variance / correction2).sqrt() + 1e-8))
 
 
 class AdamW(Muon):
@@ -146,14 +146,17 @@ class AdamW(Muon):
 
 
 def optimizer_for(network: Network, config: TrainConfig) -> Optimizer:
-    """The config's rule, on the network's trainable parameters."""
+    """The configured optimizer, for the network's trainable parameters."""
     trainable = {name: x for name, x in network.named_parameters() if x.requires_grad}
     if config.optimizer == "sgd":
         optimizer: Optimizer = SGD(trainable.values(), config.weight_decay, config.momentum)
     else:
         optimizer = (Muon if config.optimizer == "muon" else AdamW)(trainable.values(), config.weight_decay)
-    shares = {"backbone.": config.backbone_lr_scale, **network.lr_scales}
-    optimizer.share_rate({x: math.prod(shares[k] for k in shares if k in name) for name, x in trainable.items()})
+    backbone = {x for module in backbone_modules(network) for x in module.parameters()}
+    scales = {x: config.backbone_lr_scale if x in backbone else 1.0 for x in trainable.values()}
+    for name, x in trainable.items():
+        scales[x] *= math.prod(scale for part, scale in network.lr_scales.items() if part in name)
+    optimizer.scale_lr(scales)
     return optimizer
 
 

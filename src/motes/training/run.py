@@ -1,4 +1,4 @@
-"""What a run is and how far it has come: all that resuming needs, apart from tensors."""
+"""The state of a training run: everything that resuming needs, apart from the tensors."""
 
 import hashlib
 import json
@@ -10,44 +10,52 @@ from motes.checkpoint.card import ModelCard
 from motes.datasets.dataset import Dataset
 from motes.training.config import TrainConfig
 from motes.utils.errors import MotesError
+from motes.utils.typed_values import as_type
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 Compilation = Literal["none", "light", "whole"]
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the user asked for. None means that nothing was said."""
+    """What the user asked for. None means that the user did not say.
 
-    model: str | None = None
+    Attributes:
+        model: The name of a preset, weights or a file, or the stored form of a model config.
+        settings: Values by key, or the text that `--set` gave for them.
+    """
+
+    model: str | dict[str, Any] | None = None
     minutes: float | None = None
     epochs: float | None = None
     seed: int | None = None
-    settings: dict[str, str] | None = None
+    settings: dict[str, object] | None = None
 
     def __post_init__(self) -> None:
         if self.minutes is not None and self.epochs is not None:
-            raise MotesError("give a budget in minutes or in epochs, not both")
+            raise MotesError("give a budget in `minutes` or in `epochs`, not both")
         for name, value in (("minutes", self.minutes), ("epochs", self.epochs)):
             if value is not None and not 0 < value < 1e7:
-                raise MotesError(f"{name} must be above 0 and below ten million, not {value}")
+                raise MotesError(f"`{name}` must be above 0 and below ten million, not {value}")
         if self.seed is not None and not 0 <= self.seed < 2**63:
-            raise MotesError(f"the seed must be a whole number from 0, not {self.seed}")
+            raise MotesError(f"`seed` must be a whole number from 0, not {self.seed}")
 
 
 @dataclass
 class Run:
-    """Every choice is made once, when a run starts, so that resuming does not depend on the machine.
+    """Every automatic choice is made once, when the run starts, so that resuming does not depend on the machine.
 
     Attributes:
-        request: with the defaults filled in.
-        config: with every choice made.
-        data: the fingerprint of the training samples.
-        epoch_steps: the steps whose crops add up to the training images.
-        progress: from 0 to 1.
-        seconds: spent so far, set-up included.
-        best: the validation AP of the saved model.
-        history: the rows of the metrics log.
+        request: The user's request, with the defaults filled in.
+        config: The settings, with every automatic choice made.
+        data: The fingerprint of the training samples.
+        eight_bit: Whether all training images have 8 bits a band.
+        epoch_steps: The number of steps whose crops add up to the area of the training images.
+        progress: The fraction of the budget that is used.
+        seconds: The time spent so far, set-up included.
+        validated_at: The step of the latest validation.
+        best: The validation mAP of the saved model.
+        history: The rows of the metrics log.
     """
 
     request: Request
@@ -66,33 +74,36 @@ class Run:
     history: list[dict[str, float]] = field(default_factory=list)
 
     @property
-    def pixels_a_step(self) -> int:
-        assert self.config.batch and self.config.crop
-        return self.config.batch * self.config.crop**2
+    def epoch(self) -> float:
+        return self.step / self.epoch_steps
 
     def to_json(self) -> str:
-        return json.dumps(compat.store_run(asdict(self)) | {"format": STATE_VERSION, "card": self.card.to_json()})
+        return json.dumps({**asdict(self), "format": STATE_VERSION, "card": self.card.to_json()})
 
     @classmethod
     def from_json(cls, text: str, source: object) -> Self:
         try:
-            fields: dict[str, Any] = json.loads(text)
-            if (version := fields.pop("format")) > STATE_VERSION:
+            fields = as_type(json.loads(text), dict)
+            if (version := as_type(fields.pop("format"), int)) > STATE_VERSION:
                 raise MotesError(f"{source} has state format {version}: upgrade Motes to resume it")
-            fields = compat.restore_run(fields)
-            card = ModelCard.from_json(fields.pop("card"), source)
-            return cls(Request(**fields.pop("request")), TrainConfig(**fields.pop("config")), card, **fields)
-        except (ValueError, TypeError, KeyError) as error:
-            raise MotesError(f"{source} is not a training state") from error
+            fields = compat.upgrade_run(fields) if version < 3 else fields
+            return as_type(fields | {"card": ModelCard.from_json(fields["card"], source)}, cls)
+        except (ValueError, KeyError) as error:
+            raise MotesError(f"{source} is not a training state: {error}") from error
 
 
-def fingerprint(dataset: Dataset) -> str:
-    """Changes when an image is added, removed or relabelled, but not when the dataset is moved."""
+def fingerprint(dataset: Dataset, version: int = STATE_VERSION) -> str:
+    """A hash that changes when a training image is added, removed or relabelled, but not when the dataset is moved.
+
+    States of formats 1 and 2 hold a hash without the ignored regions and the corners of oriented boxes.
+    """
     digest = hashlib.sha256(json.dumps([dataset.classes, dataset.oriented, dataset.gsd]).encode())
     for sample in dataset.split("train"):
+        labels = sample.annotations
         digest.update(b"" if sample.area is None else str([round(edge) for edge in sample.area.bounds]).encode())
         digest.update(sample.name.encode(errors="replace"))
-        digest.update(
-            sample.annotations.boxes.astype("<f4").tobytes() + sample.annotations.labels.astype("<i4").tobytes()
-        )
+        digest.update(labels.boxes.astype("<f4").tobytes() + labels.labels.astype("<i4").tobytes())
+        if version >= 3:
+            digest.update(labels.ignored.tobytes())
+            digest.update(b"" if labels.corners is None else labels.corners.astype("<f4").tobytes())
     return digest.hexdigest()

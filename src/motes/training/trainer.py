@@ -3,10 +3,9 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,12 +17,13 @@ from motes.drawing.plots import save_curves
 from motes.models.network import Network
 from motes.models.serialization import save_model
 from motes.training.budget import Budget
+from motes.training.callbacks import Callback, Status, StopTraining
 from motes.training.data.augment import render
 from motes.training.data.cache import ImageCache
 from motes.training.data.patches import cut_patches
 from motes.training.data.sampler import CropSampler, Plan
 from motes.training.folder import MetricsLog, RunFolder
-from motes.training.process_group import current_process_group
+from motes.training.process_group import ProcessGroup
 from motes.training.run import Run
 from motes.training.schedule import learning_rate
 from motes.training.step import TrainStep
@@ -39,28 +39,21 @@ _QUICK_SAVE_SECONDS = 0.4
 _GPU_REPORT_STEPS = 16
 _LOG_ROWS = 200
 _MOST_OVERFLOWS = 3
-# Validations before the last take at most this share of the time, and are at least this far apart.
-_VALIDATION_SHARE = 0.03
+# Validations before the last take at most this fraction of the time, and are at least this far apart.
+_VALIDATION_FRACTION = 0.03
 _LEAST_PROGRESS_BETWEEN = 0.1
 _LEAST_STEPS_BETWEEN = 50
-# The last validation may take this share of a budget in minutes. Then the files are written and the process ends.
-_FINAL_SHARE = 0.08
+# The last validation may take this fraction of a budget in minutes. Then the files are written and the process ends.
+_FINAL_FRACTION = 0.08
 _CLOSING_SECONDS = 1.5
 
 
-class Status(NamedTuple):
-    """For a progress bar. `best` is the saved model's validation AP."""
-
-    progress: float
-    seconds_left: float
-    loss: float
-    best: float | None
-
-
 class Trainer:
-    """Takes a new or resumed run to its end: by `fit` in the leading process, and by `follow` in any others.
+    """Takes a new or resumed run to its end. The main process calls `fit`, and any others call `follow`.
 
-    `started` is when the command began, on `time.monotonic`.
+    Args:
+        started: When the command began, on `time.monotonic`.
+        saved: The tensors of the state to resume from.
     """
 
     def __init__(
@@ -72,12 +65,13 @@ class Trainer:
         device: torch.device,
         started: float,
         saved: Mapping[str, Tensor] | None = None,
+        group: ProcessGroup | None = None,
     ) -> None:
         assert run.config.cache_mb and run.config.batch and run.config.crop
         self._run, self._folder, self._device = run, folder, device
-        self._group = group = current_process_group()
-        self._own_config = replace(run.config, batch=group.share(run.config.batch))
-        self._own_pixels = group.share(run.config.batch) * run.config.crop**2
+        self._group = group = group or ProcessGroup()
+        self._own_config = replace(run.config, batch=group.local_batch(run.config.batch))
+        self._own_pixels = group.local_batch(run.config.batch) * run.config.crop**2
         cache_seed, self._crop_seed = ((run.request.seed or 0, 2 * group.rank + use) for use in (0, 1))
         patches = cut_patches(dataset.split("train"), run.card, dataset.gsd)
         self._cache = ImageCache(
@@ -92,28 +86,31 @@ class Trainer:
         self._sampler: CropSampler | None = None
         self._losses: list[dict[str, float]] = []
         self._overflows = 0
+        self._callbacks: Sequence[Callback] = ()
+        self._stopping = False
 
-    def fit(self, on_status: Callable[[Status], None]) -> None:
-        run = self._run
+    def fit(self, callbacks: Sequence[Callback] = ()) -> None:
+        run, self._callbacks = self._run, callbacks
         with closing(self._cache), closing(self.train_step), closing(MetricsLog(self._folder, run)) as log:
             try:
                 self._draw_batch()
-                self._take_steps(log, on_status)
+                self._take_steps(log)
                 self._finish(log)
             except KeyboardInterrupt:
                 if run.best is None and run.step:
                     self._save_unscored("training stopped before its first validation")
                 raise
+        self._notify(lambda callback: callback.on_train_end(self._folder.model))
 
     def follow(self) -> None:
-        """Take the leader's steps with it, and leave all else to it."""
+        """Take each step together with the main process, which does everything else."""
         run = self._run
         with closing(self._cache), closing(self.train_step):
             while run.progress < 1:
-                # Only the leader's generator is saved, so the others' start afresh at each step.
+                # Only the main process saves its random state, so the others reseed at each step.
                 torch.manual_seed(np.random.SeedSequence((*self._crop_seed, run.step)).generate_state(1)[0])
                 self.step()
-                run.step, run.progress = run.step + 1, self._group.agree(run.progress)
+                run.step, run.progress = run.step + 1, self._group.broadcast_number(run.progress)
 
     def step(self) -> dict[str, Tensor]:
         """Learn from the batch of the run's current step."""
@@ -121,9 +118,9 @@ class Trainer:
 
     def _plan(self) -> Plan:
         run = self._run
-        stock = self._cache.at(run.step)
-        if self._sampler is None or self._sampler.stock is not stock:
-            self._sampler = CropSampler(stock, self._own_config, run.card.bands, run.card.oriented)
+        contents = self._cache.at(run.step)
+        if self._sampler is None or self._sampler.contents is not contents:
+            self._sampler = CropSampler(contents, self._own_config, run.card.bands, run.card.oriented)
         return self._sampler.plan((*self._crop_seed, run.step))
 
     def _draw_batch(self) -> None:
@@ -134,21 +131,45 @@ class Trainer:
         )
         save_batch(crops.cpu().numpy(), plan[4:], card.classes, self._folder.batch, card.band_means, card.band_spreads)
 
-    def _take_steps(self, log: MetricsLog, on_status: Callable[[Status], None]) -> None:
+    def _take_steps(self, log: MetricsLog) -> None:
         run, next_save = self._run, self._save_state()
         while run.progress < 1:
             row = int(run.progress * _LOG_ROWS)
             terms = self.step()
             self._budget.advance(self._reserve())
-            self._group.agree(run.progress)
+            if self._stopping:  # Only here, since the other processes have already begun this step.
+                run.progress = 1.0
+            self._group.broadcast_number(run.progress)
             if self._device.type == "cpu" or run.step % _GPU_REPORT_STEPS == 0:
-                on_status(Status(run.progress, self._budget.expected_left(), self._read_loss(terms), run.best))
+                self._report(self._read_loss(terms))
             if self._losses and int(run.progress * _LOG_ROWS) > row:
                 self._log_losses(log)
             if self._validation_due():
                 self._validate(log, self._budget.left() - self._reserve())
+                self._stop_if_stalled()
             if time.monotonic() >= next_save:
                 next_save = self._save_state()
+
+    def _report(self, loss: float) -> None:
+        run = self._run
+        status = Status(run.progress, self._budget.expected_left(), loss, run.best, run.step, run.epoch)
+        self._notify(lambda callback: callback.on_progress(status))
+
+    def _notify(self, event: Callable[[Callback], None]) -> None:
+        for callback in self._callbacks:
+            try:
+                event(callback)
+            except StopTraining:
+                self._stopping = True
+
+    def _stop_if_stalled(self) -> None:
+        run = self._run
+        best_epoch = max(
+            (row["epoch"] for row in run.history if row.get("validation/AP", -1) == run.best), default=None
+        )
+        if run.config.patience and best_epoch is not None and run.epoch - best_epoch >= run.config.patience:
+            logger.info("stopping early: validation mAP has not improved since epoch %.3g", best_epoch)
+            self._stopping = True
 
     def _read_loss(self, terms: Mapping[str, Tensor]) -> float:
         self._losses.append({f"loss/{name}": term.item() for name, term in terms.items()})
@@ -169,34 +190,38 @@ class Trainer:
         if not (validator := self._validator):
             return _CLOSING_SECONDS
         expected = validator.seconds or validator.work / self._own_pixels * self._budget.step_seconds
-        return min(1.2 * expected + 0.5, _FINAL_SHARE * self._budget.seconds) + _CLOSING_SECONDS
+        return min(1.2 * expected + 0.5, _FINAL_FRACTION * self._budget.seconds) + _CLOSING_SECONDS
 
     def _validation_due(self) -> bool:
         """Counted in steps, so that a repeated run validates at the same ones."""
         run = self._run
         if not self._validator or run.progress > 1 - _LEAST_PROGRESS_BETWEEN / 2:
             return False
-        gap = max(self._validator.work / self._own_pixels / _VALIDATION_SHARE, _LEAST_STEPS_BETWEEN)
+        # Early stopping needs several validations within its patience, whatever they cost.
+        if run.config.patience and run.step - run.validated_at >= run.config.patience * run.epoch_steps / 2:
+            return True
+        gap = max(self._validator.work / self._own_pixels / _VALIDATION_FRACTION, _LEAST_STEPS_BETWEEN)
         earlier = run.progress * run.validated_at / run.step
         return run.step - run.validated_at >= gap and run.progress - earlier >= _LEAST_PROGRESS_BETWEEN
 
     def _validate(self, log: MetricsLog, allowance: float) -> bool:
-        """Score the averaged weights, and save them if they are the best so far. Says whether they could be scored."""
+        """Score the EMA weights, and save them if they are the best so far. Returns whether they could be scored."""
         run, validator = self._run, self._validator
         run.validated_at = run.step
-        metrics = validator(self.train_step.averaged, allowance) if validator else None
+        metrics = validator(self.train_step.ema.network, allowance) if validator else None
         self._budget.pause()
         if not (validator and metrics):
             return False
         scores = {name: value for name in ("AP", "AP50", "F1") if (value := metrics.summary[name]) is not None}
         self._budget.tick()
         log.add({f"validation/{name}": value for name, value in scores.items()})
-        logger.info("step %d: AP %.1f, AP50 %.1f on %d images", run.step, scores["AP"], scores["AP50"], metrics.images)
-        # A score on fewer images says too little against the later, and usually better, weights.
+        logger.info("step %d: mAP %.1f, AP50 %.1f on %d images", run.step, scores["AP"], scores["AP50"], metrics.images)
+        # A validation that was cut short is not comparable, and later weights are usually better.
         if run.best is None or scores["AP"] >= run.best or not validator.complete:
             run.best = scores["AP"]
             card = replace(run.card, thresholds=metrics.thresholds, scores=scores | {"images": metrics.images})
-            save_model(self._folder.model, self.train_step.averaged, card)
+            save_model(self._folder.model, self.train_step.ema.network, card)
+        self._notify(lambda callback: callback.on_validation(metrics))
         return True
 
     def _finish(self, log: MetricsLog) -> None:
@@ -207,11 +232,11 @@ class Trainer:
         self._save_state()
 
     def _save_unscored(self, reason: str) -> None:
-        save_model(self._folder.model, self.train_step.averaged, self._run.card)
+        save_model(self._folder.model, self.train_step.ema.network, self._run.card)
         logger.warning("%s, so the model is unscored and its thresholds are untuned", reason)
 
     def _save_state(self) -> float:
-        """Returns when to do so again."""
+        """Returns the time at which the next save is due."""
         began = time.monotonic()
         self._budget.tick()
         self._folder.save_state(self._run, self.train_step.state())

@@ -4,7 +4,6 @@ import logging
 import math
 import random
 import time
-from typing import TypeVar
 
 import torch
 
@@ -30,8 +29,6 @@ LOWEST_SCORE = 0.005
 # Thresholds that are tuned on fewer would be worse than a late end.
 _FEWEST_OBJECTS = 200
 _BLOCK = 6000  # The side, in the network's pixels.
-
-T = TypeVar("T")
 
 
 def _some[T](items: list[T]) -> list[T]:

@@ -3,12 +3,13 @@
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,13 +19,17 @@ from motes.datasets.discovery.loading import open_dataset
 from motes.datasets.discovery.splitting import with_validation
 from motes.inference.detector import Detector, load
 from motes.inference.model_bytes import pack, unpack
-from motes.models.network import Network
+from motes.models.network import ModelConfig, Network
+from motes.models.registry import describe, from_description
 from motes.models.serialization import build
 from motes.training.auto_config import prepare
+from motes.training.callbacks import Callback, Status
+from motes.training.config import TrainConfig, apply_settings, flat_settings
 from motes.training.folder import RunFolder
-from motes.training.process_group import ProcessGroup, current_process_group
+from motes.training.launch import current_process_group
+from motes.training.process_group import ProcessGroup
 from motes.training.run import Request, Run, fingerprint
-from motes.training.trainer import Status, Trainer
+from motes.training.trainer import Trainer
 from motes.utils.errors import MotesError
 from motes.utils.files import numbered, refuse_existing
 from motes.utils.progress import progress_bar
@@ -33,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 
 class _Start(NamedTuple):
-    """Where a run begins or goes on. `saved` is the state to resume from."""
+    """Where a run begins or resumes. `saved` is the state to resume from."""
 
     folder: RunFolder
     run: Run
@@ -43,53 +48,74 @@ class _Start(NamedTuple):
 
 def train(
     dataset: str | os.PathLike[str] | Dataset,
-    model: str | os.PathLike[str] | Detector | None = None,
+    model: str | os.PathLike[str] | ModelConfig | Detector | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
     minutes: float | None = None,
     epochs: float | None = None,
     seed: int | None = None,
+    config: TrainConfig | None = None,
     settings: Mapping[str, object] | None = None,
+    callbacks: Sequence[Callback] = (),
     resume: bool = False,
     overwrite: bool = False,
     device: str | torch.device | None = None,
+    progress: bool = True,
     started: float | None = None,
 ) -> Detector:
-    """Train a detector, and leave it at `out`/model.safetensors.
+    """Train a detector, save it as `out`/model.safetensors, and return it.
 
-    Under torchrun every process must call this. They train one model, which the first writes and all return.
+    Under torchrun every process must call this. They train one model, which the main process writes and all return.
 
     Args:
-        model: a preset, by default mote-s, or a model file or detector to fine-tune.
-        out: by default a new folder in runs/, named after the dataset.
-        minutes: bounds the whole call, set-up included. The default is 10.
-        epochs: in place of minutes. On a CPU such a run gives the same weights every time.
-        settings: changes to the recipe and the architecture, by name.
-        resume: go on from the last saved state in `out`.
-        started: when the budget began, on `time.monotonic`, if that was before this call.
+        dataset: A folder of labelled images in any known format, or an open dataset.
+        model: A preset (mote-s by default) or a model config. Or a model to fine-tune: named weights, a file, a run's
+            folder, a hub address or a loaded detector.
+        out: The run's folder. The default is a new one in runs/, named after the dataset.
+        minutes: A time limit for the whole call, set-up included. The default is 10.
+        epochs: A budget in passes over the images, in place of `minutes`. On a CPU it gives repeatable weights.
+        seed: The random seed, 0 by default.
+        config: The training settings. Those that differ from their defaults override a recipe.
+        settings: Changes by key, as `--set` makes them: to `config`, to the model's config, or the name of a "recipe".
+        callbacks: Are told of progress, of each validation and of the end.
+        resume: Continue from the last saved state in `out`.
+        overwrite: Replace an earlier run in `out`.
+        device: "cpu", "cuda", "cuda:1" or "mps". The default is the fastest one present.
+        progress: Show a progress bar on standard error.
+        started: When the budget began, on `time.monotonic`, if that was before this call.
     """
     started = time.monotonic() if started is None else started
-    texts = {key: str(value) for key, value in settings.items()} if settings else None
-    model = model.path if isinstance(model, Detector) else model
+    changes = (config.changes() if config else {}) | dict(settings or {})
     group = current_process_group()
-    with group.together():
-        request = Request(None if model is None else str(model), minutes, epochs, seed, texts)
+    with group.sharing_errors():
+        # In the other processes, a detector that `train` returned has no file.
+        request = Request(_requested(model) if group.is_main else None, minutes, epochs, seed, changes or None)
         chosen = group.device(device)
         data = _readable(dataset if isinstance(dataset, Dataset) else open_dataset(dataset))
         start = _begin(data, request, out, resume, overwrite, chosen, group) if group.is_main else None
         folder, run, network, saved = _shared(start, data, group)
         if not run.finished:
-            with _explaining(run, chosen):
+            new_trainer = partial(Trainer, run, network, data, folder, chosen, started, saved, group)
+            with _explaining(run, chosen), ExitStack() as stack:
+                if progress and group.is_main:
+                    callbacks = [_ProgressBar(stack.enter_context(progress_bar("training"))), *callbacks]
                 if group.is_main:
-                    with progress_bar("training") as update:
-                        Trainer(run, network, data, folder, chosen, started, saved).fit(
-                            lambda status: update(status.progress, status.seconds_left, _note(status))
-                        )
+                    new_trainer().fit(callbacks)
                 else:
-                    Trainer(run, network, data, folder, chosen, started, saved).follow()
+                    new_trainer().follow()
             torch.cuda.empty_cache()
-        parcel = group.decide(lambda: pack(folder.model)) if group.size > 1 else {}
+        parcel = group.broadcast(lambda: pack(folder.model)) if group.size > 1 else {}
         return load(folder.model, chosen) if group.is_main else unpack(parcel, str(folder.model), chosen)
+
+
+def _requested(model: str | os.PathLike[str] | ModelConfig | Detector | None) -> str | dict[str, Any] | None:
+    if isinstance(model, Detector):
+        if model.path is None:
+            raise MotesError(f"{model.name} has no model file to fine-tune: pass a .safetensors file as `model`")
+        return str(model.path)
+    if isinstance(model, ModelConfig):
+        return describe(model)
+    return None if model is None else str(model)
 
 
 def _readable(dataset: Dataset) -> Dataset:
@@ -113,7 +139,8 @@ def _begin(
     folder = RunFolder(_default_folder(data, resume) if out is None else Path(out))
     if resume and folder.state.exists():
         run, saved = folder.load_state()
-        _check_same(run, request, fingerprint(data), folder)
+        _check_same(run, request, data, folder)
+        run.data = fingerprint(data)
         _check_shareable(run, group)
         logger.info("%s is finished" if run.finished else f"resuming %s from step {run.step}", folder.path)
         return _Start(folder, run, build(run.card), saved)
@@ -127,14 +154,14 @@ def _begin(
 
 
 def _shared(start: _Start | None, data: Dataset, group: ProcessGroup) -> _Start:
-    """The leader's start, in every process. The others need no sight of the run's folder or of a model to fine-tune."""
-    sent = group.decide(lambda: start and (start.folder, start.run, start.network.state_dict(), start.saved))
+    """The main process's start, in every process. The others need not see the run's folder or the starting model."""
+    sent = group.broadcast(lambda: start and (start.folder, start.run, start.network.state_dict(), start.saved))
     if start:
         return start
     assert sent
     folder, run, weights, saved = sent
     if fingerprint(data) != run.data:
-        raise MotesError(f"{data.root} does not hold the same training images and labels as the first process sees")
+        raise MotesError(f"{data.root} does not hold the same training images and labels as the main process sees")
     network = build(run.card)
     network.load_state_dict(weights)
     return _Start(folder, run, network, saved)
@@ -145,7 +172,7 @@ def _explaining(run: Run, device: torch.device) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        logger.info("stopped at %.0f%%: to go on, repeat the command with --resume", 100 * run.progress)
+        logger.info("stopped at %.0f%%: to continue, repeat it with `resume=True`", 100 * run.progress)
         raise
     except torch.OutOfMemoryError as error:
         sizes = f"a batch below {run.config.batch} or cache_mb below {run.config.cache_mb:.0f}"
@@ -160,13 +187,19 @@ def _default_folder(dataset: Dataset, resume: bool) -> Path:
     return next(path for path in numbered(first) if not path.exists())
 
 
-def _check_same(run: Run, request: Request, data: str, folder: RunFolder) -> None:
-    if data != run.data:
-        raise MotesError(f"the training data is not what {folder.path} began with: fine-tune its model with --model")
-    before = asdict(run.request)
-    for name, value in asdict(request).items():
-        if value is not None and value != before[name]:
-            raise MotesError(f"{folder.path} began with {name} {before[name]}, which resuming cannot change to {value}")
+def _check_same(run: Run, request: Request, data: Dataset, folder: RunFolder) -> None:
+    if run.data not in (fingerprint(data), fingerprint(data, version=2)):
+        raise MotesError(f"the training data is not what {folder.path} began with: fine-tune its model with `model`")
+    changes = [(name, getattr(run.request, name), new) for name, new in vars(request).items() if name != "settings"]
+    changes = [change for change in changes if change[2] is not None]
+    if request.settings:  # These are compared by their effect, so that the text "0.01" equals the number.
+        model = from_description(run.card.architecture)
+        configs = (apply_settings(x.settings or {}, TrainConfig(), model) for x in (run.request, request))
+        before, after = (flat_settings(training) | flat_settings(network) for training, network in configs)
+        changes += [(name, before[name], after[name]) for name in after]
+    for name, old, new in changes:
+        if old != new:
+            raise MotesError(f"{folder.path} began with {name} {old}, which resuming cannot change to {new}")
 
 
 def _check_shareable(run: Run, group: ProcessGroup) -> None:
@@ -176,14 +209,20 @@ def _check_shareable(run: Run, group: ProcessGroup) -> None:
 
 def _summary(run: Run, images: int, device: torch.device, group: ProcessGroup) -> str:
     request, config = run.request, run.config
+    name = request.model if isinstance(request.model, str) else f"a {run.card.architecture['family']} model"
     budget = f"{request.minutes:g} minutes" if request.minutes else f"{request.epochs:g} epochs"
-    size = f"fitted to {config.imgsz}" if config.imgsz else f"at scale {config.scale:g}"
+    size = f"resized to {config.imgsz}" if config.imgsz else f"at scale {config.scale:g}"
     place = f"on {device}" if group.size == 1 else f"in {group.size} processes on {device.type}"
     return (
-        f"training {request.model} on {images} images for {budget} {place}: {len(run.card.classes)} classes"
-        f"{', oriented' * run.card.oriented}, {size}, {config.batch} crops of {config.crop} px a step"
+        f"training {name} on {images} images for {budget} {place}: {len(run.card.classes)} classes"
+        f"{', oriented' * run.card.oriented}, {size}, {config.batch} crops of {config.crop} px per step"
     )
 
 
-def _note(status: Status) -> str:
-    return f"loss {status.loss:.2f}" + ("" if status.best is None else f", best AP {status.best:.1f}")
+class _ProgressBar(Callback):
+    def __init__(self, update: Callable[[float, float | None, str], None]) -> None:
+        self._update = update
+
+    def on_progress(self, status: Status) -> None:
+        best = "" if status.best is None else f", best mAP {status.best:.1f}"
+        self._update(status.progress, status.seconds_left, f"loss {status.loss:.2f}{best}")

@@ -97,6 +97,9 @@ def test_the_loss_equals_a_dense_one_from_torch_and_torchvision():
         box += quality[row, slot] * ops.generalized_box_iou_loss(*pair)
     entropy = torch.nn.functional.binary_cross_entropy_with_logits(logits[taught], wanted[taught], reduction="sum")
 
-    terms, weights = network._terms(logits, parameters, [], levels, targets, torch.tensor(0.0)), network.architecture
+    terms, weights = (
+        network._terms(logits, parameters, [], levels, targets, torch.tensor(0.0)),
+        network.architecture.loss,
+    )
     torch.testing.assert_close(terms["class"], weights.class_weight * entropy / quality.sum())
     torch.testing.assert_close(terms["box"], weights.box_weight * box / quality.sum())

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 from motes.geometry.candidates import candidates_above
 from motes.models.families.dyfrdet import PRESETS, RECIPES
 from motes.models.network import IGNORED, PADDING, Targets
-from motes.models.two_stage.config import DECOUPLENET
+from motes.models.two_stage.network import DECOUPLENET
 from motes.nn.folding import fold
 from motes.training.config import TrainConfig, apply_settings
 from motes.utils.errors import MotesError

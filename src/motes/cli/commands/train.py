@@ -17,15 +17,15 @@ _START_UP_SECONDS = 0.3
 def run(
     dataset: Annotated[Path, typer.Argument(help="A folder of labelled images, in any known layout.")],
     labels: LabelOptions,
-    model: Annotated[str | None, typer.Option(help="A preset, or a model file to fine-tune. Default: mote-s.")] = None,
+    model: Annotated[str | None, typer.Option(help="A preset, or weights to fine-tune. Default: mote-s.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. Default: a new one in runs/.")] = None,
-    minutes: Annotated[float | None, typer.Option(help="Bounds the whole command. Default: 10.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="A time limit for the whole command. Default: 10.")] = None,
     epochs: Annotated[float | None, typer.Option(help="A budget in passes over the images, instead.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
+    seed: Annotated[int | None, typer.Option(help="The random seed. Default: 0.")] = None,
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, or name a recipe.")
     ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from the last saved state.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue from the last saved state.")] = False,
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -37,12 +37,13 @@ def run(
     settings = {key.strip(): value for key, _, value in (change.partition("=") for change in changes or [])}
 
     from motes.datasets.discovery.loading import open_dataset
-    from motes.training.process_group import ReportedByMain, current_process_group
+    from motes.training.launch import current_process_group
+    from motes.training.process_group import ReportedByMain
 
     group = current_process_group()
     try:
         # Before torch is loaded, so that a mistake in the labels is named at once.
-        with group.together():
+        with group.sharing_errors():
             data = open_dataset(dataset, **vars(labels))
 
         from motes.workflows.train import train

@@ -6,6 +6,7 @@ from functools import partial
 from torch import Tensor, nn
 
 from motes.models.one_stage.network import OneStageConfig
+from motes.models.registry import Family
 from motes.nn import C2PSA, CSP, LGE, LGEW, SPPF, WDG, ConvNorm, Deep, Faster, FDHead
 from motes.nn.dernet.fdhead import NORM_GROUPS
 from motes.nn.layout import upsample
@@ -17,6 +18,20 @@ class DERNetBody(nn.Module):
 
     `DERNetConfig` describes the arguments. A name's digit is its pyramid level: level n has a stride of 2^n pixels.
     """
+
+    backbone_layers = (
+        "down1",
+        "down2",
+        "stage2",
+        "down3",
+        "stage3",
+        "down4",
+        "stage4",
+        "down5",
+        "stage5",
+        "pool",
+        "attention",
+    )
 
     def __init__(
         self,
@@ -175,4 +190,4 @@ RECIPES: dict[str, dict[str, object]] = {
         "coder_weight": 1.5,
     },
 }
-FAMILIES = {"dernet": DERNetConfig}
+FAMILY = Family("dernet", DERNetConfig, PRESETS, RECIPES)

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from motes.models.two_stage.config import DECOUPLENET, TwoStageConfig
+from motes.models.registry import Family
+from motes.models.two_stage.network import DECOUPLENET, TwoStageConfig
 from motes.nn.dyfrdet.dyfrfpn import DyFrFPNConfig
 
 _DYFRDET = TwoStageConfig(suppression=DyFrFPNConfig(band="dynamic"), ldm=True)
@@ -70,4 +71,4 @@ RECIPES: dict[str, dict[str, object]] = {
     "dyfrdet-soda-a": _SODA | {"batch": 2},
     "dyfrdet-soda-a-decouplenet": _SODA | _FROM_SCRATCH | {"batch": 2},
 }
-FAMILIES = {"two-stage": TwoStageConfig}
+FAMILY = Family("two-stage", TwoStageConfig, PRESETS, RECIPES)

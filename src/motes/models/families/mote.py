@@ -7,6 +7,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 
 from motes.models.one_stage.network import OneStageConfig
+from motes.models.registry import Family
 from motes.nn.conv import SPPF, ConvNorm, Residual, linear_as
 from motes.nn.epilogue import with_skip
 
@@ -18,6 +19,7 @@ class MoteBody(nn.Module):
     """Four stages down to stride 32, then a top-down path that ends in maps at strides 4, 8 and 16."""
 
     strides = (4, 8, 16)
+    backbone_layers = ("stem", "stages", "context")
 
     def __init__(self, bands: int, stem: int, widths: Sequence[int], depths: Sequence[int]) -> None:
         super().__init__()
@@ -107,5 +109,4 @@ SIZES = {
     "mote-m": MoteConfig(widths=(32, 80, 128, 192), depths=(1, 2, 2, 1), hidden=64),
 }
 PRESETS = {name: OneStageConfig(layers, bins=10, spacing="growing") for name, layers in SIZES.items()}
-RECIPES: dict[str, dict[str, object]] = {}
-FAMILIES = {"mote": MoteConfig}
+FAMILY = Family("mote", MoteConfig, PRESETS)

@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from motes.models.families.common import STAGE_STRIDES, HostBackbone, PathAggregation, Readout, check_stages
+from motes.models.one_stage.loss import LossConfig
 from motes.models.one_stage.network import OneStageConfig
 from motes.models.plugins import ALL_PLUGINS, Plugins
+from motes.models.registry import Family
 from motes.nn import ConvNorm
 
 _BACKBONES = ("lcnet_035", "lcnet_050", "lcnet_075", "lcnet_100", "lcnet_150", "lcnet_200")
@@ -150,17 +152,9 @@ class PicoDetConfig:
 
 
 _SIZES = {"picodet-s": PicoDetConfig(), "picodet-l": PicoDetConfig("lcnet_200", 160, 4)}
+_LOSS = LossConfig(assigner="atss", top_k=13, score_power=1.0, class_loss="varifocal", box_weight=2.5, coder_weight=0.5)
 PRESETS = {
-    name + suffix: OneStageConfig(
-        replace(config, plugins=plugins),
-        assigner="atss",
-        top_k=13,
-        score_power=1.0,
-        class_loss="varifocal",
-        bins=8,
-        box_weight=2.5,
-        coder_weight=0.5,
-    )
+    name + suffix: OneStageConfig(replace(config, plugins=plugins), bins=8, loss=_LOSS)
     for name, config in _SIZES.items()
     for suffix, plugins in (("", Plugins()), ("-der", ALL_PLUGINS))
 }
@@ -182,4 +176,4 @@ RECIPES: dict[str, dict[str, object]] = {
     }
     for name, side in (("picodet-s", 416), ("picodet-l", 640))
 }
-FAMILIES = {"picodet": PicoDetConfig}
+FAMILY = Family("picodet", PicoDetConfig, PRESETS, RECIPES)

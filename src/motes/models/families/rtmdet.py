@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from motes.models.families.common import STAGE_STRIDES, HostBackbone, PathAggregation, Readout, check_stages
+from motes.models.one_stage.loss import LossConfig
 from motes.models.one_stage.network import OneStageConfig
 from motes.models.plugins import ALL_PLUGINS, Plugins
+from motes.models.registry import Family
 from motes.nn import ConvNorm
 from motes.nn.layout import upsample
 from motes.nn.norms import SharedConvNorm
@@ -124,15 +126,9 @@ class RTMDetConfig:
 
 
 _SIZES = {"rtmdet-r2-t": RTMDetConfig(), "rtmdet-r2-s": RTMDetConfig("cspnext_s")}
+_LOSS = LossConfig(assigner="soft", top_k=13, class_loss="quality", iou_loss="iou", box_weight=2.0)
 PRESETS = {
-    name + suffix: OneStageConfig(
-        replace(config, plugins=plugins),
-        assigner="soft",
-        top_k=13,
-        class_loss="quality",
-        iou_loss="iou",
-        box_weight=2.0,
-    )
+    name + suffix: OneStageConfig(replace(config, plugins=plugins), loss=_LOSS)
     for name, config in _SIZES.items()
     for suffix, plugins in (("", Plugins()), ("-der", ALL_PLUGINS))
 }
@@ -154,4 +150,4 @@ RECIPES: dict[str, dict[str, object]] = {
         "colour": 0.0,
     },
 }
-FAMILIES = {"rtmdet": RTMDetConfig}
+FAMILY = Family("rtmdet", RTMDetConfig, PRESETS, RECIPES)

@@ -9,8 +9,10 @@ from typing import Any, Literal
 from torch import Tensor, nn
 
 from motes.models.families.dernet import RECIPES as DERNET_RECIPES
+from motes.models.one_stage.loss import LossConfig
 from motes.models.one_stage.network import OneStageConfig
 from motes.models.plugins import ALL_PLUGINS, Plugins
+from motes.models.registry import Family
 from motes.nn import C2PSA, CSP, SPPF, AreaStage, ConvNorm, Deep, FDHead, Residual
 from motes.nn.conv import linear_as
 from motes.nn.d2fm.encoder import HIERARCHY
@@ -72,6 +74,8 @@ class YOLOConfig:
 
 class YOLOBody(nn.Module):
     """A backbone of four stages, then a path up to the finest level and one back down. Level n has a stride of 2^n."""
+
+    backbone_layers = ("stem", "downs", "stages", "context")
 
     def __init__(self, bands: int, config: YOLOConfig) -> None:
         super().__init__()
@@ -172,9 +176,8 @@ def _tower(inputs: int, hidden: int, separable: bool) -> nn.Module:
     return tower
 
 
-# How the three generations were published to learn.
-_CRITERION: dict[str, Any] = {
-    "bins": BINS,
+# The published loss of all three generations.
+_LOSS: dict[str, Any] = {
     "assigner": "task",
     "iou_loss": "ciou",
     "class_weight": 0.5,
@@ -184,7 +187,7 @@ _CRITERION: dict[str, Any] = {
 
 
 def host(layers: YOLOConfig) -> OneStageConfig:
-    return OneStageConfig(layers, **_CRITERION)
+    return OneStageConfig(layers, bins=BINS, loss=LossConfig(**_LOSS))
 
 
 _NANO, _MEDIUM = (16, 32, 64, 128, 256), (64, 128, 256, 512, 512)
@@ -214,7 +217,7 @@ PRESETS |= {f"d2{name}": replace(PRESETS[name], encoding=HIERARCHY) for name in 
 # Their framework sums the loss over 64 images, where Motes takes the mean. These are its rate of 0.01, its decay of
 # 0.0005 and its clipping at 10, for the mean.
 _SUMMED = {"batch": 64, "lr": 0.01 * 64, "weight_decay": 5e-4 / 64, "clip_grad": 10 / 64}
-_PUBLISHED = DERNET_RECIPES["paper"] | _CRITERION | _SUMMED | {"warmup": 0.005, "schedule": "linear"}
+_PUBLISHED = DERNET_RECIPES["paper"] | _LOSS | _SUMMED | {"warmup": 0.005, "schedule": "linear"}
 RECIPES: dict[str, dict[str, object]] = {
     "yolov8": _PUBLISHED | {"epochs": 500},
     "yolo11": _PUBLISHED | {"epochs": 600},
@@ -222,4 +225,4 @@ RECIPES: dict[str, dict[str, object]] = {
     # The paper names no settings, only that it trained in YOLO11's framework.
     "d2fm": _PUBLISHED | {"epochs": 600, "d2fm": "hierarchy"},
 }
-FAMILIES = {"yolo": YOLOConfig}
+FAMILY = Family("yolo", YOLOConfig, PRESETS, RECIPES)

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, Protocol
 
 import torch
 from torch import Tensor
@@ -11,7 +11,8 @@ from torch import Tensor
 from motes.geometry.candidates import Candidates, places_above
 from motes.models.network import Network, Targets
 from motes.models.one_stage.assignment import Level
-from motes.models.one_stage.loss import LossConfig
+from motes.models.one_stage.coders import CentreCoder, Coder, DistributionCoder, GrowingCoder, OrientedCoder
+from motes.models.one_stage.loss import DetectionLoss, LossConfig
 from motes.models.one_stage.uncertainty import UncertaintyHead
 from motes.nn.d2fm.encoder import D2FM, D2FMConfig
 from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, DyFrFPNConfig
@@ -22,7 +23,8 @@ class Layers(Protocol):
 
     The body maps images to a list of maps, finest first, and has their `strides` and `widths`. The head has
     `maps(features)`, which gives class logits (B, classes, H, W) and box codes (B, D, H, W) for each level,
-    and `regress(level, codes)`, which turns (..., D) codes into the coder's (..., box_channels).
+    and `regress(level, codes)`, which turns (..., D) codes into the coder's (..., box_channels). The body's
+    `backbone_layers` name the children that make up its backbone, unless that is one child called `backbone`.
     """
 
     def body(self, bands: int) -> Any: ...
@@ -31,26 +33,44 @@ class Layers(Protocol):
 
 
 @dataclass(frozen=True)
-class OneStageConfig(LossConfig):
+class OneStageConfig:
     """Everything that defines a one-stage network, apart from what the dataset decides.
 
     Attributes:
-        suppression: DyFrFPN, on the body's maps.
-        encoding: D2FM, between that and the head.
-        ldm: whether boxes are also learnt as Gaussians, whose sigma is their uncertainty.
-        ldm_weight: of that loss.
+        layers: Builds the body (backbone and neck) and the head.
+        bins: The number of bins in each distribution that describes a horizontal box. 0 regresses centre and size.
+        spacing: Whether those bins are one cell apart, or grow wider with distance.
+        loss: The label assignment and the loss terms.
+        suppression: Frequency suppression (DyFrFPN) on the body's feature maps.
+        encoding: D2FM, between frequency suppression and the head.
+        ldm: Whether boxes are also learned as Gaussians, whose sigma is their uncertainty.
+        ldm_weight: The weight of that loss.
     """
 
     layers: Layers
+    _: KW_ONLY
+    bins: int = 0
+    spacing: Literal["even", "growing"] = "even"
+    loss: LossConfig = field(default_factory=LossConfig)
     suppression: DyFrFPNConfig = field(default_factory=DyFrFPNConfig)
     encoding: D2FMConfig = field(default_factory=D2FMConfig)
     ldm: bool = False
     ldm_weight: float = 0.5
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        if self.bins and not 2 <= self.bins <= 256:
+            raise ValueError("bins must be 0, or from 2 to 256")
+        if self.spacing == "growing" and self.bins and not 4 <= self.bins <= 32:
+            raise ValueError("growing bins must number from 4 to 32: set spacing=even for others")
         if not 0 < self.ldm_weight < math.inf:
             raise ValueError("ldm_weight must be above 0")
+
+    def coder(self, oriented: bool) -> Coder:
+        if oriented:
+            return OrientedCoder()
+        if not self.bins:
+            return CentreCoder()
+        return (GrowingCoder if self.spacing == "growing" else DistributionCoder)(self.bins)
 
     def build(self, bands: int, classes: int, oriented: bool = False) -> Network:
         return OneStage(self, bands, classes, oriented)
@@ -138,18 +158,18 @@ class OneStage(Network):
         targets: Targets,
         progress: Tensor,
     ) -> dict[str, Tensor]:
-        criterion = self.architecture
-        assigned = criterion.assign(logits, parameters, levels, targets, self.coder, progress)
+        criterion = DetectionLoss(self.architecture.loss, self.coder)
+        assigned = criterion.assign(logits, parameters, levels, targets, progress)
         cells, quality = assigned.cells, assigned.quality
         parameters = parameters.index_select(0, cells.flatten()).unflatten(0, cells.shape).float()
-        box_costs, total = criterion.box_costs(parameters, assigned.truth, self.coder), quality.sum().clamp(min=1)
+        box_costs, total = criterion.box_costs(parameters, assigned.truth), quality.sum().clamp(min=1)
         terms = {
             "class": criterion.class_cost(logits.float(), assigned, targets) / total,
             "box": (box_costs * quality).sum() / total,
         }
         if self.doubt is not None:
             costs = self.doubt.costs(codes, parameters, assigned, self.coder)
-            terms["ldm"] = criterion.ldm_weight * (costs * quality).sum() / total
+            terms["ldm"] = self.architecture.ldm_weight * (costs * quality).sum() / total
         return terms
 
     def _decode(self, level: int, codes: Tensor, x: Tensor, y: Tensor) -> list[Tensor]:

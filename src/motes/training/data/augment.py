@@ -1,4 +1,4 @@
-"""Crop, mosaic, flip, turn and colour, as one batched gather from the cache."""
+"""Crop, mosaic, flip, rotation and colour augmentation, as one batched gather from the cache."""
 
 import torch
 from torch import Tensor
@@ -41,10 +41,10 @@ def render(
     def at(index: Tensor) -> Tensor:
         return pixels.index_select(0, index.flatten()).view(*index.shape, -1).float()
 
-    share_x, share_y = (x - column)[..., None], (y - row)[..., None]
-    upper = torch.lerp(at(first), at(first + across), share_x)
-    lower = torch.lerp(at(first + down), at(first + down + across), share_x)
-    scaled = torch.lerp(upper, lower, share_y) * gain + offset
+    weight_x, weight_y = (x - column)[..., None], (y - row)[..., None]
+    upper = torch.lerp(at(first), at(first + across), weight_x)
+    lower = torch.lerp(at(first + down), at(first + down + across), weight_x)
+    scaled = torch.lerp(upper, lower, weight_y) * gain + offset
 
     coloured = colours[:, None, None, -1]
     for band in range(pixels.shape[1]):

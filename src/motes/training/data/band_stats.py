@@ -1,4 +1,4 @@
-"""A first look at the training images: their bands, and the spread of their values."""
+"""The mean and standard deviation of each band of the training images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ from motes.nn.devices import usable_cores
 from motes.utils.errors import ImageError, MotesError
 from motes.utils.prefetch import prefetch
 
-_LOOKS = 24
-_WINDOW = 512
+_WINDOWS = 24
+_WINDOW_SIDE = 512
 
 
 @dataclass(frozen=True)
-class Survey:
-    """Means and spreads are per band, as shares of full scale."""
+class BandStats:
+    """Each band's mean and standard deviation (spread), as fractions of the largest possible value."""
 
     means: tuple[float, ...]
     spreads: tuple[float, ...]
@@ -28,50 +28,52 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class _Look:
+class _WindowValues:
     values: np.ndarray
     eight_bit: bool
     georeferenced: bool
 
 
-def survey(samples: Sequence[Sample]) -> Survey:
+def band_stats(samples: Sequence[Sample]) -> BandStats:
     """From windows around objects in evenly spread samples, since much of a large raster may be empty."""
-    positions = np.linspace(0, len(samples), _LOOKS, endpoint=False)
-    # A photo decodes whole, so all the looks at one sample share it.
+    positions = np.linspace(0, len(samples), _WINDOWS, endpoint=False)
+    # A photo decodes whole, so all windows of one sample are read together.
     visits = [(samples[row], [at % 1 for at in same]) for row, same in groupby(positions, int)]
-    results = [x for seen in prefetch(lambda visit: _looks(*visit), visits, usable_cores(), _LOOKS) for x in seen]
-    looks = [look for look in results if isinstance(look, _Look) and len(look.values)]
-    if not looks:
+    results = [
+        x for seen in prefetch(lambda visit: _read_windows(*visit), visits, usable_cores(), _WINDOWS) for x in seen
+    ]
+    windows = [window for window in results if isinstance(window, _WindowValues) and len(window.values)]
+    if not windows:
         cause = next((str(error) for error in results if isinstance(error, ImageError)), "they hold no data")
         raise MotesError(f"cannot read the training images: {cause}")
-    counts = [look.values.shape[1] for look in looks]
+    counts = [window.values.shape[1] for window in windows]
     bands = max(counts) if set(counts) <= {1, 3} else int(np.bincount(counts).argmax())
-    looks = [look for look in looks if look.values.shape[1] == bands]
-    values = np.concatenate([look.values for look in looks])
+    windows = [window for window in windows if window.values.shape[1] == bands]
+    values = np.concatenate([window.values for window in windows])
     spreads = values.std(0)
-    return Survey(
+    return BandStats(
         tuple(values.mean(0).tolist()),
         tuple(np.where(spreads > 1e-9, spreads, 1.0).tolist()),
-        all(look.eight_bit for look in looks),
-        any(look.georeferenced for look in looks),
+        all(window.eight_bit for window in windows),
+        any(window.georeferenced for window in windows),
     )
 
 
-def _looks(sample: Sample, shares: Sequence[float]) -> list[_Look | ImageError]:
+def _read_windows(sample: Sample, fractions: Sequence[float]) -> list[_WindowValues | ImageError]:
     try:
-        with open_within(sample.path, sample.area) as picture:
-            return [_look(picture, sample.annotations.boxes, share) for share in shares]
+        with open_within(sample.path, sample.area) as image:
+            return [_read_window(image, sample.annotations.boxes, fraction) for fraction in fractions]
     except ImageError as error:
         return [error]
 
 
-def _look(picture: ImageReader, boxes: np.ndarray, share: float) -> _Look:
-    """Values (pixels, bands) around the box that lies `share` of the way through the list."""
-    full = np.array([picture.width, picture.height])
-    size = np.minimum(full, _WINDOW)
-    centre = boxes[int(share * len(boxes)), :2] if len(boxes) else full / 2
+def _read_window(image: ImageReader, boxes: np.ndarray, fraction: float) -> _WindowValues:
+    """Values (pixels, bands) around the box that lies `fraction` of the way through the list."""
+    full = np.array([image.width, image.height])
+    size = np.minimum(full, _WINDOW_SIDE)
+    centre = boxes[int(fraction * len(boxes)), :2] if len(boxes) else full / 2
     corner = np.clip(centre - size / 2, 0, full - size).astype(int)
-    values, valid = picture.read(Window(*corner.tolist(), *size.tolist()))
-    values = values.reshape(-1, picture.bands) if valid is None else values[valid]
-    shares = values[::7].astype(np.float64) / picture.full_scale
-    return _Look(shares, picture.dtype == np.uint8, picture.georeference is not None)
+    values, valid = image.read(Window(*corner.tolist(), *size.tolist()))
+    values = values.reshape(-1, image.bands) if valid is None else values[valid]
+    fractions = values[::7].astype(np.float64) / image.full_scale
+    return _WindowValues(fractions, image.dtype == np.uint8, image.georeference is not None)

@@ -27,7 +27,7 @@ from motes.utils.prefetch import prefetch
 logger = logging.getLogger(__name__)
 
 _SLOTS = 8
-# How many times over the crops cover a load before it goes. More spares decoding; fewer mixes better.
+# How often crops cover a slot before it is replaced. Higher saves decoding, and lower shuffles better.
 _REUSE = 1.5
 
 
@@ -35,7 +35,7 @@ def _file(patch: Patch) -> Path:
     return patch.sample.path
 
 
-class Resident(NamedTuple):
+class CachedPatch(NamedTuple):
     """A patch in the cache: where its pixels start in the buffer, and its objects."""
 
     start: int
@@ -45,7 +45,7 @@ class Resident(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stock:
+class CacheContents:
     """The P patches that the cache holds now, and their N objects.
 
     Attributes:
@@ -62,8 +62,8 @@ class Stock:
     labels: np.ndarray
 
     @classmethod
-    def of(cls, residents: Sequence[Resident]) -> Stock:
-        starts, patches, rectangles, labels = zip(*residents, strict=True)
+    def of(cls, cached: Sequence[CachedPatch]) -> CacheContents:
+        starts, patches, rectangles, labels = zip(*cached, strict=True)
         sizes, zooms = np.array([patch.size for patch in patches]), np.array([patch.zoom for patch in patches])
         bounds = np.cumsum([0, *map(len, labels)])
         return cls(np.array(starts), sizes, zooms, bounds, np.concatenate(rectangles), np.concatenate(labels))
@@ -74,9 +74,9 @@ class ImageCache:
 
     Args:
         megabytes: the size of the buffer.
-        pixels_a_step: the pixels in a batch of crops.
+        pixels_per_step: the pixels in a batch of crops.
         seed: one or more integers. Give each process its own.
-        warn: is told of each image that cannot be read.
+        warn: is called for each image that cannot be read.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class ImageCache:
         card: ModelCard,
         eight_bit: bool,
         megabytes: float,
-        pixels_a_step: int,
+        pixels_per_step: int,
         seed: Sequence[int],
         device: torch.device,
         warn: Callable[[str], None] = logger.warning,
@@ -97,7 +97,7 @@ class ImageCache:
         self._slot = int(max(capacity // _SLOTS, pixels.max()) if self._rolling else pixels.sum())
         self._slots = _SLOTS if self._rolling else 1
         enlarged = np.average([patch.zoom**2 for patch in patches], weights=pixels)
-        self.period = max(1, round(_REUSE * self._slot * enlarged / pixels_a_step))
+        self.period = max(1, round(_REUSE * self._slot * enlarged / pixels_per_step))
 
         dtype = torch.uint8 if eight_bit else torch.float16
         self.pixels = torch.zeros(self._slots * self._slot, card.bands, dtype=dtype, device=device)
@@ -106,36 +106,36 @@ class ImageCache:
 
         self.unreadable: set[str] = set()
         self._warn = warn
-        self._held: dict[int, list[Resident]] = {}
-        self._stock: Stock | None = None
+        self._held: dict[int, list[CachedPatch]] = {}
+        self._contents: CacheContents | None = None
         self._loads: Iterator[list[Patch]] | None = None
         self._background = ThreadPoolExecutor(1)
-        self._coming: Future[list[tuple[Patch, np.ndarray]]] | None = None
+        self._next_load: Future[list[tuple[Patch, np.ndarray]]] | None = None
 
-    def at(self, step: int) -> Stock:
+    def at(self, step: int) -> CacheContents:
         """Bring the cache to its state for `step`. Steps must come in order, from any start."""
         oldest = step // self.period if self._rolling else 0
-        if self._stock is not None and oldest in self._held and oldest - 1 not in self._held:
-            return self._stock
+        if self._contents is not None and oldest in self._held and oldest - 1 not in self._held:
+            return self._contents
         self._loads = self._loads or islice(self._plan_loads(), oldest, None)
         for number in range(oldest, oldest + self._slots):
             if number not in self._held:
                 self._held.pop(number - self._slots, None)
-                decoded = iter(self._coming.result()) if self._coming else self._decode(next(self._loads))
+                decoded = iter(self._next_load.result()) if self._next_load else self._decode(next(self._loads))
                 self._held[number] = list(self._store(decoded, number % self._slots * self._slot))
         if self._rolling:
-            self._coming = self._background.submit(list, self._decode(next(self._loads)))
-        residents = [resident for load in self._held.values() for resident in load]
-        if not residents:
+            self._next_load = self._background.submit(list, self._decode(next(self._loads)))
+        cached = [entry for load in self._held.values() for entry in load]
+        if not cached:
             raise MotesError("cannot read the training images: the warnings above name them")
-        self._stock = Stock.of(residents)
-        return self._stock
+        self._contents = CacheContents.of(cached)
+        return self._contents
 
     def close(self) -> None:
         self._background.shutdown(cancel_futures=True)
 
     def _plan_loads(self) -> Iterator[list[Patch]]:
-        """Slotfuls of patches, from one shuffle of the dataset after another."""
+        """The patches for each slot in turn, from one shuffle of the dataset after another."""
         if not self._rolling:
             yield list(self._patches)
             return
@@ -146,8 +146,8 @@ class ImageCache:
         runs = [patches[first : first + length] for patches in files for first in range(0, len(patches), length)]
         load: list[Patch] = []
         used = 0
-        for lap in count():
-            order = np.random.default_rng([*self._seed, lap]).permutation(len(runs)).tolist()
+        for epoch in count():
+            order = np.random.default_rng([*self._seed, epoch]).permutation(len(runs)).tolist()
             for patch in chain.from_iterable(runs[index] for index in order):
                 if used + patch.pixels > self._slot:
                     yield load
@@ -163,23 +163,21 @@ class ImageCache:
             yield from decoded
 
     def _read(self, patches: list[Patch]) -> list[tuple[Patch, np.ndarray]]:
-        """Patches of one file, as the buffer holds them. None if it is unreadable, which is said once."""
+        """Patches of one file, as the buffer holds them. An unreadable file gives none, and one warning."""
         sample = patches[0].sample
         try:
-            with open_within(sample.path, sample.area) as picture:
-                check_bands(picture, self._card.bands)
-                if (picture.width, picture.height) != sample.size:
-                    sizes = (
-                        f"{picture.width}x{picture.height}, but its labels are for {sample.size[0]}x{sample.size[1]}"
-                    )
-                    raise ImageError(f"{picture.name} is {sizes}")
-                read = (picture.read(patch.window, patch.size) for patch in patches)
-                values = [self._convert(conform(x, picture.full_scale, self._card), picture.full_scale) for x in read]
+            with open_within(sample.path, sample.area) as image:
+                check_bands(image, self._card.bands)
+                if (image.width, image.height) != sample.size:
+                    sizes = f"{image.width}x{image.height}, but its labels are for {sample.size[0]}x{sample.size[1]}"
+                    raise ImageError(f"{image.name} is {sizes}")
+                read = (image.read(patch.window, patch.size) for patch in patches)
+                values = [self._convert(conform(x, image.full_scale, self._card), image.full_scale) for x in read]
                 return list(zip(patches, values, strict=True))
         except ImageError as error:
             if str(sample.path) not in self.unreadable:
                 self.unreadable.add(str(sample.path))
-                self._warn(f"{error}; training goes on without it")
+                self._warn(f"{error}; training continues without it")
             return []
 
     def _convert(self, values: np.ndarray, full_scale: float) -> np.ndarray:
@@ -189,8 +187,8 @@ class ImageCache:
         gain, offset = scaling(self._card, full_scale)
         return (values * gain + offset).clip(-FARTHEST, FARTHEST).astype(np.float16)
 
-    def _store(self, decoded: Iterator[tuple[Patch, np.ndarray]], start: int) -> Iterator[Resident]:
+    def _store(self, decoded: Iterator[tuple[Patch, np.ndarray]], start: int) -> Iterator[CachedPatch]:
         for patch, values in decoded:
             self.pixels[start : start + patch.pixels] = torch.from_numpy(values).flatten(0, 1)
-            yield Resident(start, patch, *patch.objects(self._card.oriented))
+            yield CachedPatch(start, patch, *patch.objects(self._card.oriented))
             start += patch.pixels

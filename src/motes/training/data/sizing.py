@@ -13,9 +13,9 @@ _SCALES = np.array([1 / 16, 1 / 8, 0.1875, 0.25, 0.375, 0.5, 0.75, 1, 1.25, 1.5,
 # The smallest tenth of the objects are enlarged to about three of the finest cells, and shrunk only past twice that.
 _SMALL_OBJECT = (13.0, 26.0)
 _MOST_SAMPLES = 5000
-_PIXELS_A_STEP = {"cpu": 4 * 192**2, "mps": 4 * 512**2, "cuda": 32 * 512**2}
+_PIXELS_PER_STEP = {"cpu": 4 * 192**2, "mps": 4 * 512**2, "cuda": 32 * 512**2}
 _ENOUGH_STEPS = 2000
-_LEAST_SHARE, _LARGEST_BATCH = 2, 1024
+_LEAST_LOCAL_BATCH, _LARGEST_BATCH = 2, 1024
 
 
 class Sizes(NamedTuple):
@@ -27,7 +27,7 @@ class Sizes(NamedTuple):
 
 
 def measure(samples: Sequence[Sample], gsd: float | None = None) -> Sizes:
-    """From evenly spread samples, if there are very many. Images of known ground resolution meet at the median one."""
+    """From evenly spread samples, if there are very many. Sizes are scaled to the median ground resolution."""
     samples = samples[:: len(samples) // _MOST_SAMPLES + 1]
     # Only rasters have a georeference, so a few images tell whether it is worth opening them all.
     mapped = gsd or any(ground_resolution(sample, None) for sample in samples[:: len(samples) // 24 + 1])
@@ -64,12 +64,12 @@ def choose_crop(measured: Sizes, scale: float, device_type: str) -> int:
 
 
 def choose_batch(crop: int, device_type: str, affordable: float = math.inf, whole_run: float = math.inf) -> int:
-    """Crops a step, given the pixels that memory can hold and those of the whole run. More steps beat larger ones."""
-    pixels = min(_PIXELS_A_STEP[device_type], affordable, max(whole_run / _ENOUGH_STEPS, _PIXELS_A_STEP["cpu"]))
+    """Crops per step, given the pixels that memory can hold and those of the whole run. More steps beat larger ones."""
+    pixels = min(_PIXELS_PER_STEP[device_type], affordable, max(whole_run / _ENOUGH_STEPS, _PIXELS_PER_STEP["cpu"]))
     return int(np.clip(round(pixels / crop**2), 2, 64))
 
 
 def share_batch(batch: int, processes: int, steps: float = math.inf) -> int:
     """Grow one device's batch, with which a run has `steps`, towards one for each process. Enough steps remain."""
     growth = min(max(steps / _ENOUGH_STEPS, 1), processes)
-    return min(max(round(batch * growth / processes), _LEAST_SHARE) * processes, _LARGEST_BATCH)
+    return min(max(round(batch * growth / processes), _LEAST_LOCAL_BATCH) * processes, _LARGEST_BATCH)

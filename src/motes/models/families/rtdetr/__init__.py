@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from motes.models.families.rtdetr.network import RTDETRConfig
 from motes.models.plugins import ALL_PLUGINS
+from motes.models.registry import Family
 from motes.nn.d2fm.encoder import HIERARCHY
 
 _R18, _R50 = RTDETRConfig(), RTDETRConfig("resnet50d", expansion=1.0, decoder_depth=6)
@@ -31,4 +32,4 @@ RECIPES: dict[str, dict[str, object]] = {
         "focus": 0.0,
     },
 }
-FAMILIES = {"rtdetr": RTDETRConfig}
+FAMILY = Family("rtdetr", RTDETRConfig, PRESETS, RECIPES)

@@ -1,0 +1,83 @@
+"""Families from outside the package."""
+
+import json
+import sys
+from dataclasses import dataclass, replace
+
+import pytest
+
+import motes
+from motes.datasets.synthetic import write_scenes
+from motes.models import registry
+from motes.models.families.mote import MoteConfig
+from motes.models.one_stage.network import OneStageConfig
+
+
+@dataclass(frozen=True)
+class Outside(MoteConfig):
+    pool: int = 1  # Also a former name of a training setting.
+
+
+FAMILY = motes.Family(
+    "outside",
+    Outside,
+    {"outside-t": OneStageConfig(Outside(2, (4, 4, 4, 4), (0, 0, 0, 0), 4))},
+    {"quick": {"crop": 64, "batch": 2, "scale": 1}},
+)
+
+
+@pytest.fixture(autouse=True)
+def fresh_registry(monkeypatch):
+    monkeypatch.setattr(registry, "_registered", {})
+    registry._load_entry_points.cache_clear()
+
+
+def install(folder, monkeypatch, target):
+    (info := folder / "outside-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: outside\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[motes.families]\noutside = {target}\n")
+    monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
+
+
+def test_an_entry_point_serves_every_command(cli, tmp_path, monkeypatch):
+    install(tmp_path, monkeypatch, f"{__name__}:FAMILY")
+    write_scenes(data := tmp_path / "data", {"train": 2, "val": 1})
+    run, options = tmp_path / "run", ["--model", "outside-t", "--set", "recipe=quick", "--set", "pool=2"]
+    assert json.loads(cli("models", "--json").out)[-1]["name"] == "outside-t"
+    assert cli("train", data, "--out", run, "--epochs", 0.1, *options).code == 0
+    assert cli("train", data, "--out", run, "--resume", *options).code == 0
+    assert motes.load(run).card.architecture["layers"]["pool"] == 2
+    assert cli("predict", data / "val", "--model", run, "--out", tmp_path / "found.csv").code == 0
+    assert cli("export", run, "--out", tmp_path / "model.onnx").code == 0
+    registry._registered.clear()
+    assert "unknown model family 'outside': install" in cli("predict", data / "val", "--model", run).err
+    assert motes.load(tmp_path / "model.onnx").card.architecture["family"] == "outside"
+
+
+def test_a_broken_entry_point_is_named_and_stops_nothing(cli, tmp_path, monkeypatch):
+    install(tmp_path, monkeypatch, "no_such_module:FAMILY")
+    outcome = cli("models")
+    assert outcome.code == 0 and "mote-s" in outcome.out and "no_such_module" in outcome.err
+
+
+def test_a_call_registers_and_may_be_repeated():
+    with pytest.raises(motes.MotesError, match="register_family"):
+        registry.describe(FAMILY.presets["outside-t"])
+    motes.register_family(FAMILY)
+    motes.register_family(FAMILY)
+    assert registry.from_description(registry.describe(registry.PRESETS["outside-t"])) == FAMILY.presets["outside-t"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"name": "mote"}, "'mote' is taken"),
+        ({"presets": {"mote-s": OneStageConfig(Outside())}}, "'mote-s' is taken"),
+        ({"presets": {"bare": Outside()}}, r"must be a OneStageConfig\(Outside"),
+        ({"config": MoteConfig, "presets": {}}, "use a subclass"),
+        ({"config": int}, "must be a dataclass"),
+    ],
+)
+def test_a_clash_or_a_wrong_preset_is_refused(changes, message):
+    with pytest.raises(motes.MotesError, match=message):
+        motes.register_family(replace(FAMILY, **changes))
