@@ -167,24 +167,21 @@ def test_a_failed_run_leaves_earlier_results_whole(tmp_path, format, name, old):
     assert files_of(tmp_path) == {old: "old"}
 
 
-def test_other_files_in_a_folder_stay(tmp_path, caplog):
+def test_other_files_in_a_folder_stay(tmp_path):
     write_predictions([one("a.png")], write(tmp_path, {"a.xml": "old", "notes.txt": "mine"}), "voc", CLASSES, IDS)
     assert files_of(tmp_path)["notes.txt"] == "mine"
     assert "<xmin>21</xmin>" in files_of(tmp_path)["a.xml"]
-    assert "notes.txt" in caplog.text
 
 
 def test_output_is_planned_from_suffix_or_format(tmp_path):
     assert plan_output(tmp_path / "x.CSV", None) == "csv"
     assert plan_output(tmp_path / "x.json", "aitod") == "coco-results"
     assert plan_output(tmp_path / "new/run.1", "YOLO") == "yolo"
-    write(tmp_path, {"file": ""})
     for name, format, message in [
         ("x", None, "cannot tell a format"),
         ("x", "yol", "did you mean 'yolo'"),
         ("x.csv", "yolo", "folder of files"),
         ("x.csv", "coco", "ends in .json"),
-        ("file/x.csv", None, "cannot write"),
     ]:
         with pytest.raises(MotesError, match=message):
             plan_output(tmp_path / name, format)

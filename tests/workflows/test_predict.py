@@ -43,7 +43,7 @@ def test_results_counts_and_drawings_agree(predict, photos, tmp_path):
     found = Counter((row["image"], row["label"]) for row in rows_of((tmp_path / "a.csv").read_text()))
     counts = rows_of((tmp_path / "n.csv").read_text())
     assert found == Counter({(row["image"], name): int(row[name]) for row in counts for name in list(row)[1:]})
-    assert sorted(path.name for path in (tmp_path / "drawn").iterdir()) == [row["image"] for row in counts]
+    assert sorted(path.name for path in (tmp_path / "drawn").glob("[!.]*")) == [row["image"] for row in counts]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "drawn", "n.csv", "photos"]
 
 
@@ -84,10 +84,10 @@ def test_earlier_results_are_replaced_only_when_asked_and_never_by_nothing(predi
     [
         (["absent.jpg"], "absent.jpg: no such file or folder"),
         (["photos", "--out", "a.xlsx"], "cannot tell a format"),
-        (["photos", "--counts", "photos/scene-025.png/n.csv"], "is no folder that can be written to"),
+        (["photos", "--counts", "photos/scene-025.png/n.csv"], "is not a folder that can be written to"),
         (["photos", "--format", "yolo"], "needs --out"),
         (["photos", "--draw", "photos", "--overwrite"], "draw into another folder"),
-        (["photos", "--out", "a.csv", "--counts", "a.csv"], "a path of their own"),
+        (["photos", "--out", "a.csv", "--counts", "a.csv"], "a path of its own"),
         (["photos", "--out", "a.csv", "--tile", "3"], "from 128"),
         (["photos/scene-025.png", "--out", "a.geojson"], "scene-025.png has no georeference"),
     ],
@@ -105,7 +105,11 @@ def test_counts_and_drawings_can_lie_in_the_folder_of_results(predict, photos, t
     assert (
         predict(photos, "--out", out, "--format", "yolo", "--counts", out / "n.csv", "--draw", out / "drawn").code == 0
     )
-    assert (len(list(out.glob("scene*.txt"))), len(list(out.glob("drawn/*"))), (out / "n.csv").exists()) == (4, 4, True)
+    assert (len(list(out.glob("scene*.txt"))), len(list(out.glob("drawn/*.png"))), (out / "n.csv").exists()) == (
+        4,
+        4,
+        True,
+    )
 
 
 def test_drawings_inside_the_source_folder_are_not_counted_by_the_next_run(predict, photos):
@@ -131,7 +135,7 @@ import os, sys
 from motes.cli.app import main
 from motes.inference.pipeline import Pipeline
 from motes.results import resume
-journal._COMMIT_EVERY_SECONDS = 0
+resume._COMMIT_EVERY_SECONDS = 0
 conclude = Pipeline._conclude
 Pipeline._conclude = lambda self, job: os._exit(9) if "028" in job.source.name else conclude(self, job)
 main(sys.argv[1:])
@@ -164,7 +168,7 @@ def test_models_lists_every_preset_with_its_cost(cli):
 
 def test_the_demo_trains_scores_and_draws(cli, tmp_path):
     code, out, _ = cli("demo", "--out", tmp_path, "--minutes", 0.05)
-    assert (code, len(list((tmp_path / "drawn").iterdir()))) == (0, 8)
+    assert (code, len(list((tmp_path / "drawn").glob("[!.]*")))) == (0, 8)
     assert [line.split()[0] for line in out.splitlines()[:5]] == ["class", "sheep", "car", "bush", "all"]
     assert cli("demo", "--out", tmp_path).code == 1
 

@@ -16,10 +16,21 @@ from motes.io.arrays import ArrayReader, array_pixels
 from motes.io.photo import MAX_PHOTO_PIXELS, PARSERS, Photo, exif_turn, pillow_reader
 from motes.io.reader import ImageReader
 from motes.utils.errors import ImageError
+from motes.utils.ledger import Ledger
+from motes.utils.manifest import MANIFEST_NAME, own_outputs
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jp2"})
-# A folder with this file holds drawings of results, which a search of the folders above it passes over.
 DRAWINGS_MARK = ".motes-drawings"
+# These identify a training run, and a folder of drawings from before outputs had a manifest.
+OUTPUT_FOLDER_MARKS = frozenset({"state.safetensors", DRAWINGS_MARK})
+_SKIPPED = {
+    "mp4 mov avi mkv m4v webm mpg mpeg mts m2ts ts wmv flv 3gp": "a video is read only if it is named itself",
+    "dng cr2 cr3 nef nrw arw orf rw2 raf pef iiq raw": "camera raw files are not read: export them as TIFF or JPEG",
+    "czi nd2 lif oib oir vsi ims mrxs isyntax dcm": "this microscope format is not read: export it as OME-TIFF",
+    "vrt ecw sid img ntf nitf hdf nc": "this raster format is not read: convert it with `gdal_translate -of COG`",
+    "gif jxl psd tga exr ppm pgm pbm pnm fits": "this image format is not read: save it as PNG or TIFF",
+    "zip tar tgz gz 7z rar": "archives are not read: unpack them",
+}
 _JPEG_2000 = b"\0\0\0\x0cjP  "
 _NUMBER = re.compile(r"([0-9]+)")
 
@@ -62,9 +73,12 @@ def has_suffix(path: str | os.PathLike[str], suffixes: frozenset[str]) -> bool:
     return suffix.lower() in suffixes and not stem.startswith(".")
 
 
-def find_images(folder: str | os.PathLike[str]) -> list[Path]:
-    """Every image below `folder` that is not hidden, in natural order: 2.jpg before 10.jpg."""
-    return list(_walk(Path(folder), frozenset()))
+def find_images(folder: str | os.PathLike[str], ledger: Ledger | None = None) -> list[Path]:
+    """Every image below `folder`, in natural order: 2.jpg before 10.jpg.
+
+    Hidden files and Motes' own results are skipped. `ledger` gets the reason for each file or folder that is skipped.
+    """
+    return list(_walk(Path(folder), frozenset(), set(), ledger or Ledger()))
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
@@ -72,20 +86,40 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(_NUMBER.split(name.casefold()))], name
 
 
-def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+def _walk(folder: Path, ancestors: frozenset[Path], results: set[Path], ledger: Ledger) -> Iterator[Path]:
     real = folder.resolve()
-    if any(ancestor.is_relative_to(real) for ancestor in ancestors):  # A link that leads back up.
+    if any(ancestor.is_relative_to(real) for ancestor in ancestors):
+        ledger.not_needed(folder, "a link to a folder above it", "folder")
         return
-    with os.scandir(folder) as entries:
-        visible = [entry for entry in entries if not entry.name.startswith(".")]
-    if ancestors and (folder / DRAWINGS_MARK).exists():
+    with os.scandir(folder) as listing:
+        entries = {entry.name: entry for entry in listing}
+    if ancestors and not OUTPUT_FOLDER_MARKS.isdisjoint(entries):
+        ledger.not_needed(folder, "output of Motes, which is read only if it is named", "folder")
         return
-    for entry in sorted(visible, key=lambda entry: natural_key(entry.name)):
-        # A link to itself makes the entry's own test raise, and that of a Path say no.
-        if (folder / entry.name if entry.is_symlink() else entry).is_dir():
-            yield from _walk(folder / entry.name, ancestors | {real})
-        elif is_image(entry.name):
-            yield folder / entry.name
+    if MANIFEST_NAME in entries:
+        results.update(folder / name for name in own_outputs(folder, named=not ancestors))
+    for name in sorted(entries, key=natural_key):
+        path, entry = folder / name, entries[name]
+        if name.startswith("."):
+            if is_image(f"image{name}") and not name.startswith("._"):  # macOS keeps a file's attributes in ._NAME.
+                ledger.not_needed(path, "hidden")
+        # A link to itself makes the entry's own test raise, while that of a Path returns False.
+        elif (path if entry.is_symlink() else entry).is_dir():
+            yield from _walk(path, ancestors | {real}, results, ledger)
+        elif results and path in results:
+            ledger.not_needed(path, "output of Motes, which is read only if it is named")
+        elif is_image(name):
+            yield path
+        elif reason := why_not_an_image(name):
+            ledger.leave_out(path, reason)
+        else:
+            ledger.not_needed(path, "not an image")
+
+
+def why_not_an_image(name: str) -> str | None:
+    """What to tell a user about a file that holds pixels, by its suffix, but that a search for images skips."""
+    suffix = name.rpartition(".")[2].lower()
+    return next((reason for suffixes, reason in _SKIPPED.items() if suffix in suffixes.split()), None)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any
 
 from motes.io.images import find_images
 from motes.utils.errors import ImageError, MotesError
+from motes.utils.ledger import Ledger
 
 OnError = Callable[[ImageError], None]
 
@@ -27,8 +28,12 @@ class Source:
     area: Any = None
 
 
-def list_sources(given: Any) -> list[Source]:
-    """Expand one or many files, folders, arrays or PIL images. A file that is given twice is listed once."""
+def list_sources(given: Any, ledger: Ledger | None = None) -> list[Source]:
+    """Expand one or many files, folders, arrays or PIL images. A file that is given twice is listed once.
+
+    What a folder holds besides its images goes into `ledger`, or without one into the log.
+    """
+    skipped = ledger or Ledger()
     items = [given] if isinstance(given, str | os.PathLike) or hasattr(given, "__array_interface__") else given
     if not isinstance(items, Iterable):
         raise MotesError(f"cannot predict on a {type(given).__name__}: give a path, an RGB array or a PIL image")
@@ -37,20 +42,22 @@ def list_sources(given: Any) -> list[Source]:
         if isinstance(item, Source):
             found[position] = item
         elif isinstance(item, str | os.PathLike):
-            for name, path in _files(Path(item)):
+            for name, path in _files(Path(item), skipped):
                 found.setdefault(os.path.abspath(path), Source(name, path, path))  # noqa: PTH100 - links stay apart
         else:
             found[position] = Source(f"image-{position + 1}", item)
+    if ledger is None:
+        skipped.log()
     return _with_unique_names(list(found.values()))
 
 
-def _files(path: Path) -> list[tuple[str, Path]]:
+def _files(path: Path, ledger: Ledger) -> list[tuple[str, Path]]:
     if not path.exists():
         raise MotesError(f"{path}: no such file or folder")
     if not path.is_dir():
         return [(path.name, path)]
-    if not (files := find_images(path)):
-        raise MotesError(f"{path} holds no images; a video must be named itself")
+    if not (files := find_images(path, ledger)):
+        raise MotesError("; ".join([f"{path} holds no images", *list(ledger.groups())[:1]]))
     return [(file.relative_to(path).as_posix(), file) for file in files]
 
 
