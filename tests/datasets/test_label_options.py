@@ -89,7 +89,7 @@ def test_a_model_may_know_the_old_names_or_the_new(tmp_path, known, rename):
         (["--rename", "car"], "takes OLD=NEW"),
         (["--rename", "car="], "no name"),
         (["--rename", "car=a,car=b"], "two names"),
-        (["--labels", "label.json"], "holds COCO JSON (labels.json)"),
+        (["--labels", "label.json"], "holds coco (labels.json)"),
         (["--label-field", "kind"], "have no fields"),
         (["--area", "done.gpkg"], "no such file"),
         (["--oriented"], "no outlines"),

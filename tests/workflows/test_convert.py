@@ -65,12 +65,9 @@ def test_only_an_earlier_conversion_is_replaced_and_only_when_asked(cli, source,
     assert cli("convert", source, out, "--format", "voc", "--overwrite").code == 0
     assert open_dataset(out).format == "voc"
     write(out, {"thesis.tex": "mine"})
-    for target, message in (
-        (out, "thesis.tex"),
-        (source, "overlaps"),
-        (tmp_path, "overlaps"),
-        (source / "x", "overlaps"),
-    ):
-        assert message in cli("convert", source, target, "--format", "coco", "--overwrite").err
+    for target in (source, tmp_path, source / "x"):
+        assert "overlaps" in cli("convert", source, target, "--format", "coco", "--overwrite").err
+    assert cli("convert", source, out, "--format", "coco", "--overwrite").code == 0
+    assert not (out / "JPEGImages").exists()
     assert (out / "thesis.tex").exists()
     assert open_dataset(source).format == "coco"

@@ -6,20 +6,18 @@ Families load on first use, because they import torch.
 import functools
 import importlib
 import json
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
-from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
 
 from motes.checkpoint import compat
 from motes.utils.errors import MotesError
+from motes.utils.plugins import load_plugins
 from motes.utils.typed_values import as_type
 
 if TYPE_CHECKING:
     from motes.models.network import ModelConfig
 
-logger = logging.getLogger(__name__)
 
 DEFAULT_PRESET = "mote-s"
 ENTRY_POINT_GROUP = "motes.families"
@@ -90,11 +88,7 @@ def _built_in() -> list[Family]:
 
 @functools.cache
 def _load_entry_points() -> None:
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
-        try:
-            register_family(as_type(entry.load(), Family))
-        except Exception as error:  # Another package's code, whose failure should not stop the other models.
-            logger.warning("cannot load the model family %s (%s): %s", entry.name, entry.value, error)
+    load_plugins(ENTRY_POINT_GROUP, "model family", Family, register_family)
 
 
 class _AcrossFamilies[V](Mapping[str, V]):

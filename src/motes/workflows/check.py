@@ -54,15 +54,28 @@ class Summary:
 
 
 def check(
-    path: str | os.PathLike[str],
-    options: LabelOptions = AS_THEY_ARE,
+    dataset: str | os.PathLike[str],
+    *,
     model: str | os.PathLike[str] | None = None,
     device: str | None = None,
     rank: str = "doubt",
+    options: LabelOptions = AS_THEY_ARE,
 ) -> Summary:
-    """Read every label and decode every image, and gather all faults instead of stopping at the first."""
+    """Read every label and decode every image, and gather all problems instead of stopping at the first.
+
+    Args:
+        dataset: a folder or a label file.
+        model: one with which to look for missing and doubtful labels.
+        rank: order the labels by "doubt", which is 1 - IoU with the model's box, or by the model's "uncertainty".
+        options: how to read the labels.
+    """
     problems = Problems(strict=False)
-    dataset = read_dataset(Path(path), problems, options)
+    return _summarise(read_dataset(Path(dataset), problems, options), problems, model, device, rank)
+
+
+def _summarise(
+    dataset: Dataset, problems: Problems, model: str | os.PathLike[str] | None, device: str | None, rank: str
+) -> Summary:
     missing = doubtful = None
     if model is not None:
         from motes.inference.detector import load
@@ -77,7 +90,7 @@ def check(
     _check_boxes(dataset, owners, boxes, labels, problems)
     check_images(dataset, problems)
     if not counted.any():
-        problems.note("no objects", path, "there is no labelled object to train on or to score against")
+        problems.note("no objects", dataset.root, "there is no labelled object to train on or to score against")
 
     sizes = np.sqrt((boxes[counted, 2:] - boxes[counted, :2]).prod(axis=1))
     bands = np.bincount(np.searchsorted(list(SIZE_BANDS.values()), sizes, "right"), minlength=len(SIZE_BANDS))

@@ -140,7 +140,7 @@ def test_the_same_labels_twice_count_once(tmp_path, caplog):
     caplog.set_level("INFO", "motes")
     files = {"a.png": IMAGE, "a.xml": voc(), "a.csv": CSV.format("a.png")}
     assert contents(open_dataset(write(tmp_path, files))) == {"train": {"a.png": PERSON}}
-    assert "reading VOC XML, and not CSV" in caplog.text
+    assert "reading voc, and not csv" in caplog.text
 
 
 def test_saved_predictions_beside_the_labels_are_not_labels(tmp_path):

@@ -47,7 +47,7 @@ def run(
         _refuse_unfit(sheet)
     # Given a label file, the images are near it.
     with claim_outputs(sheet, inputs=[dataset if dataset.is_dir() else dataset.parent], overwrite=overwrite):
-        summary = check(dataset, labels, model, device, rank)
+        summary = check(dataset, model=model, device=device, rank=rank, options=labels)
         if as_json:
             print(json.dumps(vars(summary), indent=1, default=asdict))
         else:

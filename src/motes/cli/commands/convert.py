@@ -14,12 +14,12 @@ from motes.datasets.label_options import LabelOptions
 def run(
     dataset: Annotated[Path, typer.Argument(help="A dataset's folder or label file.")],
     out: Annotated[Path, typer.Argument(help="The folder to write.")],
-    format: Annotated[str, typer.Option(help="coco, yolo, voc, dota or visdrone.")],
+    format: Annotated[str, typer.Option(help="coco, yolo, voc, dota, visdrone, or a plugin's format.")],
     labels: LabelOptions,
     overwrite: Overwrite = False,
 ) -> None:
     """Copy a dataset into another format."""
     from motes.workflows.convert import convert
 
-    source = convert(dataset, out, format, overwrite, labels)
+    source = convert(dataset, out, format, overwrite=overwrite, options=labels)
     print(printable(f"{source.format} to {format.lower()}: wrote {', '.join(source.splits)} to {out}"))

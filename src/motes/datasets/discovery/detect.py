@@ -1,33 +1,22 @@
 """Finds the labels in a folder, and their format."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from motes.datasets.dataset import Dataset
-from motes.datasets.formats import (
-    coco,
-    csv,
-    cvat,
-    data_yaml,
-    dota,
-    label_studio,
-    soda_a,
-    uavdt,
-    vector,
-    visdrone,
-    voc,
-    yolo,
-)
+from motes.datasets.formats import data_yaml
+from motes.datasets.formats.format import Format
+from motes.datasets.formats.registry import format_of_suffix, formats
 from motes.datasets.label_options import FileLayer
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.layer_choice import names_places
-from motes.datasets.parsing.layers import SUFFIXES, read_polygons
-from motes.datasets.parsing.pairing import in_label_folder, text_labels
-from motes.datasets.parsing.text import first_rows, is_number, read_text
-from motes.datasets.parsing.tree import File, Folder, Tree
-from motes.datasets.problems import Problems
+from motes.datasets.parsing.layers import read_polygons
+from motes.datasets.parsing.pairing import in_label_folder
+from motes.datasets.parsing.text import glance
+from motes.datasets.parsing.tree import File, Tree
 from motes.utils.errors import MotesError, NoLabels
 
 logger = logging.getLogger(__name__)
@@ -35,20 +24,18 @@ logger = logging.getLogger(__name__)
 WITH_FIELDS = ("csv", "vector")
 _YAML = (".yaml", ".yml")
 
-Reader = Callable[[Tree, list[File], Builder], Dataset]
-_FILE_READERS: dict[str, Reader] = {".json": coco.read, ".csv": csv.read, ".tsv": csv.read, ".xml": voc.read}
-_FILE_READERS |= {f".{suffix}": vector.read for suffix in SUFFIXES}
-
 
 class _Labels(NamedTuple):
-    description: str
-    read: Reader
+    format: Format
     files: list[File]
-    points: bool = False
+
+    def read(self, tree: Tree, builder: Builder) -> Dataset:
+        assert self.format.read_labels
+        return self.format.read_labels(tree, self.files, builder)
 
     def __str__(self) -> str:
         more = f" and {len(self.files) - 3} more" if len(self.files) > 3 else ""
-        return f"{self.description} ({', '.join('/'.join(file.parts) for file in self.files[:3])}{more})"
+        return f"{self.format.name} ({', '.join('/'.join(file.parts) for file in self.files[:3])}{more})"
 
 
 def read_labels(path: Path, builder: Builder) -> Dataset:
@@ -72,34 +59,33 @@ def read_labels(path: Path, builder: Builder) -> Dataset:
     if plain and (config := data_yaml.find(tree)):
         logger.info("reading %s", config)
         return data_yaml.read(config, builder)
-    return _read_best(tree, lambda _: True, builder)
+    return _read_best(tree, tree, builder)
 
 
-def _reader(file: Path) -> Reader:
-    suffix = file.suffix.lower()
-    if suffix not in _FILE_READERS:
-        kinds = ", ".join((".yaml", *_FILE_READERS))
-        raise MotesError(f"{file} is no dataset: name its folder (unpacked), or a file that ends in {kinds}")
-    if suffix == ".xml" and cvat.is_cvat(file):
-        return cvat.read
-    return label_studio.read if suffix == ".json" and label_studio.is_label_studio(file) else _FILE_READERS[suffix]
+def _labels_in(tree: Tree, file: File) -> _Labels:
+    """If no format finds the file, that of its suffix can say what is wrong with it."""
+    if found := next(_label_sets(tree.only(file.__eq__), paired=False), None):
+        return found
+    if format := format_of_suffix(Path(file.name).suffix, "read_labels"):
+        return _Labels(format, [file])
+    raise MotesError(f"{tree.path(file)} is no dataset: name its folder (unpacked), or a label file")
 
 
 def _read_file(path: Path, builder: Builder) -> Dataset:
     if path.suffix.lower() in _YAML:
         return data_yaml.read(path, builder)
-    read = _reader(path)
     # Images lie below the label file's folder, or beside the `annotations` folder that it is in.
     home = path.absolute().parent
     steps = next((up for up, part in enumerate(home.parts[:-3:-1], 1) if part.lower() in ("annotations", "labels")), 0)
     root = home.parents[steps - 1] if steps else path.parent
-    return read(Tree(root), [File(home.parts[len(home.parts) - steps :], path.name)], builder)
+    tree = Tree(root)
+    return _labels_in(tree, File(home.parts[len(home.parts) - steps :], path.name)).read(tree, builder)
 
 
 def _read_named(tree: Tree, path: Path, builder: Builder) -> Dataset:
     """Where each image has a file, one of those or their folder stands for the whole set, in every split."""
     if not path.exists():
-        found = [*filter(None, [data_yaml.find(tree)]), *_label_sets(tree, lambda _: True)]
+        found = [*filter(None, [data_yaml.find(tree)]), *_label_sets(tree)]
         raise MotesError(f"{path} does not exist; {tree.root} holds {', '.join(map(str, found)) or 'no labels'}")
     suffix = path.suffix.lower()
     if suffix in _YAML:
@@ -109,21 +95,22 @@ def _read_named(tree: Tree, path: Path, builder: Builder) -> Dataset:
         steps = tuple(filter(None, named.parts))
         members = [file for file in tree.files("txt", "xml", "json") if file.folder[: len(steps)] == steps]
         members = [file for file in members if file.stem in tree.image_names]
-    elif suffix == ".txt" or _reader(path) is voc.read or (suffix == ".json" and named in soda_a.find(tree)):
+    elif (labels := _labels_in(tree, named)).format.per_image:
         steps, members = None, [named]
     else:
-        return _reader(path)(tree, [named], builder)
+        return labels.read(tree, builder)
 
     def kind(file: File) -> tuple[tuple[str, ...], str]:
         return tree.label_home(file.folder), file.name.rpartition(".")[2].lower()
 
     kinds = set(map(kind, members))
-    return _read_best(tree, lambda file: kind(file) in kinds or file.folder[: len(steps or ())] == steps, builder)
+    offered = tree.only(lambda file: kind(file) in kinds or file.folder[: len(steps or ())] == steps)
+    return _read_best(tree, offered, builder)
 
 
-def _read_best(tree: Tree, allowed: Callable[[File], bool], builder: Builder) -> Dataset:
+def _read_best(tree: Tree, offered: Tree, builder: Builder) -> Dataset:
     options = builder.options
-    found = list(_label_sets(tree, allowed))
+    found = list(_label_sets(offered))
     area = FileLayer.find(options.area, builder.root) if options.area else None
 
     def is_area(file: File) -> bool:
@@ -131,84 +118,34 @@ def _read_best(tree: Tree, allowed: Callable[[File], bool], builder: Builder) ->
 
     def unlikeliness(labels: _Labels) -> tuple[bool, ...]:
         return (
-            bool(options.label_field) and labels.read not in (csv.read, vector.read),
-            bool(options.point_size) and not labels.points,
-            labels.read is vector.read and all(is_area(x) or names_places(x.stem) for x in labels.files),
+            bool(options.label_field) and labels.format.name not in WITH_FIELDS,
+            bool(options.point_size) and labels.format.per_image,
+            labels.format.name == "vector" and all(is_area(x) or names_places(x.stem) for x in labels.files),
+            bool(re.search(rb'"score"|<score>|Motes pre-labels|,score,', glance(tree.path(labels.files[0])))),
         )
 
     if not found:
         # A lone table or JSON file is meant as the labels, and its reader can say what is wrong with it.
-        if len(lone := [file for file in tree.files("json", "csv") if allowed(file) and not is_area(file)]) == 1:
-            return _reader(Path(tree.path(lone[0])))(tree, lone, builder)
+        if len(lone := [file for file in offered.files("json", "csv") if not is_area(file)]) == 1:
+            return _labels_in(tree, lone[0]).read(tree, builder)
         raise NoLabels(
             f"{tree.root} holds {len(tree.images)} images, but {f'{options.labels} has ' * bool(options.labels)}no "
-            "labels for them in a known format (COCO, YOLO, VOC, VisDrone, DOTA, UAVDT, SODA, CVAT, Label Studio, CSV, "
-            "GeoJSON, GeoPackage or shapefile)"
+            f"labels for them in a known format ({', '.join(format.name for format in formats('read_labels'))})"
         )
     chosen, *others = sorted(found, key=unlikeliness)
     if others:
         message = "%s holds labels in several formats: reading %s, and not %s; --labels chooses"
-        logger.info(message, tree.root, chosen.description, ", ".join(map(str, others)))
-    return chosen.read(tree, chosen.files, builder)
+        logger.info(message, tree.root, chosen.format.name, ", ".join(map(str, others)))
+    return chosen.read(tree, builder)
 
 
-def _label_sets(tree: Tree, allowed: Callable[[File], bool]) -> Iterator[_Labels]:
-    """Every kind of label in a folder: those that can hold the most first, and a detector's results last."""
-
-    def among(files: list[File]) -> list[File]:
-        return list(filter(allowed, files))
-
-    def those(found: Mapping[File, object], kind: object) -> list[File]:
-        return among([file for file, own in found.items() if own == kind])
-
-    sequences, polygons, tables = among(uavdt.find(tree)), among(soda_a.find(tree)), csv.find(tree)
-    jsons = {} if polygons else coco.find(tree)
-    exports, tasks = cvat.find(tree), label_studio.find(tree)
-    texts, scored_texts = _by_scores(tree, [] if sequences else among(text_labels(tree)))
-    xmls, scored_xmls = _by_scores(tree, [file for file in among(voc.find(tree)) if file not in exports])
-    candidates = (
-        _Labels("UAVDT text", uavdt.read, sequences),
-        _Labels("SODA-A JSON", soda_a.read, polygons),
-        _Labels("CVAT XML", cvat.read, those(exports, False), points=True),
-        _Labels("Label Studio JSON", label_studio.read, those(tasks, False), points=True),
-        _Labels("COCO JSON", coco.read, those(jsons, False)),
-        _Labels("VOC XML", voc.read, xmls),
-        _Labels(*_text_format(tree, texts), texts),
-        # With the image's width and height beside them, points look like boxes until they are read.
-        _Labels("CSV", csv.read, those(tables, "boxes"), points="points" not in tables.values()),
-        _Labels("CSV of points", csv.read, those(tables, "points"), points=True),
-        _Labels("GIS features", vector.read, among(tree.files(*SUFFIXES)), points=True),
-        _Labels("CSV of points with no class", csv.read, those(tables, "positions"), points=True),
-        _Labels("COCO JSON with scores", coco.read, those(jsons, True)),
-        _Labels("CSV with scores", csv.read, those(tables, "scores")),
-        _Labels("VOC XML with scores", voc.read, scored_xmls),
-        _Labels("text with scores", _text_format(tree, scored_texts)[1], scored_texts),
-        _Labels("pre-labels for CVAT", cvat.read, those(exports, True)),
-        _Labels("pre-labels for Label Studio", label_studio.read, those(tasks, True)),
-    )
-    return (labels for labels in candidates if labels.files)
-
-
-def _by_scores(tree: Tree, files: list[File]) -> tuple[list[File], list[File]]:
-    """Labels of one file an image, and those in folders of a detector's results. A folder's first box tells which."""
-    scored: dict[Folder, bool] = {}
-    for file in files:
-        if file.folder not in scored and (has := _has_score(tree.path(file))) is not None:
-            scored[file.folder] = has
-    labels, results = ([file for file in files if scored.get(file.folder, False) is kind] for kind in (False, True))
-    return _paired(tree, labels), _paired(tree, results)
-
-
-def _has_score(file: str) -> bool | None:
-    """None if the file holds no box."""
-    if file.lower().endswith(".xml"):
-        text = read_text(file, Problems(strict=False))
-        return "<score>" in text if "<object" in text else None
-    for row in first_rows([file]):
-        if visdrone.is_row(row):
-            return row[6:] == ["-1", "-1"] or (is_number(row[4]) and 0 < float(row[4]) < 1)
-        return len(row) in (6, 10) and not dota.is_row(row)
-    return None
+def _label_sets(tree: Tree, paired: bool = True) -> Iterator[_Labels]:
+    taken: set[File] = set()
+    for format in formats("read_labels"):
+        files = [file for file in format.files_in(tree) if file not in taken]
+        if files := _paired(tree, files) if format.per_image and paired else files:
+            taken.update(files)
+            yield _Labels(format, files)
 
 
 def _paired(tree: Tree, files: list[File]) -> list[File]:
@@ -216,15 +153,3 @@ def _paired(tree: Tree, files: list[File]) -> list[File]:
     if not tree.images:
         return [file for file in files if in_label_folder(file)] or files
     return files if any(file.stem in tree.image_names for file in files) else []
-
-
-def _text_format(tree: Tree, files: list[File]) -> tuple[str, Reader]:
-    files = [file for file in files if file.stem in tree.image_names or not tree.images]
-    files = [file for file in files if in_label_folder(file)] or files
-    rows = first_rows(map(tree.path, files))
-    in_dota_folder = any(part.lower().startswith("labeltxt") for file in files[:1] for part in file.folder)
-    if in_dota_folder or 2 * sum(map(dota.is_row, rows)) > len(rows):
-        return "DOTA text", dota.read
-    if 2 * sum(map(visdrone.is_row, rows)) > len(rows):
-        return "VisDrone text", visdrone.read
-    return "YOLO text", yolo.read

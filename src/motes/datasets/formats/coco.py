@@ -65,18 +65,18 @@ def _outline(record: dict[str, Any]) -> list[float]:
     return points
 
 
-def find(tree: Tree) -> dict[File, bool]:
-    """The JSON files that open as COCO's do, and whether each holds a detector's scores."""
+def find(tree: Tree) -> list[File]:
+    """The JSON files that open as COCO's do."""
     files = [
         file for file in tree.files("json") if not _OTHER_TASKS.search(file.key) and file.stem not in tree.image_names
     ]
-    found = {}
+    found = []
     for file in files:
         ends = glance(tree.path(file))
         # A split's file that is damaged must be reported, not passed over.
         damaged = ends[:1] != b"{" and split_of_file(file.stem)
         if ends[:1] != b"[" and (damaged or re.search(rb'"(images|annotations|categories)"\s*:\s*\[', ends)):
-            found[file] = b'"score"' in ends
+            found.append(file)
     return found
 
 

@@ -3,23 +3,28 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
-from motes.datasets.dataset import ANY_CLASS
+from motes.datasets.dataset import ANY_CLASS, Dataset
+from motes.datasets.formats import coco
 from motes.datasets.formats.coco import explain, key, parse_box, parse_quadrilateral
+from motes.datasets.formats.format import Format, ResultTarget
 from motes.datasets.names import Endings, path_parts
 from motes.datasets.parsing.result_builder import ImageId, ResultBuilder
 from motes.datasets.parsing.text import FAULTS, load
-from motes.datasets.parsing.writing import NUMBER, Page, format_rows
+from motes.datasets.parsing.tree import File, Tree
+from motes.datasets.parsing.writing import NUMBER, Page, format_rows, open_text
 from motes.datasets.problems import Problems
+from motes.io.prediction import Prediction
 from motes.utils.errors import MotesError
 
 
-def read_results(file: Path, findings: ResultBuilder) -> None:
+def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
+    file = tree.path(files[0])
     content = load(file, findings.problems)
     try:
         records, images, classes = content, {}, {}
@@ -111,21 +116,48 @@ def write_dataset(pages: Iterable[Page], stream: TextIO, classes: Sequence[str],
     stream.write("\n]}\n")
 
 
-def write_list(
-    pages: Iterable[Page], stream: TextIO, class_ids: Sequence[int], image_ids: Mapping[str, int | str] | None
-) -> None:
+def write_labels(dataset: Dataset, out: Path) -> None:
+    for split, samples in dataset.splits.items():
+        with open_text(out / "annotations" / f"instances_{split}.json") as stream:
+            write_dataset(map(Page.of_sample, samples), stream, dataset.classes, dataset.class_ids)
+
+
+def write_results(predictions: Iterable[Prediction], out: ResultTarget) -> None:
+    with open_text(out.path) as stream:
+        write_dataset(map(Page.of, predictions), stream, out.classes, out.class_ids)
+
+
+def write_list(predictions: Iterable[Prediction], out: ResultTarget) -> None:
     """Without `image_ids`, an image's stem must be its id, as in COCO itself."""
+    image_ids = out.image_ids
     ids, names = list((image_ids or {}).values()), Endings([("", *path_parts(name)) for name in image_ids or ()])
-    results, taken = _List(stream), set()
-    stream.write("[")
-    for page in pages:
-        if image_ids is None:
-            stem = Path(page.name).stem
-            found: list[int | str] = [int(stem)] if stem.isdecimal() else []
-        else:
-            found = [ids[position] for position in names.find(("", *path_parts(page.name)))[0]]
-        if len(found) != 1 or found[0] in taken:
-            raise MotesError(f"{page.name} has no image id of its own: name the COCO file that lists these images")
-        taken.add(found[0])
-        results.extend(_records(page, found[0], class_ids))
-    stream.write("\n]\n")
+    with open_text(out.path) as stream:
+        results, taken = _List(stream), set()
+        stream.write("[")
+        for page in map(Page.of, predictions):
+            if image_ids is None:
+                stem = Path(page.name).stem
+                found: list[int | str] = [int(stem)] if stem.isdecimal() else []
+            else:
+                found = [ids[position] for position in names.find(("", *path_parts(page.name)))[0]]
+            if len(found) != 1 or found[0] in taken:
+                raise MotesError(f"{page.name} has no image id of its own: name the COCO file that lists these images")
+            taken.add(found[0])
+            results.extend(_records(page, found[0], out.class_ids))
+        stream.write("\n]\n")
+
+
+FORMATS = (
+    Format("coco-results", ".json", ("tinyperson", "aitod", "soda-d", "soda-a"), write_results=write_list),
+    Format(
+        "coco",
+        ".json",
+        ("json",),
+        find=coco.find,
+        read_labels=coco.read,
+        write_labels=write_labels,
+        holds=("oriented boxes", "ignored objects", "ignored regions", "class ids", "areas"),
+        read_results=read_results,
+        write_results=write_results,
+    ),
+)

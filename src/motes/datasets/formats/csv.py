@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TextIO
 
 from motes.datasets.dataset import Dataset
+from motes.datasets.formats.format import Format, to_file
 from motes.datasets.names import TRAINVAL, split_of_file, split_of_root
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import declare_classes
@@ -107,13 +108,12 @@ def _header(text: str) -> _Header | None:
     return None
 
 
-def find(tree: Tree) -> dict[File, Kind]:
-    """The tables of labels, and what each holds."""
+def find(tree: Tree) -> list[File]:
     headers = {file: _header(read_text(tree.path(file), Problems(strict=False))) for file in tree.files("csv", "tsv")}
-    found = {file: header.kind for file, header in headers.items() if header}
+    kinds = {file: header.kind for file, header in headers.items() if header}
+    best = min(kinds.values(), key=["boxes", "points", "positions", "scores"].index, default=None)
     # A damaged val.csv must be reported, not passed over.
-    usual: Kind = "points" if set(found.values()) == {"points"} else "boxes"
-    return found and {file: usual for file in headers if split_of_root(file.stem)} | found
+    return [file for file in headers if best and (kinds.get(file) == best or split_of_root(file.stem))]
 
 
 def _parse(file: str, add: Callable[[Row], None], problems: Problems, field: str | None = None) -> None:
@@ -218,7 +218,7 @@ def _read_file(tree: Tree, file: File, own_split: str | None, claims: ImageClaim
     claims.log_skipped(source, sum(image is None for image in images.values()), len(images))
 
 
-def read_results(file: Path, findings: ResultBuilder) -> None:
+def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
     def add(row: Row) -> None:
         image = findings.image(f"{row.image}#{row.cells['frame']}" if row.cells.get("frame") else row.image)
         if len(row.points) == 2:
@@ -231,7 +231,7 @@ def read_results(file: Path, findings: ResultBuilder) -> None:
                 image, row.label, numbers([score.replace(",", ".")])[0], row.points, row.cells.get("uncertainty")
             )
 
-    _parse(str(file), add, findings.problems)
+    _parse(tree.path(files[0]), add, findings.problems)
 
 
 def _cell(value: str) -> str:
@@ -272,3 +272,6 @@ def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None
             csv.writer(stream, lineterminator="\n").writerows(padded)
         else:
             shutil.copyfileobj(spool, stream)
+
+
+FORMATS = (Format("csv", ".csv", find=find, read_labels=read, read_results=read_results, write_results=to_file(write)),)

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import TextIO
 from xml.parsers import expat
 
 from motes.datasets.dataset import Dataset
+from motes.datasets.formats.format import Format, to_file
 from motes.datasets.names import split_of_file
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.result_builder import ResultBuilder
@@ -62,16 +62,11 @@ class _Element:
         return numbers([self.value(name) for name in names])
 
 
-def is_cvat(file: str | Path) -> bool:
-    return bool(re.search(rb"<annotations[\s>]", glance(file)))
-
-
-def find(tree: Tree) -> dict[File, bool]:
-    """CVAT's files, and whether each holds pre-labels that nobody has corrected."""
+def find(tree: Tree) -> list[File]:
     files = [file for file in tree.files("xml") if file.stem not in tree.image_names]
     # Thousands of XML files are one an image.
     files = [file for file in files if len(files) < 1000 or "annotations" in file.stem.lower()]
-    return {file: _TASK_NAME.encode() in glance(tree.path(file)) for file in files if is_cvat(tree.path(file))}
+    return [file for file in files if re.search(rb"<annotations[\s>]", glance(tree.path(file)))]
 
 
 def _parse(file: str, problems: Problems) -> _Element:
@@ -168,9 +163,10 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return read_tasks(tree, files, builder, "cvat", parse, builder.problems.malformed)
 
 
-def read_results(file: Path, findings: ResultBuilder) -> None:
+def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
     problems = findings.problems
-    add_results(_tasks(str(file), _parse(str(file), problems), problems), findings, problems.malformed)
+    for file in map(tree.path, files):
+        add_results(_tasks(file, _parse(file, problems), problems), findings, problems.malformed)
 
 
 def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None:
@@ -193,3 +189,8 @@ def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None
     stream.write("</annotations>\n")
     raw = json.dumps([{"name": name, "type": "rectangle", "attributes": []} for name in classes], ensure_ascii=False)
     logger.info("a CVAT task for these needs the labels, which its Raw tab takes as: %s", raw)
+
+
+FORMATS = (
+    Format("cvat", ".xml", find=find, read_labels=read, read_results=read_results, write_results=to_file(write)),
+)

@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from motes.datasets.dataset import Dataset
+from motes.datasets.formats.format import Format, to_folder
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import declare_classes
-from motes.datasets.parsing.pairing import labelled_images
+from motes.datasets.parsing.pairing import labelled_images, text_labels, text_labels_like
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import is_number, numbers, parse_rows, wrong_width
 from motes.datasets.parsing.tree import File, Tree
@@ -17,6 +18,7 @@ from motes.datasets.parsing.writing import (
     class_tokens,
     format_rows,
     lines,
+    save_classes,
     write_by_class,
     write_each,
 )
@@ -32,6 +34,12 @@ _HEADERS = ("imagesource", "gsd", "acquisition")
 
 def is_row(fields: list[str]) -> bool:
     return fields[0].lower().startswith(_HEADERS) or (len(fields) > 8 and not is_number(fields[8]))
+
+
+def find(tree: Tree) -> list[File]:
+    files = text_labels(tree)
+    in_dota_folder = any(part.lower().startswith("labeltxt") for file in files[:1] for part in file.folder)
+    return files if in_dota_folder else text_labels_like(tree, is_row)
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
@@ -81,14 +89,16 @@ def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None
             parse_rows(tree.path(file), partial(add, kind, name), findings.problems, str.split)
 
 
-def write_labels(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
-    tokens = class_tokens(classes)
+def write_labels(dataset: Dataset, out: Path) -> None:
+    tokens = class_tokens(dataset.classes)
 
     def text(page: Page) -> str:
         rows = zip(format_rows(page.outlines), page.labels.tolist(), page.ignored.tolist(), strict=True)
         return lines(f"{points} {tokens[label]} {difficult:d}" for points, label, difficult in rows)
 
-    write_each(pages, folder, ".txt", text)
+    save_classes(out, dataset.classes)
+    for split, samples in dataset.splits.items():
+        write_each(map(Page.of_sample, samples), out / split / "labelTxt", ".txt", text)
 
 
 def write_task1(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
@@ -97,3 +107,21 @@ def write_task1(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> 
 
 def write_task2(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
     write_by_class(pages, folder, classes, "Task2_", lambda page: page.boxes)
+
+
+FORMATS = (
+    Format(
+        "dota",
+        aliases=("dota-task1",),
+        per_image=True,
+        find=find,
+        read_labels=read,
+        write_labels=write_labels,
+        image_folder="{split}/images",
+        holds=("oriented boxes", "ignored objects"),
+        find_results=lambda tree, _: [file for file in tree.files("txt") if SUBMISSION.fullmatch(file.stem)],
+        read_results=read_results,
+        write_results=to_folder(write_task1),
+    ),
+    Format("dota-task2", write_results=to_folder(write_task2)),
+)

@@ -17,6 +17,7 @@ import numpy as np
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats.coco import explain
+from motes.datasets.formats.format import Format, to_file
 from motes.datasets.names import path_parts
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import declare_classes
@@ -48,15 +49,10 @@ _GEOMETRY = ("x", "y", "width", "height", "rotation", "points", "radiusX", "rle"
 Record = dict[str, Any]
 
 
-def is_label_studio(file: str | Path) -> bool:
-    ends = glance(file)
-    return ends[:1] == b"[" and bool(_SIGNS.search(ends)) and b'"category_id"' not in ends
-
-
-def find(tree: Tree) -> dict[File, bool]:
-    """Label Studio's files, and whether each holds pre-labels that nobody has corrected."""
-    files = [file for file in tree.files("json") if file.stem not in tree.image_names]
-    return {file: not _CORRECTED.search(glance(tree.path(file))) for file in files if is_label_studio(tree.path(file))}
+def find(tree: Tree) -> list[File]:
+    ends = ((file, glance(tree.path(file))) for file in tree.files("json") if file.stem not in tree.image_names)
+    found = {file: x for file, x in ends if x[:1] == b"[" and _SIGNS.search(x) and b'"category_id"' not in x}
+    return [file for file, text in found.items() if _CORRECTED.search(text)] or list(found)
 
 
 def _report(problems: Problems, file: str, fault: object, number: int) -> None:
@@ -186,9 +182,10 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return read_tasks(tree, files, builder, "label-studio", parse, partial(_report, builder.problems))
 
 
-def read_results(file: Path, findings: ResultBuilder) -> None:
-    tasks = _tasks(str(file), findings.problems, partial(_UPLOAD_HASH.sub, ""), predicted=True)
-    add_results(tasks, findings, partial(_report, findings.problems))
+def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
+    for file in files:
+        tasks = _tasks(tree.path(file), findings.problems, partial(_UPLOAD_HASH.sub, ""), predicted=True)
+        add_results(tasks, findings, partial(_report, findings.problems))
 
 
 def labelling_config(classes: Sequence[str]) -> str:
@@ -237,3 +234,16 @@ def _prediction(page: Page, classes: Sequence[str]) -> Record:
         doubt = {} if page.uncertainty is None else {"uncertainty": page.uncertainty[row].item()}
         results.append({"id": f"box{row}", **shared, "score": score, **doubt, "value": value})
     return {"model_version": "motes", "score": round(float(page.scores.mean()), 6) if results else 0, "result": results}
+
+
+FORMATS = (
+    Format(
+        "label-studio",
+        ".json",
+        ("labelstudio",),
+        find=find,
+        read_labels=read,
+        read_results=read_results,
+        write_results=to_file(write),
+    ),
+)

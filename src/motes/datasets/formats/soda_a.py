@@ -2,6 +2,7 @@
 
 from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.formats.coco import explain
+from motes.datasets.formats.format import Format
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.pairing import labelled_images
 from motes.datasets.parsing.text import FAULTS, load, read_text
@@ -43,3 +44,6 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
             except FAULTS as error:
                 builder.problems.malformed(tree.path(file), f"entry {number} of `annotations`: {explain(error)}")
     return builder.build("soda-a", "soda-a")
+
+
+FORMATS = (Format("soda-a", per_image=True, find=find, read_labels=read),)

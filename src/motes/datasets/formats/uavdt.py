@@ -9,47 +9,38 @@ from pathlib import Path
 import numpy as np
 
 from motes.datasets.dataset import ANY_CLASS, Dataset
+from motes.datasets.formats.format import Format, to_folder
 from motes.datasets.names import stem_of
 from motes.datasets.parsing.builder import Builder, check_box
 from motes.datasets.parsing.classes import ClassFiles
+from motes.datasets.parsing.pairing import text_labels
 from motes.datasets.parsing.result_builder import ResultBuilder
-from motes.datasets.parsing.text import numbers, parse_rows, whole, wrong_width
+from motes.datasets.parsing.text import first_rows, numbers, parse_rows, whole, wrong_width
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import Page, Stems, format_rows, lines, official_ids, save
 from motes.utils.errors import MotesError
 
 CLASSES = ("car", "truck", "bus")
-TEST_SEQUENCES = frozenset(
-    f"M{number:04}"
-    for number in (
-        203,
-        205,
-        208,
-        209,
-        403,
-        601,
-        602,
-        606,
-        701,
-        801,
-        802,
-        1001,
-        1004,
-        1007,
-        1009,
-        1101,
-        1301,
-        1302,
-        1303,
-        1401,
-    )
+TEST_SEQUENCES = (
+    *("M0203", "M0205", "M0208", "M0209", "M0403", "M0601", "M0602", "M0606", "M0701", "M0801", "M0802", "M1001"),
+    *("M1004", "M1007", "M1009", "M1101", "M1301", "M1302", "M1303", "M1401"),
 )
 _MAX_FRAME = 999_999
 _WHOLE, _IGNORE = "_gt_whole.txt", "_gt_ignore.txt"
 
 
 def find(tree: Tree) -> list[File]:
-    return [file for file in tree.files("txt") if file.name.endswith(_WHOLE)]
+    """The benchmark keeps other text files beside the ground truth, which no other format should take."""
+    files = tree.files("txt")
+    is_uavdt = any(file.name.endswith(_WHOLE) for file in files)
+    return [file for file in files if file.stem not in tree.image_names] if is_uavdt else []
+
+
+def find_results(tree: Tree, dataset: Dataset) -> list[File]:
+    """A file for each sequence. Other formats have a file for each frame, such as img000001.txt."""
+    files = text_labels(tree) if dataset.format == "uavdt" else []
+    wide = all(len(row) > 6 for row in first_rows(map(tree.path, files)))
+    return files if wide and not any("img" in file.name for file in files[:1]) else []
 
 
 def _frame_of(name: str) -> int | None:
@@ -79,6 +70,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
         frames[sequence].setdefault(_frame_of(image.name), tree.path(image))
     texts = set(tree.files("txt"))
     listed = {file.name.partition("_")[0].strip(): tree.split(file.folder) for file in texts if "_attr" in file.name}
+    files = [file for file in files if file.name.endswith(_WHOLE)]
     for sequence, file in sorted({file.name.removesuffix(_WHOLE): file for file in files}.items()):
         split = listed.get(sequence) or ("test" if sequence in TEST_SEQUENCES else "train")
         regions = File(file.folder, sequence + _IGNORE)
@@ -145,3 +137,15 @@ def write_results(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -
         tracks = np.full(len(page.boxes), -1) if page.tracks is None else page.tracks
         rows = format_rows(tracks, page.xywh, page.scores, ids[page.labels], separator=",")
         save(file, lines(f"{frame},{row},-1" for row in rows), "a")
+
+
+FORMATS = (
+    Format(
+        "uavdt",
+        find=find,
+        read_labels=read,
+        find_results=find_results,
+        read_results=read_results,
+        write_results=to_folder(write_results),
+    ),
+)

@@ -2,20 +2,21 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from motes.datasets.dataset import Dataset, Sample
+from motes.datasets.dataset import Dataset
+from motes.datasets.formats import geo
 from motes.datasets.formats.coco import key
 from motes.datasets.formats.csv import LABEL_COLUMNS
+from motes.datasets.formats.format import Format
 from motes.datasets.names import Endings, path_parts
 from motes.datasets.parsing.builder import Builder, bounds, is_upright
 from motes.datasets.parsing.classes import declare_classes
 from motes.datasets.parsing.layer_choice import choose_layers
-from motes.datasets.parsing.layers import Layer, read_layers
+from motes.datasets.parsing.layers import SUFFIXES, Layer, read_layers
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import FAULTS
 from motes.datasets.parsing.tree import File, Tree
@@ -159,10 +160,11 @@ def _class_names(layer: Layer, source: str, builder: Builder) -> list[str]:
     return names
 
 
-def read_results(file: Path, samples: Sequence[Sample], findings: ResultBuilder) -> None:
+def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
     """Detections on a map, with the attributes `image`, `label` and `score`, go back into their rasters' pixels."""
+    file, samples = tree.path(files[0]), findings.samples
     paths = Endings([sample.path.absolute().parts for sample in samples])
-    for layer in read_layers(str(file), findings.problems):
+    for layer in read_layers(file, findings.problems):
         fields = [layer.field(name) or name for name in ("image", "label", "score")]
         image_field, label_field, score_field = fields
         if not all(set(fields) <= attributes.keys() for attributes in layer.attributes):
@@ -188,3 +190,22 @@ def read_results(file: Path, samples: Sequence[Sample], findings: ResultBuilder)
                         findings.add(image, label, score, points, attributes.get(uncertainty_field))
                     except FAULTS:
                         raise MotesError(f"{file}: feature {row + 1} is no polygon with a score") from None
+
+
+FORMATS = (
+    Format("vector", find=lambda tree: tree.files(*SUFFIXES), read_labels=read),
+    Format("shapefile", ".shp", read_results=read_results),
+    Format(
+        "geojson",
+        ".geojson",
+        read_results=read_results,
+        write_results=lambda found, out: geo.write_geojson(found, out.path),
+    ),
+    Format(
+        "gpkg",
+        ".gpkg",
+        ("geopackage",),
+        read_results=read_results,
+        write_results=lambda found, out: geo.write_geopackage(found, out.path),
+    ),
+)

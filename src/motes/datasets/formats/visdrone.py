@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from motes.datasets.dataset import ANY_CLASS, Dataset
+from motes.datasets.formats.format import Format, to_folder
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import ClassFiles
-from motes.datasets.parsing.pairing import labelled_images
+from motes.datasets.parsing.pairing import labelled_images, text_labels_like
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import is_number, numbers, parse_rows, whole, wrong_width
 from motes.datasets.parsing.tree import File, Tree
@@ -90,3 +91,23 @@ def write(pages: Iterable[Page], folder: Path, classes: Sequence[str], classes_f
         return lines(f"{rows[index]},-1,-1" for index in np.argsort(-scores, kind="stable"))
 
     write_each(pages, folder, ".txt", text)
+
+
+def write_labels(dataset: Dataset, out: Path) -> None:
+    for split, samples in dataset.splits.items():
+        write(map(Page.of_sample, samples), out / split / "annotations", dataset.classes, classes_folder=out)
+
+
+FORMATS = (
+    Format(
+        "visdrone",
+        per_image=True,
+        find=lambda tree: text_labels_like(tree, is_row),
+        read_labels=read,
+        write_labels=write_labels,
+        image_folder="{split}/images",
+        holds=("ignored objects", "ignored regions"),
+        read_results=read_results,
+        write_results=to_folder(write),
+    ),
+)

@@ -11,13 +11,15 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from motes.datasets.dataset import Dataset
+from motes.datasets.formats.format import Format, to_folder
+from motes.datasets.names import stem_of
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import declare_classes
-from motes.datasets.parsing.pairing import labelled_images
+from motes.datasets.parsing.pairing import labelled_images, text_labels
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import is_number, numbers, read_text
 from motes.datasets.parsing.tree import File, Tree
-from motes.datasets.parsing.writing import Page, lines, optional_cells, write_by_class, write_each
+from motes.datasets.parsing.writing import Page, lines, optional_cells, save, save_classes, write_by_class, write_each
 from motes.datasets.problems import Problems
 
 CLASSES = (
@@ -147,3 +149,27 @@ def write(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
 
 def write_submission(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
     write_by_class(pages, folder, classes, "comp4_det_test_", _from_one)
+
+
+def write_labels(dataset: Dataset, out: Path) -> None:
+    save_classes(out, dataset.classes)
+    for split, samples in dataset.splits.items():
+        write(map(Page.of_sample, samples), out / "Annotations", dataset.classes)
+        save(out / "ImageSets" / "Main" / f"{split}.txt", lines(stem_of(sample.name) for sample in samples))
+
+
+FORMATS = (
+    Format(
+        "voc",
+        per_image=True,
+        find=find,
+        read_labels=read,
+        write_labels=write_labels,
+        image_folder="JPEGImages",
+        holds=("ignored objects",),
+        find_results=lambda tree, _: [] if text_labels(tree) else tree.files("xml"),
+        read_results=read_results,
+        write_results=to_folder(write),
+    ),
+    Format("voc-results", write_results=to_folder(write_submission)),
+)

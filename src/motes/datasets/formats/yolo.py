@@ -7,11 +7,13 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import yaml
 
 from motes.datasets.dataset import Dataset
+from motes.datasets.formats.format import Format, to_folder
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import ClassFiles
-from motes.datasets.parsing.pairing import labelled_images
+from motes.datasets.parsing.pairing import labelled_images, text_labels
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import numbers, parse_rows, read_text, whole, wrong_width
 from motes.datasets.parsing.tree import File, Tree
@@ -20,6 +22,7 @@ from motes.datasets.parsing.writing import (
     format_rows,
     lines,
     rounded,
+    save,
     save_classes,
     write_each,
 )
@@ -111,7 +114,8 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return builder.build("yolo")
 
 
-def read_results(tree: Tree, files: list[File], findings: ResultBuilder, dataset: Dataset) -> None:
+def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
+    dataset = findings.dataset
     own = [origin.name for origin in dataset.origins] or dataset.classes
     names = ClassFiles(tree, findings.problems).near(()) or (() if dataset.format == "yolo" else own)
     findings.in_fractions = True
@@ -126,10 +130,12 @@ def read_results(tree: Tree, files: list[File], findings: ResultBuilder, dataset
         parse_rows(tree.path(file), partial(add, findings.image(file.key)), findings.problems)
 
 
-def write_labels(pages: Iterable[Page], folder: Path) -> None:
+def _write_files(pages: Iterable[Page], folder: Path) -> None:
     def text(page: Page) -> str:
         if page.corners is None:
-            starts, ends = page.boxes[:, :2], page.boxes[:, 2:]
+            # YOLO's trainers reject an image whose labels cross its edge.
+            boxes = page.boxes.clip(0, np.tile(page.size, 2)) if page.scores is None else page.boxes
+            starts, ends = boxes[:, :2], boxes[:, 2:]
             fractions = np.hstack([(starts + ends) / 2, ends - starts]) / np.tile(page.size, 2)
         else:
             fractions = (page.corners / page.size).reshape(-1, 8)
@@ -140,4 +146,25 @@ def write_labels(pages: Iterable[Page], folder: Path) -> None:
 
 def write_results(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
     save_classes(folder, classes)
-    write_labels(pages, folder)
+    _write_files(pages, folder)
+
+
+def write_labels(dataset: Dataset, out: Path) -> None:
+    for split, samples in dataset.splits.items():
+        _write_files(map(Page.of_sample, samples), out / "labels" / split)
+    config = {split: f"images/{split}" for split in dataset.splits} | {"names": dict(enumerate(dataset.classes))}
+    save(out / "data.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+
+FORMATS = (
+    Format(
+        "yolo",
+        per_image=True,
+        find=text_labels,
+        read_labels=read,
+        write_labels=write_labels,
+        holds=("oriented boxes",),
+        read_results=read_results,
+        write_results=to_folder(write_results),
+    ),
+)

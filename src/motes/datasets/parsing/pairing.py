@@ -4,10 +4,10 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from motes.datasets.names import SPLITS, TRAINVAL, Endings, path_parts, scene, split_of_root, stem_of
-from motes.datasets.parsing.text import read_text
+from motes.datasets.parsing.text import first_rows, read_text
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.problems import LEAK, MISSING, ORPHAN, Problems
 
@@ -55,6 +55,14 @@ def text_labels(tree: Tree) -> list[File]:
         for file in tree.files("txt")
         if (file.stem in tree.image_names or not NOT_LABELS.fullmatch(file.name)) and "ImageSets" not in file.folder
     ]
+
+
+def text_labels_like(tree: Tree, is_row: Callable[[list[str]], bool]) -> list[File]:
+    """The text files of images, if the first row of most of them passes a test."""
+    files = text_labels(tree)
+    named = [file for file in files if file.stem in tree.image_names or not tree.images]
+    rows = first_rows(map(tree.path, [file for file in named if in_label_folder(file)] or named))
+    return files if 2 * sum(map(is_row, rows)) > len(rows) else []
 
 
 def labelled_images(

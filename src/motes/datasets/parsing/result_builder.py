@@ -34,8 +34,8 @@ class ImageId(NamedTuple):
 class ResultBuilder:
     """Images are known by path or id. Classes are known by name, by the dataset's id, or as None if unscored."""
 
-    def __init__(self, source: Path) -> None:
-        self.source = source
+    def __init__(self, source: Path, dataset: Dataset, samples: Sequence[Sample]) -> None:
+        self.source, self.dataset, self.samples = source, dataset, samples
         self.problems = Problems()
         self.in_fractions = False
         self._images: dict[str | ImageId, int] = {}
@@ -65,7 +65,8 @@ class ResultBuilder:
         label = self._classes.setdefault(class_key, len(self._classes))
         self._table.extend((image, label, score, *(points if len(points) == 4 else bounds(points))))
 
-    def resolve(self, dataset: Dataset, samples: Sequence[Sample]) -> list[Detections]:
+    def resolve(self) -> list[Detections]:
+        dataset, samples = self.dataset, self.samples
         """Each sample's detections. A dataset with no classes takes those that the results name."""
         if not dataset.classes:
             keys = sorted((key for key in self._classes if key is not None), key=lambda key: natural_key(str(key)))

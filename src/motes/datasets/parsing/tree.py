@@ -1,7 +1,9 @@
 """The files of a dataset, listed once."""
 
+import copy
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -86,6 +88,15 @@ class Tree:
                     joined = (File((*home, *file.folder), file.name) for file in files)
                     self._by_suffix[suffix] += [file for file in joined if file not in known]
         return File(steps[:-1], steps[-1] if steps else "")
+
+    def only(self, keep: Callable[[File], bool]) -> Tree:
+        """The same images, with fewer of the other files."""
+        other = copy.copy(self)
+        other._by_suffix = {
+            suffix: files if is_image(f"image.{suffix}") else list(filter(keep, files))
+            for suffix, files in self._by_suffix.items()
+        }
+        return other
 
     def label_home(self, folder: Folder) -> Folder:
         """What tells a set of labels from another: `v2` for `v2/train/day`, if images have the other two folders."""

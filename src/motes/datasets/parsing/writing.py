@@ -7,6 +7,7 @@ from typing import NamedTuple, Self, TextIO
 
 import numpy as np
 
+from motes.datasets.dataset import Sample
 from motes.datasets.names import loose, path_parts, stem_of
 from motes.datasets.parsing.builder import box_corners
 from motes.datasets.parsing.classes import CLASSES_FILE
@@ -44,6 +45,11 @@ class Page(NamedTuple):
         uncertainty = None if found.uncertainty is None else rounded(found.uncertainty, 4)
         page = page._replace(speeds=None if found.speeds is None else rounded(found.speeds, 1), objects=found.objects)
         return page._replace(tracks=found.tracks, frame=prediction.frame, path=prediction.path, uncertainty=uncertainty)
+
+    @classmethod
+    def of_sample(cls, sample: Sample) -> Self:
+        own = sample.annotations
+        return cls(sample.name, sample.size, own.boxes, own.labels, own.ignored, own.corners, areas=own.areas)
 
     @property
     def xywh(self) -> np.ndarray:
