@@ -12,6 +12,7 @@ from pathlib import Path
 
 from motes.counting.counts import CountTable, Extent, counted
 from motes.datasets.formats.coco_results import read_image_ids
+from motes.datasets.formats.registry import format_of_suffix
 from motes.drawing.recording import record, refuse_drawing_over
 from motes.inference.detector import Detector
 from motes.io.images import open_image
@@ -115,7 +116,7 @@ def _claim(
 ) -> Iterator[None]:
     """With `resume`, the folders may hold what a killed attempt wrote."""
     out = outputs.out
-    is_folder = out and (out.is_dir() or out.suffix.lower() not in (".csv", ".json", ".geojson", ".gpkg", ".xml"))
+    is_folder = out and (out.is_dir() or not format_of_suffix(out.suffix, "write_results"))
     with claim_outputs(
         OutputFolder(out, "results", resume=resume) if out and is_folder else out,
         outputs.counts,
