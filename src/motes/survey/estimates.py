@@ -121,8 +121,8 @@ def estimate_counts(plan: Plan, checked: Checked, precision: float) -> Estimate:
         totals = totals.moved_to(np.sum([part.estimate for part in parts], 0))
         by_zone = tabulate(zones, np.array([totals, *parts])[:, :3].transpose(2, 0, 1))
 
-    margin = everything.total.margin
-    needed = None if margin is None else estimator.patches_for(precision / max(margin, precision)) - len(rows)
+    half_width = everything.total.estimate * precision / 100
+    needed = estimator.patches_for(whole, half_width) - len(rows) if half_width else None
     result = Estimate(
         **vars(everything),
         zones=dict(zip(numbers, by_zone, strict=True)),

@@ -81,14 +81,20 @@ class Estimator:
         )
         return self._bounds(fit, zones, self._unchecked(fit.predicted, zones) + expansion * own[0], moments, expansion)
 
-    def patches_for(self, narrower: float) -> int:
-        """About how many patches in all make an interval `narrower` times as wide as this sample's."""
+    def patches_for(self, total: Bounds, half_width: float) -> int:
+        """About how many patches in all would narrow this sample's interval of a `total` to `half_width` objects."""
+        shorter, longer = sorted([(total.estimate - total.low).item(), (total.high - total.estimate).item()])
 
-        def deviation(drawn: int) -> float:
-            return math.sqrt((self.sizes**2 * (1 / inclusion_probabilities(self.sizes, drawn) - 1)).sum().clip(min=0))
+        def variance(drawn: int) -> float:
+            return float((self.sizes**2 * (1 / inclusion_probabilities(self.sizes, drawn) - 1)).sum())
 
-        drawn, goal = len(self.rows), narrower * deviation(len(self.rows))
-        return drawn + bisect_left(range(drawn, len(self.sizes)), True, key=lambda more: deviation(more) <= goal)
+        def is_enough(drawn: int) -> bool:
+            """The symmetric part of an interval shrinks like the standard error, and the rest like its square."""
+            left = variance(drawn) / now
+            return shorter * math.sqrt(left) + (longer - shorter) / 2 * left <= half_width
+
+        now = variance(len(self.rows))
+        return bisect_left(range(len(self.sizes)), True, lo=len(self.rows), key=is_enough)
 
     def _fit(self, detected: np.ndarray, counts: np.ndarray) -> _Fit:
         """Regress the detector's error on the size measure and the detections, with a variance of the size squared."""

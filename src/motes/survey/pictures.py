@@ -79,7 +79,7 @@ def _annotated(pixels: np.ndarray, patch: Patch) -> np.ndarray:
     found = found[inside[y, x] > 0]
     outline(canvas, found)
 
-    lines = [[(f"{patch.number}   x1 {x1}, y1 {y1}   {patch.image}", _WHITE)]]
+    lines = [[(text, _WHITE) for text in (f"Patch {patch.number}", f"x1 {x1}, y1 {y1}", patch.image)]]
     lines.append([(found.classes[label], class_colour(label)) for label in np.unique(found.labels).tolist()])
     sheet = np.zeros((len(canvas) + 2 * _CAPTION_HEIGHT, max(canvas.shape[1], _SHOWN_SIDE * 2 // 3), 3), np.uint8)
     sheet[2 * _CAPTION_HEIGHT :, : canvas.shape[1]] = canvas
