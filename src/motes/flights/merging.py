@@ -16,6 +16,7 @@ from scipy.special import expit
 from motes.flights.adjustment import GPS_METRES, HEADING_DEGREES
 from motes.flights.camera import Camera
 from motes.flights.placing import Placement
+from motes.geometry.homography import touches_edge
 from motes.geometry.pairing import greedy_pairs, nearest_candidates
 
 # Standard errors, as fractions of a box's shorter side: of its centre, and of its object's height above the terrain.
@@ -25,7 +26,6 @@ _HEIGHT_ERROR = 0.3
 _GATE_SIGMAS = 4.0
 # Objects that no photo shows together are one if they lie within this many times their length.
 _REJOIN_LENGTHS = 1.5
-_EDGE_PIXELS = 2.0
 _CANDIDATES = 6
 _FALSE_POSITIVE_RECURRENCE = 0.05
 _EM_ITERATIONS = 30
@@ -74,7 +74,7 @@ def sightings_of(placement: Placement, boxes: Sequence[np.ndarray]) -> Sightings
         slopes = camera.slopes(centres)
         metres = _metres_a_pixel(camera, points)
         sides = np.sort(found[:, 2:] - found[:, :2], axis=1) * metres[:, None]
-        cut = (np.minimum(found[:, :2], camera.size - found[:, 2:]) < _EDGE_PIXELS).any(axis=1)
+        cut = touches_edge(found, camera.size)
         across = np.where(cut, _CUT_CENTRE_ERROR * sides[:, 1], _CENTRE_ERROR * sides[:, 0])
         across = np.hypot(across, 0.7 * placement.noise[photo] * metres)
         errors = np.column_stack([across, np.hypot(relief, _HEIGHT_ERROR * sides[:, 0]) + metres])
