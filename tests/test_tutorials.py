@@ -11,8 +11,10 @@ import pytest
 import shapely
 from PIL import Image
 
+import motes
 from motes.datasets.synthetic import CLASSES, make_scene
 from motes.io.video import read_frames
+from motes.survey import SampleFolder
 from motes.workflows import track
 from tests.datasets.maps import UTM, place, save_zones
 from tests.io.pictures import save_raster, save_video
@@ -24,20 +26,32 @@ SETTINGS = [f"--set={key}={','.join(map(str, np.ravel(value)))}" for key, value 
 
 @pytest.fixture
 def follow(cli, tmp_path, monkeypatch):
-    """Run a page's commands, with a small network and so many epochs in place of its minutes."""
+    """Run a page's commands, with a small network and so many epochs in place of its minutes.
+
+    Before an estimate, the patches are checked against `truth`: each image's objects as class, x and y.
+    """
     monkeypatch.chdir(tmp_path)
 
-    def run(page, epochs=None, most=3):
+    def run(page, epochs=None, most=3, truth=None):
         commands = "".join(re.findall(r"```sh\n(.*?)```", (PAGES / page).read_text(), re.S)).splitlines()
         assert 1 <= len(commands) <= most
         for command in commands:
             program, *arguments = shlex.split(
                 re.sub(r"--minutes \d+", shlex.join([f"--epochs={epochs}", *SETTINGS]), command)
             )
-            outcome = cli(*arguments, *["--device", "cpu"] * (arguments[0] != "export"))
+            if arguments[0] == "estimate":
+                check_patches(SampleFolder.open(arguments[1]), truth)
+            outcome = cli(*arguments, *["--device", "cpu"] * (arguments[0] not in ("export", "estimate")))
             assert (program, outcome.code) == ("motes", 0), outcome.err
 
     return run
+
+
+def check_patches(sample, truth):
+    for index, patch in enumerate(sample.patches):
+        x1, y1, x2, y2 = patch.box
+        inside = [name for name, x, y in truth[patch.image] if x1 <= x < x2 and y1 <= y < y2]
+        sample.fill(index, [inside.count(name) for name in sample.classes])
 
 
 def rows_of(name):
@@ -53,7 +67,10 @@ def test_orthomosaic(follow):
     save_zones("labelled.gpkg", {"done": shapely.box(0, 0, 768, 1152)})
     plots = {name: shapely.box(left, 0, left + 384, 1152) for name, left in (("A", 0), ("B", 384), ("C", 768))}
     save_zones("plots.gpkg", plots, "EPSG:4326")
-    follow("orthomosaic.md", epochs=10)
+    centres = (trees[:, :2] + trees[:, 2:]) / 2
+    follow("orthomosaic.md", epochs=10, most=4, truth={"ortho.tif": [("oak", *centre) for centre in centres]})
+    estimate = motes.estimate("check")
+    assert list(estimate.zones) == ["A", "B", "C"] and estimate.total.low <= len(trees) <= estimate.total.high
     rows = rows_of("plots.csv")
     assert [(row["zone"], float(row["coverage"])) for row in rows] == [("A", 1), ("B", 1), ("C", 1)]
     assert [int(row["oak"]) for row in rows] == pytest.approx(np.bincount((trees[:, 0] // 384).astype(int)), rel=0.1)
@@ -78,8 +95,10 @@ def test_slides(follow):
     clicks = [(name, *cell) for seed, name in enumerate(names) for cell in slide(Path("labelled", name), seed, 24)]
     header = re.search(r"```csv\n(.*)", (PAGES / "slides.md").read_text())[1]
     Path("labelled/cells.csv").write_text("\n".join([header, *(",".join(map(str, click)) for click in clicks)]))
-    truth = [[cell[0] for cell in slide(Path(f"slides/{cells}.png"), 100 + cells, cells)] for cells in (0, 12, 40)]
-    follow("slides.md", epochs=20)
+    slides = {f"{cells}.png": slide(Path(f"slides/{cells}.png"), 100 + cells, cells) for cells in (0, 12, 40)}
+    truth = [[name for name, _, _ in cells] for cells in slides.values()]
+    follow("slides.md", epochs=20, most=4, truth=slides)
+    assert motes.estimate("check").total.low <= 52 <= motes.estimate("check").total.high
     rows = rows_of("counts.csv")
     assert rows[0] == {"image": "0.png", "dead": "0", "live": "0"} and len(list(Path("drawn").iterdir())) == 3
     for name in "dead", "live":
