@@ -153,7 +153,7 @@ def optimizer_for(network: Network, config: TrainConfig) -> Optimizer:
     else:
         optimizer = (Muon if config.optimizer == "muon" else AdamW)(trainable.values(), config.weight_decay)
     backbone = {x for module in backbone_modules(network) for x in module.parameters()}
-    scales = {x: config.backbone_lr_scale if x in backbone else 1.0 for x in trainable.values()}
+    scales: dict[Tensor, float] = {x: config.backbone_lr_scale if x in backbone else 1.0 for x in trainable.values()}
     for name, x in trainable.items():
         scales[x] *= math.prod(scale for part, scale in network.lr_scales.items() if part in name)
     optimizer.scale_lr(scales)
