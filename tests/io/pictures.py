@@ -61,7 +61,7 @@ def save_video(path, frames, rate=Fraction(25), codec="h264", prepare=None, **op
 
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, rate, options={"crf": "10", "preset": "veryfast"})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         if prepare:
             prepare(stream)
         for frame in frames:
@@ -76,7 +76,7 @@ def save_timed_video(path, frames, milliseconds):
 
     with av.open(str(path), "w") as container:
         stream = container.add_stream("h264", 10, options={"crf": "10", "preset": "veryfast"})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         for pixels, time in zip(frames, milliseconds, strict=True):
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
             frame.pts, frame.time_base = time, Fraction(1, 1000)

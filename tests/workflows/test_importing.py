@@ -179,7 +179,12 @@ def peer(monkeypatch, tmp_path):
     return pytest.importorskip("ultralytics")
 
 
-@pytest.mark.parametrize("name", [f"yolo{g}{size}" for g in ("v8", 11, 12) for size in "nsmlx"] + ["yolov8n-p2"])
+@pytest.mark.parametrize(
+    "name",
+    [f"yolo{g}{size}" for g in ("v8", 11, 12) for size in "ns"]
+    + ["yolov8n-p2"]
+    + [pytest.param(f"yolo{g}{size}", marks=pytest.mark.slow) for g in ("v8", 11, 12) for size in "mlx"],
+)
 def test_ultralytics_gives_the_same_outputs(name, peer, tmp_path):
     model = peer.YOLO(f"{name}.yaml")
     awakened(model.model)

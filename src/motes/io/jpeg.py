@@ -64,16 +64,15 @@ def decode_on_device(files: Sequence[bytes], bands: int, device: torch.device) -
     import torch
 
     try:
-        from torchvision.io import ImageReadMode, decode_jpeg
+        from torchcodec.decoders import decode_jpeg
 
-        encoded = [torch.frombuffer(bytearray(data), dtype=torch.uint8) for data in files]
-        mode = ImageReadMode.GRAY if bands == 1 else ImageReadMode.RGB
+        mode = "GRAY" if bands == 1 else "RGB"
         if device.type != "cuda":
-            return decode_jpeg(encoded, mode)
+            return decode_jpeg(list(files), mode=mode)
         # nvJPEG writes on a stream of its own, so its output must not be memory that queued kernels still use.
         stream = _allocation_stream(device)
         with torch.cuda.stream(stream):
-            decoded = decode_jpeg(encoded, mode, device)
+            decoded = decode_jpeg(list(files), mode=mode, device=device)
         stream.synchronize()
         user = torch.cuda.current_stream(device)
         for values in decoded:

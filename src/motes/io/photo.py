@@ -73,11 +73,14 @@ class Photo(ImageReader):
         return resize(crop(pixels, window), size)
 
     def whole_jpeg(self) -> bytes | None:
-        """The file, if it is a JPEG that every decoder reads alike, and has its end."""
+        """The file, if it is a complete JPEG that every decoder reads alike.
+
+        Its EXIF block is hidden, because only some decoders apply the orientation. `upright` does that afterwards.
+        """
         with suppress(OSError):
             # The search starts after the header, where a thumbnail has an end marker of its own.
             if self._plain_jpeg and (data := self._path.read_bytes()).rfind(jpeg.END_OF_IMAGE, self._header_length) > 0:
-                return data
+                return data[: self._header_length].replace(b"Exif\0\0", bytes(6)) + data[self._header_length :]
         return None
 
     def upright(self, values: torch.Tensor) -> torch.Tensor:

@@ -93,9 +93,10 @@ class VideoWriter:
 
     def _add_stream(self, width: int, height: int) -> Any:
         stream = self._container.add_stream("h264", self._rate, options={"crf": "20", "preset": "veryfast"})
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = width, height, "yuv420p"
         # The matrix that frames are converted with. Without the tag, players guess another for large frames.
-        stream.codec_context.colorspace = _BT601
+        encoder.colorspace = _BT601
         return stream
 
     def _flush(self, failure: type[BaseException] | None, *_: object) -> None:
@@ -120,11 +121,9 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Any, Any]]:
     with local_file(path):
         address = f"file:{Path(path).absolute()}"
     try:
-        # Before version 19, which Python 3.11 cannot have, a title that is not UTF-8 would stop PyAV.
-        lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
-        with av.open(address, container_options=_LOCAL_ONLY, **lenient) as container:
+        with av.open(address, container_options=_LOCAL_ONLY) as container:
             stream = container.streams.best("video")
-            if stream is None:
+            if stream is None or stream.codec_context is None:
                 raise ImageError(f"{path}: there is no video in the file")
             yield container, stream
     except (av.FFmpegError, EOFError) as error:
@@ -138,7 +137,7 @@ def _rate_of(stream: Any) -> Fraction:
 
 def _decoded(container: Any, stream: Any) -> Iterator[Any]:
     # Threads over whole frames would be faster, but swallow the decoder's errors.
-    stream.thread_type = "SLICE"
+    stream.codec_context.thread_type = "SLICE"
     for packet in _packets(container, stream):
         yield from packet.decode()
 
