@@ -2,7 +2,10 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Self
+
+from safetensors import SafetensorError, safe_open
 
 from motes.checkpoint import compat
 from motes.utils.errors import MotesError
@@ -29,6 +32,9 @@ class ModelCard:
         tile: if set, the network sees only squares of this side, as it did in training.
         license: under which the weights may be used.
         scores: on validation, in percent, and the number of `images` behind them.
+        trained_on: hashes of the images that the weights have learnt from, in this run or in one that it fine-tuned,
+            as the text of an `ImageSet`. None if the file has no such record.
+        held_out: the same for the validation images that Motes chose, in a dataset that had none.
     """
 
     architecture: dict[str, Any]
@@ -45,6 +51,8 @@ class ModelCard:
     license: str = ""
     scores: dict[str, float] = field(default_factory=dict)
     tile: int | None = None
+    trained_on: str | None = field(default=None, repr=False)
+    held_out: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(self.class_ids) == len(self.thresholds) > 0:
@@ -79,3 +87,12 @@ class ModelCard:
             return as_type(compat.from_stored(fields, compat.CARD), cls)
         except ValueError as error:
             raise MotesError(f"{source} has a damaged model card: {error}") from error
+
+
+def read_card(path: Path) -> ModelCard:
+    """The card of a safetensors model file, without reading its weights."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return ModelCard.from_json((file.metadata() or {}).get(METADATA_KEY), path)
+    except (SafetensorError, OSError) as error:
+        raise MotesError(f"{path} cannot be read as a model file") from error

@@ -4,8 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -14,36 +13,39 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from motes.checkpoint.card import read_card
+from motes.checkpoint.weights import model_file
 from motes.datasets.dataset import Dataset
 from motes.datasets.discovery.loading import open_dataset
-from motes.datasets.discovery.splitting import with_validation
 from motes.inference.detector import Detector, load
 from motes.inference.model_bytes import pack, unpack
 from motes.models.network import ModelConfig, Network
-from motes.models.registry import describe, from_description
+from motes.models.registry import PRESETS, describe, from_description
 from motes.models.serialization import build
 from motes.training.auto_config import prepare
 from motes.training.callbacks import Callback, Status
 from motes.training.config import TrainConfig, apply_settings, flat_settings
 from motes.training.folder import RunFolder
+from motes.training.holdout import possible_splits, recording_split, split_for_training
 from motes.training.launch import current_process_group
 from motes.training.process_group import ProcessGroup
 from motes.training.run import Request, Run, fingerprint
 from motes.training.trainer import Trainer
 from motes.utils.errors import MotesError
-from motes.utils.files import numbered, refuse_existing
+from motes.utils.outputs import new_folder, numbered
 from motes.utils.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
 
 class _Start(NamedTuple):
-    """Where a run begins or resumes. `saved` is the state to resume from."""
+    """Where a run begins or resumes. `saved` is the state to resume from, and `data` has the run's own split."""
 
     folder: RunFolder
     run: Run
     network: Network
     saved: Mapping[str, Tensor] | None
+    data: Dataset
 
 
 def train(
@@ -87,13 +89,22 @@ def train(
     started = time.monotonic() if started is None else started
     changes = (config.changes() if config else {}) | dict(settings or {})
     group = current_process_group()
-    with group.sharing_errors():
+    with group.sharing_errors(), ExitStack() as claims:
         # In the other processes, a detector that `train` returned has no file.
         request = Request(_requested(model) if group.is_main else None, minutes, epochs, seed, changes or None)
         chosen = group.device(device)
-        data = _readable(dataset if isinstance(dataset, Dataset) else open_dataset(dataset))
-        start = _begin(data, request, out, resume, overwrite, chosen, group) if group.is_main else None
-        folder, run, network, saved = _shared(start, data, group)
+        dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+        start = None
+        if group.is_main:
+            folder = RunFolder(claims.enter_context(_default_folder(dataset, resume)) if out is None else Path(out))
+            resuming = resume and folder.state.exists()
+            source = None if resuming else _source_file(request.model)
+            claims.enter_context(folder.claimed([*dataset.inputs, source], resume, overwrite))
+            if resuming:
+                start = _resume(dataset, request, folder, group)
+            else:
+                start = _begin(dataset, request, source, folder, chosen, group)
+        folder, run, network, saved, data = _shared(start, dataset, group)
         if not run.finished:
             new_trainer = partial(Trainer, run, network, data, folder, chosen, started, saved, group)
             with _explaining(run, chosen), ExitStack() as stack:
@@ -118,53 +129,60 @@ def _requested(model: str | os.PathLike[str] | ModelConfig | Detector | None) ->
     return None if model is None else str(model)
 
 
-def _readable(dataset: Dataset) -> Dataset:
-    """With a validation split, and without the training images that are known to be unreadable."""
-    data = with_validation(dataset)
-    samples = [sample for sample in data.split("train") if sample.readable]
-    if not samples:
-        raise MotesError(f"none of the training images of {data.root} can be read")
-    return replace(data, splits=data.splits | {"train": samples})
+def _source_file(model: object) -> Path | None:
+    """The file of the model to fine-tune, if there is one."""
+    return model_file(Path(model)) if isinstance(model, str) and model not in PRESETS else None
 
 
 def _begin(
-    data: Dataset,
+    dataset: Dataset,
     request: Request,
-    out: str | os.PathLike[str] | None,
-    resume: bool,
-    overwrite: bool,
+    source: Path | None,
+    folder: RunFolder,
     device: torch.device,
     group: ProcessGroup,
 ) -> _Start:
-    folder = RunFolder(_default_folder(data, resume) if out is None else Path(out))
-    if resume and folder.state.exists():
-        run, saved = folder.load_state()
-        _check_same(run, request, data, folder)
-        run.data = fingerprint(data)
-        _check_shareable(run, group)
-        logger.info("%s is finished" if run.finished else f"resuming %s from step {run.step}", folder.path)
-        return _Start(folder, run, build(run.card), saved)
-    # A run that was killed before its first saved state has left nothing of worth, and starts again.
-    refuse_existing(folder.model if resume else folder.path, overwrite)
+    source_card = None
+    with suppress(MotesError):  # `prepare` explains what is wrong with the file.
+        source_card = read_card(source) if source else None
+    data = split_for_training(dataset, source_card, folder.path)
     run, network = prepare(data, request, device, group.size)
+    run.card = recording_split(run.card, source_card, dataset, data)
     _check_shareable(run, group)
     folder.state.unlink(missing_ok=True)  # Or a kill during set-up would leave the replaced run to be resumed.
     logger.info("%s", _summary(run, len(data.split("train")), device, group))
-    return _Start(folder, run, network, None)
+    return _Start(folder, run, network, None, data)
 
 
-def _shared(start: _Start | None, data: Dataset, group: ProcessGroup) -> _Start:
+def _resume(dataset: Dataset, request: Request, folder: RunFolder, group: ProcessGroup) -> _Start:
+    run, saved = folder.load_state()
+    if not (data := _split_as(run, dataset)):
+        raise MotesError(f"the training data is not what {folder.path} began with: fine-tune its model with `model`")
+    _check_same(run, request, folder)
+    run.data = fingerprint(data)
+    _check_shareable(run, group)
+    logger.info("%s is finished" if run.finished else f"resuming %s from step {run.step}", folder.path)
+    return _Start(folder, run, build(run.card), saved, data)
+
+
+def _split_as(run: Run, dataset: Dataset) -> Dataset | None:
+    """The dataset as the run split it, or None if its training images or labels have changed."""
+    splits = possible_splits(dataset, run.card)
+    return next((data for data in splits if run.data in (fingerprint(data), fingerprint(data, version=2))), None)
+
+
+def _shared(start: _Start | None, dataset: Dataset, group: ProcessGroup) -> _Start:
     """The main process's start, in every process. The others need not see the run's folder or the starting model."""
     sent = group.broadcast(lambda: start and (start.folder, start.run, start.network.state_dict(), start.saved))
     if start:
         return start
     assert sent
     folder, run, weights, saved = sent
-    if fingerprint(data) != run.data:
-        raise MotesError(f"{data.root} does not hold the same training images and labels as the main process sees")
+    if not (data := _split_as(run, dataset)):
+        raise MotesError(f"{dataset.root} does not hold the same training images and labels as the main process sees")
     network = build(run.card)
     network.load_state_dict(weights)
-    return _Start(folder, run, network, saved)
+    return _Start(folder, run, network, saved, data)
 
 
 @contextmanager
@@ -179,17 +197,14 @@ def _explaining(run: Run, device: torch.device) -> Iterator[None]:
         raise MotesError(f"{device} ran out of memory: free some, or start again and set {sizes}") from error
 
 
-def _default_folder(dataset: Dataset, resume: bool) -> Path:
+def _default_folder(dataset: Dataset, resume: bool) -> AbstractContextManager[Path]:
     """The first free one of runs/NAME, runs/NAME-2 and so on or, to resume, the last one taken."""
     first = Path("runs", dataset.root.resolve().name or "dataset")
-    if resume:
-        return [first, *takewhile(Path.exists, numbered(first))][-1]
-    return next(path for path in numbered(first) if not path.exists())
+    taken = list(takewhile(Path.exists, numbered(first))) if resume else []
+    return nullcontext(taken[-1]) if taken else new_folder(first)
 
 
-def _check_same(run: Run, request: Request, data: Dataset, folder: RunFolder) -> None:
-    if run.data not in (fingerprint(data), fingerprint(data, version=2)):
-        raise MotesError(f"the training data is not what {folder.path} began with: fine-tune its model with `model`")
+def _check_same(run: Run, request: Request, folder: RunFolder) -> None:
     changes = [(name, getattr(run.request, name), new) for name, new in vars(request).items() if name != "settings"]
     changes = [change for change in changes if change[2] is not None]
     if request.settings:  # These are compared by their effect, so that the text "0.01" equals the number.

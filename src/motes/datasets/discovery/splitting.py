@@ -1,7 +1,7 @@
 """A validation split for a dataset that has none.
 
-Neighbouring frames are nearly the same picture, so a random split scores a model on what it was trained on. Whole
-sequences are held out instead. The seed is fixed, so that training and a later evaluation agree.
+Neighbouring frames are nearly the same image, so a random split would score a model on what it was trained on. Whole
+sequences are held out instead. The seed is fixed, so the same dataset always gives the same split.
 """
 
 import logging
@@ -9,19 +9,22 @@ import math
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
+import numpy as np
+
 from motes.datasets.dataset import Dataset, Sample
-from motes.datasets.discovery.area import hold_out_block
+from motes.datasets.discovery.area import hold_out_block, restrict
+from motes.datasets.discovery.image_set import ImageSet
 from motes.datasets.names import stem_of
 from motes.io.images import natural_key
 
 logger = logging.getLogger(__name__)
 
-SHARE = 0.15
+FRACTION = 0.15
 MOST_IMAGES = 3000
 _SEED = 0
 # With fewer groups than this, a finer division is tried first: two groups may be day and night.
@@ -33,38 +36,85 @@ _PAUSE_SECONDS = 600
 Groups = list[list[int]]
 
 
-def with_validation(dataset: Dataset) -> Dataset:
-    """The dataset with part of its training images held out as `val`, unless it has that split or cannot be split."""
-    samples = dataset.splits.get("train", [])
-    if "val" in dataset.splits or not samples:
-        return dataset
-    if len(samples) == 1:
-        if not (parts := hold_out_block(samples[0])):
-            return dataset
-        logger.info("no validation split: holding out a strip of %s, beyond a buffer", samples[0].name)
-        return replace(dataset, splits=dataset.splits | {"train": [parts[0]], "val": [parts[1]]})
-    names = [_ROBOFLOW_COPY.sub("", stem_of(sample.name)) for sample in samples]
-    order = sorted(range(len(samples)), key=lambda index: (natural_key(names[index]), samples[index].name))
-    samples, names = [samples[index] for index in order], [names[index] for index in order]
-    target = min(max(1, SHARE * len(samples)), MOST_IMAGES)
+def with_validation(dataset: Dataset, held_out: ImageSet | None = None, trained: ImageSet | None = None) -> Dataset:
+    """The dataset with part of its training images held out as `val`, unless it has that split or cannot be split.
 
-    sequences = sorted(_sequences(_number_flights(names)), key=lambda groups: len(groups) < _ENOUGH_GROUPS)
-    for groups in sequences:
-        held = _hold_out(samples, groups, target)
+    Args:
+        held_out, trained: the two sides of an earlier split. Its images stay on their side, and only new images are
+            chosen from. If that leaves no split, they are ignored.
+    """
+    samples = sorted(dataset.splits.get("train", []) if "val" not in dataset.splits else [], key=sequence_order)
+    if not samples:
+        return dataset
+    split = _split(samples, held_out or ImageSet(), trained or ImageSet())
+    if not split and (held_out or trained):
+        split = _split(samples, ImageSet(), ImageSet())
+    if not split:
+        return dataset
+    others = {name: part for name, part in dataset.splits.items() if name != "train"}
+    return replace(dataset, splits={"train": split[0], "val": split[1], **others})
+
+
+def has_objects(samples: Iterable[Sample]) -> bool:
+    return any(not sample.annotations.ignored.all() for sample in samples)
+
+
+def sequence_order(sample: Sample) -> tuple[object, str]:
+    """A sort key that puts the frames of a sequence in order, and the copies of an image together."""
+    return natural_key(_original_name(sample)), sample.name
+
+
+def _original_name(sample: Sample) -> str:
+    return _ROBOFLOW_COPY.sub("", stem_of(sample.name))
+
+
+def _split(samples: list[Sample], held_out: ImageSet, trained: ImageSet) -> tuple[list[Sample], list[Sample]] | None:
+    """The training and the validation samples."""
+    cut = {sample: part for sample in samples if (part := held_out.part_of(sample)) is not None}
+    strips = [strip for sample, part in cut.items() if (strip := restrict(sample, part))]
+    rest = [part for sample in cut for part in held_out.outside([sample], margin=_object_size(sample))]
+    whole = [sample for sample in samples if sample not in cut]
+    if len(samples) == 1 and not cut and (parts := hold_out_block(samples[0])):
+        rest, strips, whole = [parts[0]], [parts[1]], []
+    if strips:
+        logger.info("no validation split: holding out a strip of %s, beyond a buffer", strips[0].name)
+    held = _choose_images(whole, held_out, trained) if len(whole) > 1 else set()
+    train = [*rest, *(sample for index, sample in enumerate(whole) if index not in held)]
+    val = [*strips, *(whole[index] for index in sorted(held))]
+    return (train, val) if has_objects(train) and val else None
+
+
+def _object_size(sample: Sample) -> float:
+    boxes = sample.annotations.boxes
+    return float(np.median((boxes[:, 2:] - boxes[:, :2]).max(1))) if len(boxes) else 0
+
+
+def _choose_images(samples: Sequence[Sample], held_out: ImageSet, trained: ImageSet) -> set[int]:
+    """The positions of the images to hold out, in samples that are in `sequence_order`."""
+    names = list(map(_original_name, samples))
+    kept = {index for index, sample in enumerate(samples) if sample in held_out}
+    barred = {index for index, sample in enumerate(samples) if index not in kept and sample in trained}
+    for side, other in ((barred, kept), (kept, barred)):  # A new copy of an image joins the image's side.
+        known = {names[index] for index in side}
+        side.update(index for index, name in enumerate(names) if name in known and index not in other)
+    target = min(max(1, FRACTION * len(samples)), MOST_IMAGES)
+
+    for groups in sorted(_sequences(_number_flights(names)), key=lambda groups: len(groups) < _ENOUGH_GROUPS):
+        free = [group for group in groups if barred.isdisjoint(group)]
+        # New frames of a held-out sequence are held out with it.
+        begun = {index for group in free if not kept.isdisjoint(group) for index in group}
+        held = _hold_out(samples, free, target, begun) if begun >= kept else set()
         if target / 3 <= len(held) <= len(samples) / 2:
             how = "whole sequences, told apart by folder and file name"
             break
     else:
-        runs = _runs(names, target)
-        held = _hold_out(samples, runs, target) or (set(runs[-1]) if len(runs) > 1 else set())
+        runs = [new for run in _runs(names, target) if (new := [i for i in run if i not in kept and i not in barred])]
+        can_spare_one = len(runs) > (0 if barred else 1)
+        held = _hold_out(samples, runs, target, kept) or (set(runs[-1]) if can_spare_one else set())
         how = "unbroken runs of file names"
-    if not held:
-        return dataset
-    logger.info("no validation split: holding out %d of %d images, in %s", len(held), len(samples), how)
-    train = [sample for index, sample in enumerate(samples) if index not in held]
-    val = [samples[index] for index in sorted(held)]
-    others = {name: split for name, split in dataset.splits.items() if name != "train"}
-    return replace(dataset, splits={"train": train, "val": val, **others})
+    if held:
+        logger.info("no validation split: holding out %d of %d images, in %s", len(held), len(samples), how)
+    return held
 
 
 def _number_flights(names: Sequence[str]) -> list[str]:
@@ -111,17 +161,19 @@ def _runs(names: Sequence[str], target: float) -> Groups:
     return list(runs.values())
 
 
-def _hold_out(samples: Sequence[Sample], groups: Groups, target: float) -> set[int]:
-    """Groups that come near `target` images together, hold objects, and take no class away from training."""
+def _hold_out(samples: Sequence[Sample], groups: Groups, target: float, kept: set[int]) -> set[int]:
+    """Add groups to `kept` until it has about `target` images. They take no class away from training."""
 
     def classes(group: list[int]) -> set[int]:
         found = (samples[index].annotations for index in group)
         return {label for labels in found for label in labels.labels[~labels.ignored].tolist()}
 
     draw = random.Random(_SEED)
+    groups = [group for group in groups if kept.isdisjoint(group)]
     candidates = sorted(((group, classes(group)) for group in groups), key=lambda _: draw.random())
     left = Counter(label for _, present in candidates for label in present)
-    held: set[int] = set()
+    left.update(classes(list(set(range(len(samples))).difference(kept, *groups))))
+    held = set(kept)
     for group, present in candidates:
         near = len(held) + len(group) <= 1.25 * target and len(held) < target
         if near and (present or held) and all(left[label] > 1 for label in present):

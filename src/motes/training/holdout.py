@@ -1,0 +1,99 @@
+"""Keeps validation honest from run to run: the model card records the images that were trained on and held out."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from motes.checkpoint.card import ModelCard, read_card
+from motes.checkpoint.weights import MODEL_NAME
+from motes.datasets.dataset import Dataset, Sample
+from motes.datasets.discovery.image_set import ImageSet
+from motes.datasets.discovery.splitting import has_objects, sequence_order, with_validation
+from motes.utils.errors import MotesError
+
+logger = logging.getLogger(__name__)
+
+
+def split_for_training(dataset: Dataset, source: ModelCard | None, folder: Path) -> Dataset:
+    """The dataset with a validation split that neither this run nor the model that it starts from is trained on.
+
+    Args:
+        source: the card of the model to fine-tune.
+        folder: the new run's. Images stay held out if the source, or else a run in or beside this folder, held them out.
+    """
+    inherited = ImageSet.parse(source and source.trained_on)
+    held_out, trained = ImageSet.parse(source and source.held_out), inherited
+    if "val" not in dataset.splits and not _mostly_in(held_out, dataset):
+        for path, card in _runs_beside(folder):
+            if _mostly_in(held_out := ImageSet.parse(card.held_out), dataset):
+                logger.info("the images that %s held out stay held out", path.parent)
+                trained |= ImageSet.parse(card.trained_on)
+                break
+        else:
+            held_out = ImageSet()
+    data = _readable(with_validation(dataset, held_out - inherited, trained))
+    if not (val := data.splits.get("val")):
+        return data
+    seen = inherited | ImageSet.of(data.split("train"))
+    if not (repeated := [sample for sample in val if sample in seen]):
+        return data
+    if not has_objects(unseen := seen.outside(val)):
+        logger.warning("the model trains or was trained on its validation images, so their score will be too high")
+        return data
+    logger.warning(
+        "the model trains or was trained on %d validation images or copies of them, such as %s: they are not scored",
+        len(repeated),
+        repeated[0].path,
+    )
+    # What Motes held out itself goes back to training, so that the record of `unseen` is enough to repeat the split.
+    returned = [] if "val" in dataset.splits else [sample for sample in repeated if seen.part_of(sample) is None]
+    train = sorted([*data.split("train"), *returned], key=sequence_order) if returned else data.split("train")
+    return replace(data, splits=data.splits | {"train": train, "val": unseen})
+
+
+def recording_split(card: ModelCard, source: ModelCard | None, dataset: Dataset, data: Dataset) -> ModelCard:
+    """A new run's card, with the record of `data`, which `split_for_training` made from `dataset`."""
+    card = replace(card, trained_on=source and source.trained_on, held_out=None)
+    if "val" not in dataset.splits:
+        card = replace(card, held_out=str(ImageSet.of(data.splits.get("val", []))))
+    return also_trained_on(card, data.split("train"))
+
+
+def also_trained_on(card: ModelCard, samples: Iterable[Sample]) -> ModelCard:
+    """The card of a model that has learnt from `samples` too. Any step that trains on more images must call this."""
+    return replace(card, trained_on=str(ImageSet.parse(card.trained_on) | ImageSet.of(samples)))
+
+
+def possible_splits(dataset: Dataset, card: ModelCard) -> Iterator[Dataset]:
+    """The ways in which the run with this card may have split `dataset`. Its fingerprint tells which it was."""
+    held_out, trained = ImageSet.parse(card.held_out), ImageSet.parse(card.trained_on)
+    for record in ((held_out, trained), ()) if held_out else ((),):
+        data = _readable(with_validation(dataset, *record))
+        if has_objects(unseen := trained.outside(data.splits.get("val", []))):
+            data = replace(data, splits=data.splits | {"val": unseen})
+        yield data
+
+
+def _readable(dataset: Dataset) -> Dataset:
+    """Without the training images that are known to be unreadable."""
+    samples = [sample for sample in dataset.split("train") if sample.readable]
+    if not samples:
+        raise MotesError(f"none of the training images of {dataset.root} can be read")
+    return replace(dataset, splits=dataset.splits | {"train": samples})
+
+
+def _mostly_in(images: ImageSet, dataset: Dataset) -> bool:
+    return 2 * sum(sample in images for sample in dataset.split("train")) > len(images)
+
+
+def _runs_beside(folder: Path) -> Iterator[tuple[Path, ModelCard]]:
+    """The models of the runs in `folder` and in its sibling folders, newest first."""
+    found = []
+    for path in folder.resolve().parent.glob(f"*/{MODEL_NAME}"):
+        with suppress(OSError):
+            found.append((path.stat().st_mtime_ns, path))
+    for _, path in sorted(found, reverse=True):
+        with suppress(MotesError):
+            yield path, read_card(path)
