@@ -21,7 +21,7 @@ def split_for_training(dataset: Dataset, source: ModelCard | None, folder: Path)
 
     Args:
         source: the card of the model to fine-tune.
-        folder: the new run's. Images stay held out if the source, or else a run in or beside this folder, held them out.
+        folder: the new run's. Images stay held out if the source, or else a run in or beside the folder, held them out.
     """
     inherited = ImageSet.parse(source and source.trained_on)
     held_out, trained = ImageSet.parse(source and source.held_out), inherited
