@@ -102,8 +102,11 @@ def test_an_animal_that_moves_by_its_length_is_still_one(tmp_path):
     assert len(map_flights(moved, FlightConfig(min_sightings=1))) == 1
 
 
-def test_regions_show_all_the_ground_once(mapped, rendered):
-    regions, counts = mapped.flights[0].regions(), np.zeros(len(BOXES), int)
+def test_the_photos_shares_show_all_the_ground_once(mapped, rendered):
+    [flight], counts = mapped.flights, np.zeros(len(BOXES), int)
+    shares = flight.shares()
+    assert shapely.area(shares).sum() == pytest.approx(flight.area_seen.area)
+    regions = [flight.in_pixels(photo, share) for photo, share in enumerate(shares)]
     for region, photo, truth in zip(regions, rendered.predictions, rendered.truth, strict=True):
         counts[truth] += shapely.intersects_xy(region, photo.detections.centres)
     assert (counts == 1).sum() >= 0.97 * rendered.count and counts.sum() == pytest.approx(rendered.count, abs=2)

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import rasterio.crs
@@ -17,6 +17,9 @@ from motes.io.crs import on_map, reproject
 from motes.io.images import open_image
 from motes.io.prediction import Prediction
 from motes.io.reader import Georeference, ImageReader
+
+if TYPE_CHECKING:
+    from motes.flights.flight import Flight
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +40,7 @@ class Sheet:
         ground: the Shapely polygon in which the raster has data.
         centres: (N, 2) of the objects.
         reach: (N, 2) half the width and height of each box, and a little more, so that one at an edge crosses it.
+        sightings: (N,) how many images detected each.
     """
 
     name: str
@@ -45,6 +49,7 @@ class Sheet:
     centres: np.ndarray
     reach: np.ndarray
     labels: np.ndarray
+    sightings: np.ndarray
 
     @classmethod
     def of(cls, prediction: Prediction, crs: str) -> Self:
@@ -59,15 +64,28 @@ class Sheet:
         reach = ((boxes[:, 2:] - boxes[:, :2]) / 2 + _SEAM_PIXELS) @ np.abs(points[1:3] - points[0])
         shapely.prepare(ground)
         folder = prediction.path.parent.as_posix()
-        return cls(prediction.name, folder, ground, points[3:], reach, prediction.detections.labels)
+        return cls(
+            prediction.name, folder, ground, points[3:], reach, prediction.detections.labels, np.ones(len(boxes))
+        )
+
+    @classmethod
+    def of_flight(cls, flight: Flight, crs: str) -> Self:
+        """A flight counts as one raster, which is named after its first photo."""
+        first, objects = flight.photos[0], flight.objects
+        assert first.path and objects.sightings is not None
+        shapely.prepare(ground := reprojected(flight.area_seen, flight.crs, crs).buffer(0))
+        centres = reproject(objects.centres, flight.crs, crs) if len(objects) else objects.centres
+        name = f"flight from {first.name}"
+        return cls(name, first.path.parent.as_posix(), ground, centres, 0 * centres, objects.labels, objects.sightings)
 
 
 class Mosaic(NamedTuple):
-    """Polygons that do not overlap and together are the ground seen, and its objects' (N, 2) centres and labels."""
+    """Polygons that do not overlap and together are the ground seen, and its objects, as in a `Sheet`."""
 
     grounds: list[Any]
     centres: np.ndarray
     labels: np.ndarray
+    sightings: np.ndarray
 
 
 def placed(outline: Any, place: Georeference, crs: str) -> Any:
@@ -128,7 +146,7 @@ def join(sheets: Sequence[Sheet]) -> Mosaic:
     if overlap := _overlap(_grounds(sheets), _WORTH_TELLING):
         logger.warning("%s and %s overlap: ground that several rasters show is counted in the first alone", *overlap)
     index = shapely.STRtree([sheet.ground for sheet in sheets])
-    grounds, centres, labels, pieces = [], [], [], []
+    grounds, centres, labels, sightings, pieces = [], [], [], [], []
     for position, sheet in enumerate(sheets):
         near = index.query(sheet.ground.envelope.buffer(sheet.reach.max(initial=0)))
         earlier, later = (
@@ -142,16 +160,21 @@ def join(sheets: Sequence[Sheet]) -> Mosaic:
             bounds = np.hstack([sheet.centres - sheet.reach, sheet.centres + sheet.reach])
             boxes = shapely.box(*bounds.T)
             on_seam = shapely.intersects(foreign, boxes) & shapely.intersects(ground, boxes)
-            pieces += [_Piece(position, sheet.labels[row], bounds[row], owned[row]) for row in np.flatnonzero(on_seam)]
+            pieces += [
+                _Piece(position, sheet.labels[row], bounds[row], owned[row], sheet.sightings[row])
+                for row in np.flatnonzero(on_seam)
+            ]
         grounds.append(ground)
         centres.append(sheet.centres[owned & ~on_seam])
         labels.append(sheet.labels[owned & ~on_seam])
+        sightings.append(sheet.sightings[owned & ~on_seam])
     for group in _wholes(pieces):
         if any(piece.owned for piece in group):
             corners = np.reshape([piece.bounds for piece in group], (-1, 2))
             centres.append((corners.min(axis=0) + corners.max(axis=0)) / 2)
             labels.append(np.array([group[0].label]))
-    return Mosaic(grounds, np.vstack(centres), np.concatenate(labels))
+            sightings.append(np.array([sum(piece.sightings for piece in group)]))
+    return Mosaic(grounds, np.vstack(centres), np.concatenate(labels), np.concatenate(sightings))
 
 
 class _Piece(NamedTuple):
@@ -161,6 +184,7 @@ class _Piece(NamedTuple):
     label: int
     bounds: np.ndarray
     owned: bool
+    sightings: int
 
 
 def _wholes(pieces: Sequence[_Piece]) -> list[list[_Piece]]:

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import shapely
 
 # Farther from straight down, a pixel covers so much ground that nothing can be placed.
 MAX_OFF_NADIR_DEGREES = 72.0
@@ -84,8 +83,8 @@ class Camera:
 
     def outline(self) -> np.ndarray:
         """(N, 2) pixels around the photo's edge."""
-        edge = shapely.segmentize(shapely.box(0, 0, *self.size), max(self.size) / _POINTS_A_SIDE)
-        return np.asarray(shapely.get_coordinates(edge)[:-1])
+        corners = np.multiply([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)], self.size)
+        return np.linspace(corners[:-1], corners[1:], _POINTS_A_SIDE, endpoint=False, axis=1).reshape(-1, 2)
 
     def _stretch(self, offsets: np.ndarray) -> np.ndarray:
         return np.asarray(1 + self.distortion * (offsets**2).sum(-1, keepdims=True) * 4 / math.hypot(*self.size) ** 2)

@@ -49,12 +49,12 @@ class Flight:
         """The Shapely polygon of all the ground that the photos show."""
         return shapely.union_all(self.footprints)
 
-    def regions(self) -> list[Any]:
-        """For each photo, a polygon in its pixels. Together they show all the ground that was seen, once.
+    def shares(self) -> np.ndarray:
+        """(N,) for each photo, a polygon that it shows. Together they cover `area_seen` and do not overlap.
 
         Ground belongs to the photo whose centre is nearest or, if that does not show it, to the first that does.
         """
-        cameras, terrain = self.placement.cameras, self.placement.terrain
+        cameras = self.placement.cameras
         centres = np.array([camera.to_ground(np.divide(camera.size, 2)) for camera in cameras])
         centres += 1e-4 * np.random.default_rng(0).random(centres.shape)  # Two photos may share a centre.
         cells = shapely.voronoi_polygons(shapely.multipoints(centres), extend_to=self.area_seen, ordered=True)
@@ -64,14 +64,15 @@ class Flight:
             for photo in np.sort(index.query(rest, "intersects")):
                 shares[photo] = shares[photo].union(rest.intersection(self.footprints[photo]))
                 rest = rest.difference(self.footprints[photo])
-        regions = []
-        for camera, share in zip(cameras, shares, strict=True):
-            share = shapely.segmentize(share.buffer(0), camera.height / 10)
-            places = shapely.get_coordinates(share)
-            pixels = camera.to_pixels(np.column_stack([places, terrain.at(places)[0]]))
-            region = shapely.set_coordinates(share, np.clip(np.nan_to_num(pixels), 0, camera.size))
-            regions.append(_polygonal(region))
-        return regions
+        return np.asarray(shapely.buffer(shares, 0))
+
+    def in_pixels(self, photo: int, ground: Any) -> Any:
+        """A polygon within a photo's footprint, in that photo's pixels."""
+        camera = self.placement.cameras[photo]
+        ground = shapely.segmentize(ground.buffer(0), camera.height / 10)
+        places = shapely.get_coordinates(ground)
+        pixels = camera.to_pixels(np.column_stack([places, self.placement.terrain.at(places)[0]]))
+        return _polygonal(shapely.set_coordinates(ground, np.clip(np.nan_to_num(pixels), 0, camera.size)))
 
 
 def map_flight(

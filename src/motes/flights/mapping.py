@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from motes.flights.flight import Flight, map_flight
-from motes.flights.planning import FlightConfig, TaggedPhoto, Unplaced, split_into_flights, tagged_photo
+from motes.flights.planning import FlightConfig, TaggedPhoto, Unplaced, split_into_flights, tagged_photos
 from motes.io.prediction import Prediction
 from motes.io.reader import Georeference
 from motes.utils.progress import progress_bar
@@ -74,8 +74,8 @@ def map_flights(predictions: Iterable[Prediction], config: FlightConfig | None =
         config: gives what the tags lack.
     """
     predictions, config = list(predictions), config or FlightConfig()
-    paths = (x.path for x in predictions if x.path and x.frame is None and not x.georeference)
-    return map_tagged(predictions, {path: tagged_photo(path, config) for path in paths}, config)
+    paths = (prediction.path for prediction in predictions if not prediction.georeference)
+    return map_tagged(predictions, tagged_photos(paths, config), config)
 
 
 def map_tagged(
@@ -102,7 +102,7 @@ def map_tagged(
     unplaced = {}
     for prediction in predictions:
         if prediction.path not in placed and not prediction.georeference:
-            state = tagged.get(prediction.path or Path(), Unplaced("it is not a photo in a file"))
+            state = tagged.get(prediction.path or Path(), Unplaced("its tags were not read"))
             no_heading = "its tags give no heading, and it matches no other photo"
             unplaced[prediction.name] = state.reason if isinstance(state, Unplaced) else no_heading
     return FlightMap(flights, [placed.get(prediction.path, prediction) for prediction in predictions], unplaced)

@@ -1,8 +1,10 @@
 """Which photos belong to a flight, and a first guess at their cameras."""
 
 import itertools
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -13,9 +15,14 @@ import numpy as np
 from motes.flights.camera import Camera, camera_rotation
 from motes.flights.tags import Tags, focal_from_35mm, read_tags
 from motes.io.images import open_image
-from motes.utils.errors import MotesError
+from motes.io.reader import Georeference
+from motes.io.video import is_video
+from motes.utils.errors import ImageError, MotesError
+
+logger = logging.getLogger(__name__)
 
 _MIN_HEIGHT_METRES = 1.0
+_METRES_A_DEGREE = 111_000
 _MAX_PAUSE = timedelta(hours=3)
 _MAX_JUMP_DEGREES = 0.2
 
@@ -31,6 +38,7 @@ class FlightConfig:
         focal_35mm: the 35 mm equivalent focal length, in millimetres.
         min_sightings: keep objects that this many photos detect, or all that had them in view if those are fewer.
             By default an object is dropped if implausibly many photos missed it.
+        merge: false treats drone photos like any others: each on its own, and not on a map.
     """
 
     height: float | None = None
@@ -38,6 +46,7 @@ class FlightConfig:
     pitch: float | None = None
     focal_35mm: float | None = None
     min_sightings: int | None = None
+    merge: bool = True
 
     def __post_init__(self) -> None:
         limits = {
@@ -61,12 +70,43 @@ class TaggedPhoto(NamedTuple):
     tags: Tags
     camera: Camera
 
+    def rough_place(self) -> Georeference:
+        """A square in degrees that holds the ground shown, as the one pixel of a raster."""
+        metres = float(abs(self.camera.to_ground(self.camera.outline())).max())
+        north = metres / _METRES_A_DEGREE
+        east = north / math.cos(math.radians(self.tags.latitude))
+        transform = 2 * east, 0, self.tags.longitude - east, 0, -2 * north, self.tags.latitude + north
+        return Georeference(transform, "EPSG:4326", 2 * metres)
+
 
 class Unplaced(NamedTuple):
     """Why a photo cannot be placed. `aerial` says whether its tags are nevertheless those of a drone."""
 
     reason: str
     aerial: bool = False
+
+
+def tagged_photos(paths: Iterable[Path | None], config: FlightConfig) -> dict[Path, TaggedPhoto | Unplaced]:
+    """What the tags say of each image file. Videos are left out, and so are unreadable files, for others to name."""
+    tagged = {}
+    for path in paths:
+        if config.merge and path and not is_video(path):
+            with suppress(ImageError):
+                tagged[path] = tagged_photo(path, config)
+    return tagged
+
+
+def is_flight(tagged: Mapping[Path, TaggedPhoto | Unplaced], least: int = 2) -> bool:
+    """Whether `least` photos can be placed. If not, drone photos that lack a tag get a warning."""
+    if sum(isinstance(photo, TaggedPhoto) for photo in tagged.values()) >= least:
+        return True
+    aerial = [(path, state) for path, state in tagged.items() if isinstance(state, Unplaced) and state.aerial]
+    if len(aerial) > 1:
+        logger.warning(
+            "%d drone photos cannot be placed, so an object in several is counted in each. For example, %s: %s",
+            *(len(aerial), aerial[0][0].name, aerial[0][1].reason),
+        )
+    return False
 
 
 def tagged_photo(path: Path, config: FlightConfig) -> TaggedPhoto | Unplaced:

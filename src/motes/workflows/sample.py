@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ import numpy as np
 
 from motes.datasets.dataset import Annotations, Dataset, Sample
 from motes.datasets.names import choose_classes, loose
+from motes.flights.planning import FlightConfig, TaggedPhoto, Unplaced, is_flight, tagged_photos
 from motes.geometry.detections import Detections
 from motes.io.images import open_image
 from motes.io.prediction import Prediction
@@ -47,6 +48,7 @@ def sample(
     zone_layer: str | None = None,
     classes: Sequence[str] | None = None,
     gsd: float | None = None,
+    flight: FlightConfig | None = None,
     device: str | None = None,
     overwrite: bool = False,
 ) -> SampleFolder:
@@ -61,6 +63,7 @@ def sample(
         zone_field, zone_layer: the attribute that names the zones, and their layer in a GeoPackage.
         classes: those to count. With `predictions`, these may include classes that were never detected.
         gsd: metres a pixel in images with no georeference, which gives densities.
+        flight: how to place overlapping drone photos. The ground that they cover is sampled, each place once.
         overwrite: replace an earlier sample, unless its table has been edited.
     """
     check_sample(patches, seed, patch_size)
@@ -77,12 +80,15 @@ def sample(
         check_replaceable([Path(out, TABLE)])
         if not (images := list(_headers(listed))):
             raise MotesError("no image could be used")
-        polygons = None if zones is None else _zones(Path(zones), zone_field, zone_layer, images)
+        flight = flight or FlightConfig()
+        tagged = tagged_photos((image.path for image in images if not image.georeference), flight)
+        tagged = tagged if is_flight(tagged, 2 if zones is None else 1) else {}
+        polygons = None if zones is None else _zones(Path(zones), zone_field, zone_layer, images, tagged)
         if predictions is None:
             results = _predicted(images, model, device, gsd, classes)
         else:
             results = _saved(images, Path(predictions), classes)
-        regions = _regions(results, polygons, gsd)
+        regions = _regions(results, polygons, gsd, tagged, flight)
         return draw_sample(regions, results[0].detections.classes, Path(out), patches, seed, patch_size)
 
 
@@ -110,13 +116,21 @@ def _leave_out(error: ImageError) -> None:
     logger.warning("%s; the estimate will not cover it", error)
 
 
-def _zones(file: Path, field: str | None, layer: str | None, images: Sequence[Prediction]) -> Zones:
+def _zones(
+    file: Path,
+    field: str | None,
+    layer: str | None,
+    images: Sequence[Prediction],
+    tagged: Mapping[Path, TaggedPhoto | Unplaced],
+) -> Zones:
     from motes.counting.counts import Extent
     from motes.counting.zone_counts import zones_over
 
-    if plain := [image.name for image in images if not image.georeference]:
+    if not tagged and (plain := [image.name for image in images if not image.georeference]):
         raise MotesError(f"{plain[0]} has no georeference, so it cannot be sampled by zone: leave `zones` out")
-    return zones_over(file, field, layer, [Extent(x.name, x.size, x.georeference) for x in images if x.georeference])
+    extents = [Extent(x.name, x.size, x.georeference) for x in images if x.georeference]
+    extents += [Extent(x.path.name, (1, 1), x.rough_place()) for x in tagged.values() if isinstance(x, TaggedPhoto)]
+    return zones_over(file, field, layer, extents)
 
 
 def _predicted(
@@ -159,11 +173,26 @@ def _of_classes(found: Detections, names: Sequence[str]) -> Detections:
     return replace(found, labels=labels, classes=tuple(names))[labels >= 0]
 
 
-def _regions(results: Sequence[Prediction], zones: Zones | None, gsd: float | None) -> list[Region]:
-    """Photos count whole. Rasters count where they have data, and where no earlier one shows the same ground."""
-    regions = [Region(result, resolution=gsd) for result in results if not result.georeference]
-    if rasters := [result for result in results if result.georeference]:
-        from motes.survey.ground import raster_regions
+def _regions(
+    results: list[Prediction],
+    zones: Zones | None,
+    gsd: float | None,
+    tagged: Mapping[Path, TaggedPhoto | Unplaced],
+    config: FlightConfig,
+) -> list[Region]:
+    """Photos count whole, unless they are `tagged` as a flight's. Ground that several images show counts in one."""
+    regions, flights = [Region(result, resolution=gsd) for result in results if not result.georeference], []
+    if tagged:
+        from motes.flights.mapping import map_tagged
 
-        regions += raster_regions(rasters, zones)
+        mapped = map_tagged(results, tagged, config)
+        regions, flights = [], mapped.flights
+        for name, reason in mapped.unplaced.items():
+            _leave_out(ImageError(f"{name} cannot be placed: {reason}"))
+    if (rasters := [result for result in results if result.georeference]) or flights:
+        from motes.survey.ground import ground_regions
+
+        regions += ground_regions(rasters, flights, zones)
+    if not regions:
+        raise MotesError("no image could be used")
     return regions
