@@ -89,5 +89,5 @@ def test_rectangles_survive_a_round_trip(convert, count):
 
 
 def test_arrays_need_no_torch():
-    code = "import sys, motes.geometry.suppression, motes.evaluation.scoring; sys.exit('torch' in sys.modules)"
+    code = "import sys, motes.geometry.nms, motes.evaluation.scoring; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

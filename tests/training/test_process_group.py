@@ -171,7 +171,7 @@ def test_ctrl_c_before_the_first_validation_leaves_a_model(cli, machines, monkey
     assert not all(x.equal(at_start[f"averaged.{name}"]) for name, x in saved.items())
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_two_processes_reach_the_ap_of_one_on_as_many_crops(tmp_path):
     write_scenes(tmp_path / "data", {"train": 24, "val": 24})
     (other := tmp_path / "other").mkdir()

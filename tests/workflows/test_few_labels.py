@@ -26,7 +26,7 @@ def mosaic(path, seed):
     return saved_sample(path, pixels[..., ::-1], boxes, labels)
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 def test_half_labelled_with_its_area_keeps_the_recall_of_fully_labelled(tmp_path):
     """The mosaic's last third is for scoring. Of the rest, the first half is labelled."""
     whole = mosaic(tmp_path / "a.png", 1)

@@ -110,7 +110,7 @@ def test_a_recipe_changes_the_training_and_not_the_network(name, recipe):
     assert training.optimizer != TrainConfig().optimizer
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("name", "oriented", "steps", "settings"),
     [

@@ -86,7 +86,7 @@ def test_impossible_layers_are_refused(setting):
         shaped("yolo11-s", **setting)
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("preset", "settings"),
     [("yolo11-n", {}), ("yolo11-n", {"d2fm": "hierarchy"}), ("yolo12-n", {}), ("yolov8-n", {}), ("yolo11-n-der", {})],

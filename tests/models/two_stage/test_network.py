@@ -164,7 +164,7 @@ LEARNING = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_preset_learns_a_handful_of_real_images(name, real_data, tmp_path):
     steps, settings = LEARNING[name]
