@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 _EPSILON = 1e-7
+# A network scores nearly every cell above some tiny value, and no calibration has seen such scores.
+_MIN_RAW_SCORE = 0.001
 
 
 def logit(scores: np.ndarray) -> np.ndarray:
@@ -38,5 +40,5 @@ class Calibration:
         return sigmoid(logits).astype(scores.dtype)
 
     def invert(self, scores: np.ndarray) -> np.ndarray:
-        """(classes,) the raw score that gives each class's calibrated score."""
-        return sigmoid((logit(scores) - self.intercepts) / self.slopes)
+        """(classes,) the raw score that gives each class's calibrated score, but at least 0.001."""
+        return sigmoid((logit(scores) - self.intercepts) / self.slopes).clip(min=_MIN_RAW_SCORE)

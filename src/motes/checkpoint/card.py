@@ -1,19 +1,23 @@
 """What a model file says besides its weights."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from motes.checkpoint import compat
+from motes.checkpoint.calibration import Calibration
 from motes.utils.errors import MotesError
 from motes.utils.typed_values import as_type
 
 FORMAT_VERSION = 2
 METADATA_KEY = "motes"
 UNTUNED_THRESHOLD = 0.25
+THRESHOLD_DECIMALS = 6
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class ModelCard:
         architecture: the whole description, from `presets.describe`.
         class_ids: each class's id in the training labels.
         band_means, band_spreads: the network sees (value / full scale - mean) / spread in each band.
-        thresholds: for each class, the score with the best F1 on validation.
+        thresholds: for each class, the lowest calibrated score that prediction keeps by default.
         scale: the factor by which images are enlarged before the network sees them.
         imgsz: if set, images are resized to this longer side instead.
         resolution: metres a pixel in the training rasters, if they were georeferenced.
@@ -32,6 +36,7 @@ class ModelCard:
         tile: if set, the network sees only squares of this side, as it did in training.
         license: under which the weights may be used.
         scores: on validation, in percent, and the number of `images` behind them.
+        calibration: maps the network's raw scores to those that prediction gives. None leaves them as they are.
         trained_on: hashes of the images that the weights have learnt from, in this run or in one that it fine-tuned,
             as the text of an `ImageSet`. None if the file has no such record.
         held_out: the same for the validation images that Motes chose, in a dataset that had none.
@@ -53,10 +58,13 @@ class ModelCard:
     tile: int | None = None
     trained_on: str | None = field(default=None, repr=False)
     held_out: str | None = field(default=None, repr=False)
+    calibration: Calibration | None = None
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(self.class_ids) == len(self.thresholds) > 0:
             raise ValueError("each class needs a name, an id and a threshold")
+        if self.calibration and len(self.calibration.slopes) != len(self.classes):
+            raise ValueError("each class needs a calibration")
         if len(self.band_means) != len(self.band_spreads) or min([self.scale, *self.band_spreads]) <= 0:
             raise ValueError("the scale and each band's spread must be above zero")
         if self.tile is not None and self.tile not in range(64, 8193, 32):
@@ -66,6 +74,14 @@ class ModelCard:
     def bands(self) -> int:
         return len(self.band_means)
 
+    def raw_scores(self, scores: Sequence[float] | np.ndarray) -> np.ndarray:
+        """(classes,) the network's own score for a calibrated score of each class, such as its threshold."""
+        return self.calibration.invert(np.array(scores)) if self.calibration else np.array(scores)
+
+    def calibrated_scores(self, raw: Sequence[float] | np.ndarray) -> np.ndarray:
+        """The inverse of `raw_scores`."""
+        return self.calibration.apply(np.array(raw), np.arange(len(raw))) if self.calibration else np.array(raw)
+
     def scale_for(self, size: tuple[int, int], resolution: float | None = None) -> float:
         """The factor by which to enlarge an image of `size` pixels, each of `resolution` metres if that is known."""
         if self.imgsz:
@@ -73,7 +89,9 @@ class ModelCard:
         return self.scale * (resolution / self.resolution if resolution and self.resolution else 1)
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT_VERSION, **compat.to_stored(asdict(self), compat.CARD)})
+        """Thresholds are stored as raw scores, because other programs compare them with an exported network's."""
+        fields = asdict(self) | {"thresholds": self.raw_scores(self.thresholds).tolist()}
+        return json.dumps({"format": FORMAT_VERSION, **compat.to_stored(fields, compat.CARD)})
 
     @classmethod
     def from_json(cls, text: str | None, source: object) -> Self:
@@ -84,7 +102,11 @@ class ModelCard:
             fields = as_type(json.loads(text), dict)
             if (version := as_type(fields.pop("format", None), int)) > FORMAT_VERSION:
                 raise MotesError(f"{source} has model format {version}: upgrade Motes to open it")
-            return as_type(compat.from_stored(fields, compat.CARD), cls)
+            card: Self = as_type(compat.from_stored(fields, compat.CARD), cls)
+            if not card.calibration:
+                return card
+            thresholds = card.calibrated_scores(card.thresholds).round(THRESHOLD_DECIMALS)
+            return replace(card, thresholds=tuple(thresholds.tolist()))
         except ValueError as error:
             raise MotesError(f"{source} has a damaged model card: {error}") from error
 

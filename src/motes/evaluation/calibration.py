@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from motes.checkpoint.calibration import Calibration, logit, sigmoid
+from motes.checkpoint.card import THRESHOLD_DECIMALS
 from motes.evaluation.curves import Goal
 from motes.evaluation.scoring import Assessment
 
@@ -49,7 +50,7 @@ def choose_operating_point(assessment: Assessment, goal: Goal = "count") -> Oper
         thresholds = unbiased_thresholds(calibration.apply(scores, labels), labels, objects)
     else:
         thresholds = calibration.apply(np.array(assessment.metrics.thresholds), np.arange(len(objects))).tolist()
-    return OperatingPoint(calibration, tuple(thresholds))
+    return OperatingPoint(calibration, tuple(round(threshold, THRESHOLD_DECIMALS) for threshold in thresholds))
 
 
 def fit_calibration(scores: np.ndarray, labels: np.ndarray, hits: np.ndarray, objects: np.ndarray) -> Calibration:

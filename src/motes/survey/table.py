@@ -79,12 +79,12 @@ class PatchTable:
         self._write(number, list(map(_heading, self.classes)), cells)
 
     def rows(self) -> list[Row]:
-        """The rows that name a patch. One with no coordinates, such as a total or a remark, names none."""
+        """The rows that name a patch. Remarks, totals and repeated headers name none."""
         keys, counts = [self._column(name) for name in _KEYS], [self._column(_heading(x)) for x in self.classes]
         width, rows = len(self.records[self.header]), []
         for number, record in enumerate(self.records[self.header + 1 :], self.header + 2):
             image, *box = (_cell(record, column) for column in keys)
-            if not any(box) or (image.casefold() in ("", "total", "sum", "image") and not all(map(str.isdecimal, box))):
+            if not any(box) or image.casefold() in ("total", "sum", "image"):
                 continue
             try:
                 if any(map(str.strip, record[width:])):
