@@ -17,6 +17,7 @@ from motes.serving.settings import Limits
 
 SLOWEST_BYTES_A_SECOND = 20_000
 _LINGER_SECONDS = 5
+_OTHER_SITES = ("cross-site", "same-site")
 
 
 def is_loopback(host: str) -> bool:
@@ -55,7 +56,10 @@ class OwnPagesOnly:
         host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
         if self.names is not None and not (is_loopback(name := host_name(host)) or name in self.names):
             return f"this server does not answer to the name {name!r}: use localhost, or start it with --allow-host"
-        if origin and origin.partition("://")[2] != host and host_name(origin) not in (self.names or ()):
+        # An <img> or a <script> sends no Origin, but the browser still says whose it is. A link to the page is fine.
+        embedded = headers.get("sec-fetch-site") in _OTHER_SITES and headers.get("sec-fetch-dest") != "document"
+        foreign = origin.partition("://")[2] != host if origin else embedded
+        if foreign and host_name(origin) not in (self.names or ()):
             return "other web pages may not use this server"
         return None
 
