@@ -1,8 +1,8 @@
 """A description of a survey that can go into the methods section of a paper."""
 
+from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-import motes
 from motes.survey.plan import Plan
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def methods_paragraph(result: Estimate, plan: Plan) -> str:
     ground = f"{images:,} image{'s' * (images > 1)}" + (f", {result.hectares:,.4g} ha" if result.hectares else "")
     opening = (
         f"We divided the surveyed area ({ground}) into {result.patches:,} non-overlapping patches of about "
-        f"{plan.frame.side} by {plan.frame.side} pixels with Motes {motes.__version__}."
+        f"{plan.frame.side} by {plan.frame.side} pixels with Motes {version('motes')}."
     )
     rule = "assigning each object to the patch that held its centre"
     if result.patches_checked == result.patches:
