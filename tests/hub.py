@@ -57,7 +57,7 @@ class Hub(HTTPServer):
         if not (stored := self.repositories.get(name)):
             return 404, {"X-Error-Code": "RepoNotFound"}, {}
         if action == "resolve":
-            return _resolve(stored, *map(unquote, rest.split("/")))
+            return _resolve(stored, *map(unquote, rest.split("/", 1)))
         if action == "preupload":
             files = json.loads(body)["files"]
             return 200, {}, {"files": [file | {"uploadMode": "regular", "shouldIgnore": False} for file in files]}

@@ -1,8 +1,12 @@
 """Families from outside the package."""
 
 import json
+import re
+import shlex
 import sys
+import tomllib
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +15,7 @@ from motes.datasets.synthetic import write_scenes
 from motes.models import registry
 from motes.models.families.mote import MoteConfig
 from motes.models.one_stage.network import OneStageConfig
+from motes.models.serialization import load_model
 
 
 @dataclass(frozen=True)
@@ -81,3 +86,20 @@ def test_a_call_registers_and_may_be_repeated():
 def test_a_clash_or_a_wrong_preset_is_refused(changes, message):
     with pytest.raises(motes.MotesError, match=message):
         motes.register_family(replace(FAMILY, **changes))
+
+
+def test_the_tutorial_adds_a_block_and_compares_the_two_models(cli, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/tutorials/custom-block.md").read_text(encoding="utf-8")
+    blocks = {kind: re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("python", "toml", "sh")}
+    monkeypatch.chdir(tmp_path)
+    Path("gated_mote.py").write_text(blocks["python"][0])
+    [target] = tomllib.loads(blocks["toml"][0])["project"]["entry-points"]["motes.families"].values()
+    install(tmp_path, monkeypatch, target)
+    write_scenes(Path("pests"), {"train": 2, "val": 2})
+    quick = "--epochs 0.03 --set crop=64 --set batch=2 --set scale=1"
+    for command in re.findall(r"^motes (.*)", "".join(blocks["sh"]), re.MULTILINE):
+        outcome = cli(*shlex.split(re.sub(r"--epochs \d+", quick, command)))
+        assert (outcome.code, "cannot load" in outcome.err) == (0, False), outcome.err
+    plain, gated = (load_model(Path("runs", name, "model.safetensors"))[0].state_dict() for name in ("plain", "gated"))
+    added = gated.keys() - plain.keys()
+    assert len(added) == 8 and all(gated[name].any() for name in added)

@@ -24,7 +24,7 @@ class Trap:
 @pytest.mark.parametrize("write", [torch.save, lambda content, path: path.write_bytes(pickle.dumps(content))])
 def test_a_pickle_is_refused_and_not_run(write, tmp_path):
     write(Trap(tmp_path / "ran"), tmp_path / "best.pt")
-    with pytest.raises(motes.MotesError, match=r"best\.pt is a pickle"):
+    with pytest.raises(motes.MotesError, match=r"best\.pt is a pickle.*motes import .*best\.pt --out"):
         motes.load(tmp_path / "best.pt")
     assert not (tmp_path / "ran").exists()
 
@@ -86,3 +86,8 @@ def test_the_bundled_weights_find_the_cars_in_real_photos(real_data):
     dataset = motes.open_dataset(real_data / "visdrone/VisDrone2019-DET-val")
     metrics = motes.evaluate(None, replace(dataset, splits={"val": dataset.split("val")[::20]}), protocol="dense")
     assert {row.name: row.AP50 for row in metrics.per_class}["car"] > 60
+
+
+def test_a_name_that_yolo_would_download_gets_the_next_step():
+    with pytest.raises(motes.MotesError, match=r"does not download.*motes import yolo11n\.pt"):
+        motes.load("yolo11n.pt")

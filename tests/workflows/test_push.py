@@ -130,6 +130,12 @@ def test_names_and_terms_stay_text_in_the_readme():
     [
         ("hf://ann/pests", "second"),
         (Path("hf://ann/pests"), "second"),
+        ("hf://models/ann/pests", "second"),
+        ("hf://models/ann/pests@v1/model.safetensors", CARD.license),
+        ("hf://ann/pests/model.safetensors", "second"),
+        ("https://huggingface.co/ann/pests?library=motes", "second"),
+        ("https://www.hf.co/ann/pests/blob/v1/model.safetensors", CARD.license),
+        (Path("https://huggingface.co/ann/pests/resolve/v1/model.safetensors?download=true"), CARD.license),
         ("hf:ann/pests@v1", CARD.license),
         ("https://huggingface.co/ann/pests/tree/v1", CARD.license),
     ],
@@ -137,6 +143,14 @@ def test_names_and_terms_stay_text_in_the_readme():
 def test_loading_fetches_the_model_of_a_revision_and_nothing_else(hub, published, name, terms):
     assert motes.load(name).card.license == terms
     assert {path.rpartition("/")[2] for _, path in hub.requests} == {MODEL}
+
+
+def test_an_address_may_name_a_folder_or_any_model_file(hub, published):
+    files = {"v2.1/model.safetensors": b"a", "small/my model.onnx": b"b", "ov/m.xml": b"c", "ov/m.bin": b"d"}
+    hub.repositories["ann/pests"].commit(files)
+    assert model_file(Path("https://huggingface.co/ann/pests/tree/main/v2.1")).read_bytes() == b"a"
+    assert model_file(Path("https://huggingface.co/ann/pests/blob/main/small/my%20model.onnx")).read_bytes() == b"b"
+    assert model_file(Path("hf://ann/pests/ov/m.xml")).with_suffix(".bin").read_bytes() == b"d"
 
 
 def test_commands_take_a_repository(cli, published, scenes):
@@ -161,6 +175,9 @@ def test_the_cache_serves_when_the_hub_is_out_of_reach(hub, published, monkeypat
         ("hf://ann/pests@v9", "no such branch"),
         (f"hf://ann/pests@{'0' * 40}", "holds no model.safetensors"),
         ("hf://ann/pests@../../x", "is not a repository"),
+        ("hf://ann/pests/../../x.onnx", "is not a repository"),
+        ("hf://datasets/ann/pests", "is not a repository"),
+        ("hf://ann/pests/best.safetensors", "holds no best.safetensors"),
         ("hf://pests", "is not a repository"),
     ],
 )

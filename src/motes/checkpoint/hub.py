@@ -7,41 +7,63 @@ not reach the network, and under which a stranger could publish a model.
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple, Self
+from urllib.parse import quote
 
 from motes.utils.errors import MotesError
 
 # One slash is enough, since that is what a Path leaves of two.
 _PREFIX = re.compile(r"hf:/{0,2}|https?://?(?:www\.)?(?:huggingface|hf)\.co/", re.IGNORECASE)
 _WORD = r"\w(?:[\w.-]*\w)?"
-_NAME = re.compile(rf"({_WORD}/{_WORD})(?:(?:@|/tree/)({_WORD}(?:/{_WORD})*))?/?", re.ASCII)
+_NAME = re.compile(rf"{_WORD}/{_WORD}(?:@{_WORD})?", re.ASCII)
 _FILE_SUFFIXES = (".safetensors", ".onnx", ".xml", ".pt", ".pth")
 
 
 class Repository(NamedTuple):
-    """`name` is owner/name, and `revision` a branch, a tag or a commit."""
+    """`name` is owner/name, `revision` a branch, a tag or a commit, and `path` a file or folder inside."""
 
     name: str
     revision: str | None = None
+    path: str = ""
 
     def __str__(self) -> str:
-        return f"hf://{self.name}" + (f"@{self.revision}" if self.revision else "")
+        revision = f"@{quote(self.revision, safe='')}" if self.revision else ""
+        return f"hf://{self.name}{revision}/{self.path}".rstrip("/")
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From `owner/name[@revision]`, with or without the prefix, or from the address of the repository's page."""
-        prefix = _PREFIX.match(text)
-        if not (parts := _NAME.fullmatch(text, prefix.end() if prefix else 0)):
-            raise MotesError(f"{text} is not a repository: write hf://owner/name, or hf://owner/name@revision")
-        return cls(*parts.groups())
+        """From `[hf://][models/]owner/name[@revision][/path]`, or the web address of a repository, folder or file."""
+        from huggingface_hub.errors import HfUriError
+        from huggingface_hub.utils import parse_hf_uri
 
-    def download(self, file: str) -> Path:
-        """One file, in the hub's cache, which also serves it when the hub is out of reach."""
+        prefix = _PREFIX.match(text)
+        scheme = "https://huggingface.co/" if prefix and prefix[0].lower().startswith("http") else "hf://"
+        wrong = MotesError(f"{text} is not a repository of a model: write hf://owner/name[@revision][/file]")
+        try:
+            uri = parse_hf_uri(scheme + text[prefix.end() if prefix else 0 :])
+        except HfUriError as error:
+            raise wrong from error
+        if uri.type != "model" or ".." in re.split(r"[/\\]", f"{uri.revision}/{uri.path_in_repo}"):
+            raise wrong
+        return cls(uri.id, uri.revision, uri.path_in_repo)
+
+    def download(self, default: str) -> Path:
+        """The file at `path` or, if that is a folder, the file `default` in it.
+
+        It goes into the hub's cache, which also serves it when the hub is out of reach.
+        """
         from huggingface_hub import hf_hub_download
 
-        with self.explaining_errors(file):
-            return Path(hf_hub_download(self.name, file, revision=self.revision, library_name="motes"))
+        path = PurePosixPath(self.path)
+        file = path if path.suffix.lower() in _FILE_SUFFIXES else path / default
+        fetch = partial(hf_hub_download, self.name, revision=self.revision, library_name="motes")
+        if file.suffix == ".xml":  # OpenVINO keeps the weights in a second file.
+            with self.explaining_errors(weights := str(file.with_suffix(".bin"))):
+                fetch(weights)
+        with self.explaining_errors(str(file)):
+            return Path(fetch(str(file)))
 
     @contextmanager
     def explaining_errors(self, file: str) -> Iterator[None]:

@@ -95,16 +95,21 @@ class _AcrossFamilies[V](Mapping[str, V]):
     """A live view of one table of every family."""
 
     def __init__(self, table: Callable[[Family], Mapping[str, V]]) -> None:
-        self._merged = lambda: {name: value for known in families() for name, value in table(known).items()}
+        self._table = table
 
     def __getitem__(self, name: str) -> V:
-        return self._merged()[name]
+        # A plugin may look up a built-in preset while it is being imported, which must not load the plugins.
+        for source in (_built_in, added_families):
+            for table in map(self._table, source()):
+                if name in table:
+                    return table[name]
+        raise KeyError(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._merged())
+        return (name for known in families() for name in self._table(known))
 
     def __len__(self) -> int:
-        return len(self._merged())
+        return sum(1 for _ in self)
 
 
 PRESETS = _AcrossFamilies(lambda known: known.presets)

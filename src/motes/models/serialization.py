@@ -50,6 +50,9 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    how_to_import = f"convert a YOLO checkpoint first, with: motes import {path} --out model.safetensors"
+    if path.suffix.lower() in (".pt", ".pth") and not path.exists():
+        raise MotesError(f"{path}: no such model file. Motes does not download YOLO's weights; {how_to_import}")
     if not path.is_file():
         raise MotesError(f"{path}: no such model file")
     try:
@@ -59,5 +62,5 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         with path.open("rb") as raw:
             pickled = raw.read(4).startswith((b"PK\3\4", b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"))
         if pickled:
-            raise MotesError(f"{path} is a pickle, which could run code: Motes opens only safetensors") from error
+            raise MotesError(f"{path} is a pickle, which could run code: {how_to_import}") from error
         raise MotesError(f"{path} is truncated or is not a safetensors file") from error

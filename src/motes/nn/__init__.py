@@ -11,8 +11,8 @@ from motes.nn.dernet.haar import haar_dwt, haar_idwt
 from motes.nn.dernet.lge import LGE, LGEW, log_gabor_filters
 from motes.nn.dernet.wdg import WDG
 from motes.nn.dernet.wtconv import WTConv
-from motes.nn.dyfrdet.dyfrfpn import DyFrFPN
-from motes.nn.dyfrdet.ldm import LDM
+from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, DyFrFPNConfig
+from motes.nn.dyfrdet.ldm import LDM, ldm_loss
 from motes.nn.folding import fold
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "DEConv",
     "Deep",
     "DyFrFPN",
+    "DyFrFPNConfig",
     "FDHead",
     "Faster",
     "RepCDC",
@@ -42,5 +43,6 @@ __all__ = [
     "fold",
     "haar_dwt",
     "haar_idwt",
+    "ldm_loss",
     "log_gabor_filters",
 ]

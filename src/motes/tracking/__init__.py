@@ -1,1 +1,5 @@
 """Following objects from frame to frame."""
+
+from motes.tracking.tracker import track
+
+__all__ = ["track"]

@@ -28,12 +28,12 @@ def import_weights(
 ) -> Path:
     """Turn an Ultralytics YOLOv8, YOLO11 or YOLO12 detector into a model file, whose path is returned.
 
-    No code from the checkpoint is run. The weights keep their licence, which the model records as its terms.
+    No code from the checkpoint is run. The weights keep their licence, which the model card records.
 
     Args:
-        weights: a .pt file.
-        out: a .safetensors file, or a folder for `model.safetensors`.
-        scale: enlarge images by this factor and tile them. By default they are fitted to the side used in training.
+        weights: A .pt file.
+        out: A .safetensors file, or a folder for `model.safetensors`.
+        scale: Enlarge images by this factor and tile them. By default they are resized to the side used in training.
     """
     source, path = Path(weights), Path(out)
     if path.is_dir() or not path.suffix:
@@ -41,7 +41,7 @@ def import_weights(
     if path.suffix != ".safetensors":
         raise MotesError(f"{path}: a model file's name ends in .safetensors")
     if scale is not None and not 0.01 <= scale <= 16:
-        raise MotesError("the scale must be from 0.01 to 16")
+        raise MotesError("`scale` must be from 0.01 to 16")
     loaded = read_inertly(source)
     checkpoint = loaded if isinstance(loaded, dict) else {"model": loaded}
     try:
@@ -54,7 +54,7 @@ def import_weights(
         save_model(path, network, card)
     logger.warning("%s", card.license)
     if card.imgsz:
-        logger.info("images will be fitted to %d px, as in training; if that was on tiles, pass --scale 1", card.imgsz)
+        logger.info("images will be resized to %d px, as in training; for tiles, pass `scale=1`", card.imgsz)
     return path
 
 

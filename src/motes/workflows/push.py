@@ -42,7 +42,7 @@ found = motes.load("{repository}").predict("photo.jpg")
 
 ## Classes
 
-Unless you set one, each class keeps the boxes that score its threshold.
+Unless you pass `threshold`, each class uses its own confidence threshold.
 
 | Class | Threshold |
 |---|---:|
@@ -64,16 +64,17 @@ def push(
     """Upload a model and a README made from its card in one commit, and return a name that loads just that commit.
 
     Args:
-        repository: `owner/name`, which is created if need be.
-        public: let anyone see it. Without this a new repository is private, and a public one is refused.
-        overwrite: replace the repository's model and README. Its other files are never touched.
+        model: A model file, a run's folder or a loaded detector.
+        repository: The repository as `owner/name`. It is created if it does not exist.
+        public: Let anyone see it. Without this a new repository is private, and a public one is refused.
+        overwrite: Replace the repository's model and README. Its other files are never touched.
     """
     from huggingface_hub import CommitOperationAdd, HfApi
     from huggingface_hub.errors import RepositoryNotFoundError
 
     target = Repository.parse(repository)
-    if target.revision:
-        raise MotesError(f"models are pushed to the main branch: name {Repository(target.name)} alone")
+    if target.revision or target.path:
+        raise MotesError(f"models are pushed to the top of the main branch: name {Repository(target.name)} alone")
     source = model if isinstance(model, Detector) else load(model, "cpu")
     if source.path is None:
         raise MotesError(f"{source.name} has no model file to push")
@@ -87,10 +88,10 @@ def push(
             hub.create_repo(target.name, private=not public)
             state = hub.model_info(target.name)
         if not (public or state.private):
-            raise MotesError(f"{target} is public: pass --public to let anyone have the model")
+            raise MotesError(f"{target} is public: pass `public=True` to let anyone have the model")
         taken = sorted({file.rfilename for file in state.siblings or []} & {MODEL_NAME, README})
         if taken and not overwrite:
-            raise MotesError(f"{target} already holds {' and '.join(taken)}: choose another name, or pass --overwrite")
+            raise MotesError(f"{target} already holds {' and '.join(taken)}: pass `overwrite=True` to replace it")
         if public and state.private:  # Opening it would publish its other files and its history too.
             logger.warning("%s is private and stays so: change that in its settings on the hub", target)
         files = [
@@ -103,13 +104,13 @@ def push(
 
 
 def readme(card: ModelCard, repository: Repository) -> str:
-    """The repository's page. It is made from the card alone, which knows no path."""
+    """The repository's page. It is made from the model card alone, which holds no local path."""
     facts = {
         "Family": card.architecture["family"],
         "Boxes": "oriented" if card.oriented else "horizontal",
         "Bands": card.bands,
-        "Scale": f"images are fitted to {card.imgsz} px" if card.imgsz else f"{card.scale:g}",
-        "Ground resolution": card.resolution and f"{card.resolution:.3g} m a pixel",
+        "Scale": f"images are resized to {card.imgsz} px" if card.imgsz else f"{card.scale:g}",
+        "Ground resolution": card.resolution and f"{card.resolution:.3g} m per pixel",
     }
     classes = zip(card.classes, card.thresholds, strict=True)
     return _TEMPLATE.format(
@@ -128,7 +129,7 @@ def _scores(scores: dict[str, float]) -> str:
         return "None were recorded."
     count = f"{scores['images']:,.0f}" if "images" in scores else "the"
     introduction = f"On {count} validation images, which also tuned the thresholds.\n"
-    return "\n".join([introduction, "| Measure | Percent |", "|---|---:|", *rows])
+    return "\n".join([introduction, "| Metric | Percent |", "|---|---:|", *rows])
 
 
 def _plain(text: str) -> str:
