@@ -11,11 +11,11 @@ import functools
 import torch
 
 from benchmarks.common import hardware, make_parser, network_seconds, print_table, seconds, settled
-from motes.exporting.to_onnx import scan_graph
 from motes.inference.backends.pytorch import for_prediction
 from motes.inference.backends.runtimes import onnx_engine
 from motes.models.cost import folded_cost
 from motes.models.registry import PRESETS
+from motes.models.to_onnx import forward_graph
 from motes.nn import D2FM, D2FMConv
 from motes.training.step import training_dtype
 from tests.nn import d2fm_equations
@@ -84,7 +84,7 @@ def network(options):
             taken = network_seconds(scan, (batch, 3, 640, 640), options.device, repeats)
             found[f"torch, batch {batch}, ms"] = 1000 * taken
         if not on_gpu:
-            run = functools.partial(onnx_engine(scan_graph(built, 3)), torch.rand(1, 3, 640, 640).numpy())
+            run = functools.partial(onnx_engine(forward_graph(built, 3)), torch.rand(1, 3, 640, 640).numpy())
             found["ONNX Runtime, ms"] = 1000 * seconds(run, repeats, 1)
         return found
 

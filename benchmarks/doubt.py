@@ -54,7 +54,7 @@ def rankings(detector, samples, distances, dataset):
     }
     entries = review(detector, replace(dataset, splits={"train": samples})).doubtful
     scores = {"doubt": np.array([entry.doubt for entry in entries])}
-    if detector.runner.uncertain:
+    if detector.backend.info.uncertain:
         scores["uncertainty"] = np.array([entry.uncertainty or 0 for entry in entries])
     return scores, np.array([moved[entry.image, entry.line] for entry in entries])
 

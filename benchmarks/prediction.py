@@ -28,10 +28,10 @@ from PIL import Image
 import motes
 from benchmarks.common import Interpreter, data, hardware, make_parser, network_seconds, print_table, seconds, settled
 from motes.datasets.discovery.loading import open_dataset
-from motes.exporting.to_onnx import scan_graph
 from motes.inference.backends.pytorch import for_prediction
-from motes.inference.backends.runtimes import import_openvino, onnx_engine, openvino_engine
+from motes.inference.backends.runtimes import onnx_engine, openvino_engine
 from motes.models.registry import PRESETS
+from motes.models.to_onnx import forward_graph
 from motes.workflows.export import export
 
 # Most of the drone set's validation photos have this size. One size lets the peer use a fixed-shape export.
@@ -79,7 +79,7 @@ class Bench:
         return detector
 
     def rate(self, detector):
-        photos, warm_ups = self.photos, detector.runner.device.type == "cuda"
+        photos, warm_ups = self.photos, detector.backend.info.accelerated
         return len(photos) / seconds(lambda: deque(detector.stream(photos), 0), warm_ups=warm_ups)
 
 
@@ -149,11 +149,11 @@ def network_table(bench, title, sides):
         if bench.on_gpu:
             return found
         if name in PRESETS:
-            graph = scan_graph(network, 3)
+            graph = forward_graph(network, 3)
         else:
             graph = Path(peer("export", format="onnx", shape=sides[name])).read_bytes()
         images = np.random.default_rng(0).random(shapes[0], np.float32)
-        engines = onnx_engine(graph), openvino_engine(import_openvino().Core().read_model(graph))
+        engines = onnx_engine(graph), openvino_engine(graph)
         return found + [seconds(partial(engine, images), repeats, warm_ups=2) for engine in engines]
 
     rows = {name: times(name) for name in sides}

@@ -23,7 +23,6 @@ from motes.datasets.discovery.loading import open_dataset
 from motes.evaluation.protocols import PROTOCOLS
 from motes.evaluation.scoring import score
 from motes.workflows.evaluate import LOWEST_SCORE
-from motes.workflows.predict import Outputs, predict
 
 BLOCK = 512
 
@@ -42,7 +41,7 @@ def pave(path, side, photos):
 def predict_alone(model, device, path):
     """In a fresh process: the peak resident megabytes, the seconds and the number of objects."""
     start, path = time.perf_counter(), Path(path)
-    summary = predict(motes.load(model, device), [path], Outputs(path.with_suffix(".gpkg")))
+    summary = motes.predict(path, model, out=path.with_suffix(".gpkg"), device=device, keep_results=False).tally
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(peak[1]) / 1024, time.perf_counter() - start, summary.objects
 
@@ -67,7 +66,7 @@ def tiling(options, dataset):
     samples = samples[:: options.every or (4 if options.quick else 1)]
 
     def scored(tile):
-        results = detector.stream([sample.path for sample in samples], LOWEST_SCORE, tile=tile)
+        results = detector.stream([sample.path for sample in samples], LOWEST_SCORE, tile=tile, multi_label=True)
         summary = score(samples, [result.detections for result in results], dataset.classes, PROTOCOLS["dense"]).summary
         return np.array([summary["AP"], summary["AP50"]])
 

@@ -67,7 +67,6 @@ def streamed(options, photos):
     """Each photo's boxes, and the wall and CPU seconds that a photo takes."""
     detector, repeats = motes.load(options.model, options.device), 1 if options.device == "cpu" else 16
     warm_up = detector.stream(photos[:2] if options.device == "cpu" else photos)
-    detector.runner.expect(sys.maxsize)
     list(warm_up)
     wall, cpu = time.perf_counter(), time.process_time()
     for _ in range(repeats):

@@ -6,10 +6,10 @@ from functools import partial
 import torch
 
 from benchmarks.common import hardware, make_parser, network_seconds, print_table, seconds, settled
-from motes.exporting.to_onnx import scan_graph
 from motes.inference.backends.pytorch import TorchBackend
 from motes.inference.backends.runtimes import onnx_engine
 from motes.models.registry import PRESETS
+from motes.models.to_onnx import forward_graph
 from motes.nn.dyfrdet.dyfrfpn import DyFrFPN, DyFrFPNConfig
 from motes.training.config import TrainConfig, apply_settings
 from tests.nn import dyfrdet_equations as paper
@@ -54,13 +54,13 @@ def variant(preset, **settings):
 
 
 def on_torch(network, images):
-    runner = TorchBackend(network, images.device)
-    images = images.to(dtype=runner.dtype, memory_format=torch.channels_last)
-    return lambda: runner(images, 0.25).scores.cpu()
+    backend = TorchBackend(network, images.device)
+    images = images.to(dtype=backend.dtype, memory_format=torch.channels_last)
+    return lambda: backend.submit(images, 0.25)().scores.cpu()
 
 
 def on_onnx_runtime(network, images):
-    return partial(onnx_engine(scan_graph(network, 3)), images.numpy())
+    return partial(onnx_engine(forward_graph(network, 3)), images.numpy())
 
 
 def from_inside(preset, images, repeats):

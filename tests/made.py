@@ -1,5 +1,8 @@
 """Made-up inputs and a stand-in detector, for tests that need to know the right answer."""
 
+from dataclasses import replace
+from functools import partial
+
 import cv2
 import numpy as np
 import torch
@@ -7,7 +10,7 @@ import torch
 from motes.checkpoint.card import ModelCard
 from motes.datasets.dataset import Annotations, Sample
 from motes.geometry.candidates import Candidates
-from motes.inference.backends.pytorch import Backend
+from motes.inference.backends.base import Backend
 from motes.inference.detector import Detector
 
 # A network and batch that take a few hundredths of a second a step.
@@ -60,9 +63,12 @@ class BlobFinder(Backend):
     """Finds the bright regions of the first band, as far as a tile shows them, and moves each by up to `jitter` px."""
 
     def __init__(self, jitter=0.0, tile=2048):
-        self.jitter, self.tile = jitter, tile
+        self.jitter, self.info = jitter, replace(self.info, tile=tile)
         self.random = np.random.default_rng(0)
         self.shapes = []
+
+    def submit(self, batch, threshold):
+        return partial(self, torch.from_numpy(batch), threshold)
 
     def __call__(self, images, threshold):
         self.shapes += [tuple(images.shape[2:])] * len(images)

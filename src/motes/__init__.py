@@ -1,15 +1,20 @@
 """Motes finds small objects in large images."""
 
 import importlib
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from motes.utils.arguments import checked
 from motes.utils.errors import ImageError, MotesError
 
 if TYPE_CHECKING:
     from motes.datasets.discovery.loading import open_dataset
+    from motes.evaluation.metrics import Metrics
     from motes.geometry.detections import Detections
     from motes.inference.cluster.api import on_cluster
+    from motes.inference.config import PredictConfig
     from motes.inference.detector import Detector, load
+    from motes.io.prediction import Prediction
     from motes.models.registry import Family, register_family
     from motes.results.adapters import from_supervision, to_geopandas, to_pandas, to_supervision
     from motes.training.callbacks import Callback, Status, StopTraining
@@ -20,6 +25,7 @@ if TYPE_CHECKING:
     from motes.workflows.importing import import_weights
     from motes.workflows.inspect import inspect
     from motes.workflows.models import list_models
+    from motes.workflows.predict import predict
     from motes.workflows.push import push
     from motes.workflows.sample import extend_sample, sample
     from motes.workflows.serve import serve
@@ -31,7 +37,10 @@ __all__ = [
     "Detector",
     "Family",
     "ImageError",
+    "Metrics",
     "MotesError",
+    "PredictConfig",
+    "Prediction",
     "Status",
     "StopTraining",
     "TrainConfig",
@@ -46,6 +55,7 @@ __all__ = [
     "load",
     "on_cluster",
     "open_dataset",
+    "predict",
     "push",
     "register_family",
     "sample",
@@ -61,6 +71,9 @@ _HOMES = {
     "Callback": "training.callbacks",
     "Detections": "geometry.detections",
     "Detector": "inference.detector",
+    "Metrics": "evaluation.metrics",
+    "PredictConfig": "inference.config",
+    "Prediction": "io.prediction",
     "Family": "models.registry",
     "Status": "training.callbacks",
     "StopTraining": "training.callbacks",
@@ -76,6 +89,7 @@ _HOMES = {
     "load": "inference.detector",
     "on_cluster": "inference.cluster.api",
     "open_dataset": "datasets.discovery.loading",
+    "predict": "workflows.predict",
     "push": "workflows.push",
     "register_family": "models.registry",
     "sample": "workflows.sample",
@@ -92,7 +106,12 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("importlib.metadata").version(__name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if isinstance(value, FunctionType):  # Every public function checks its arguments.
+        value = checked(value)
+        value.__module__ = __name__
+    globals()[name] = value
+    return value
 
 
 def __dir__() -> list[str]:

@@ -31,7 +31,7 @@ INSIDE = [(40, 40), (60, 140), (80, 80), (140, 60), (120, 160), (160, 160), (6, 
 @pytest.fixture(autouse=True)
 def detector(monkeypatch):
     found = stand_in(classes=("tree", "stump"))
-    monkeypatch.setattr(detectors, "load", lambda *_: found)
+    monkeypatch.setattr(detectors, "load", lambda *_, **__: found)
     return found
 
 
@@ -218,7 +218,7 @@ def test_mistakes_are_named_before_the_model_runs(cli, tmp_path, detector, optio
     save_zones("mixed.gpkg", PLOTS | {"E": shapely.Point(5, 5)})
     (tmp_path / "text.gpkg").write_text("plots")
     code, _, err = cli("predict", raster("a.tif", INSIDE), *options, "--counts", "n.csv")
-    assert (code, err.count("error:"), detector.runner.shapes) == (1, 1, []) and message in err
+    assert (code, err.count("error:"), detector.backend.shapes) == (1, 1, []) and message in err
     assert not (tmp_path / "n.csv").exists()
 
 

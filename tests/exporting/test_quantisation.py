@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 from motes.exporting.quantisation import quantise
-from motes.exporting.to_onnx import forward_graph
 from motes.inference.backends.runtimes import onnx_engine
+from motes.models.to_onnx import forward_graph
 from motes.nn import D2FMConv, DyFrFPN
 from motes.nn.dyfrdet.dyfrfpn import DyFrFPNConfig
 

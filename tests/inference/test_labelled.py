@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from motes.geometry import candidates
-from motes.inference.backends.pytorch import Backend
+from motes.inference.backends.base import Backend, BackendInfo
 from motes.inference.detector import Detector
 from motes.inference.labelled import predict_samples
 from motes.utils.errors import MotesError
@@ -13,16 +13,16 @@ from tests.made import painted, plain_card, saved_sample
 class Guesser(Backend):
     """Has 100 places in a row. The first holds an object, and in a bright image all score 0.003 for every class."""
 
-    batch_pixels = 1
+    info = BackendInfo(batch_pixels=1)
 
     def __init__(self, classes):
         self.classes = classes
 
-    def __call__(self, images, threshold):
+    def submit(self, images, threshold):
         rectangles = torch.tensor([[[2.0 * place + 1, 8, 2, 2] for place in range(100)]])
         scores = torch.full((1, 100, self.classes), 0.003 * float(images.max()))
         scores[0, 0, 0], scores[0, 1, 0] = 0.9, 0.0015
-        return candidates.candidates_above([rectangles, scores], threshold)
+        return lambda: candidates.candidates_above([rectangles, scores], threshold)
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ from motes.geometry.candidates import Candidates
 from motes.inference.backends import pytorch
 from motes.io.sources import list_sources
 from motes.nn.devices import choose_device
-from motes.workflows.predict import Outputs, predict
 from tests.made import BlobFinder, assert_same_boxes, painted, plain_card, saved_sample, stand_in, write_raster
 
 SCENE, OBJECTS, _ = make_scene(1000, (1100, 900))
@@ -65,7 +64,8 @@ def test_the_route_of_a_gpu_gives_the_same_results_in_order(trained, tmp_path):
         Image.fromarray(make_scene(seed, (400, 200 + 40 * (seed > 4)))[0]).save(tmp_path / f"{seed}{suffix}")
     (tmp_path / "3.jpg").write_bytes((tmp_path / "3.jpg").read_bytes()[:-900])
     detector, results = motes.load(trained, "cpu"), []
-    for detector.runner.accelerated in (False, True):
+    for accelerated in (False, True):
+        detector.backend.info = replace(detector.backend.info, accelerated=accelerated)
         results.append(list(detector.stream(tmp_path, 0.3, on_error=(errors := []).append)))
         assert ["3.jpg" in str(error) for error in errors] == [True]
     for plain, ahead in zip(*results, strict=True):
@@ -82,7 +82,7 @@ def test_a_replayed_result_outlives_the_next_replay(monkeypatch):
 
 def test_the_batch_does_not_change_boxes(detector):
     images = [make_scene(seed, size)[0] for seed, size in enumerate([(200, 150)] * 3 + [(210, 140), (100, 300)])]
-    detector.runner.batch_pixels = 10**7
+    detector.backend.info = replace(detector.backend.info, batch_pixels=10**7)
     together = [prediction.detections for prediction in detector.stream(images)]
     for image, found in zip(images, together, strict=True):
         assert len(found)
@@ -109,18 +109,21 @@ class Undecided(BlobFinder):
         return Candidates(*map(torch.cat, zip(found[:4], again[:4], strict=True)))
 
 
-def test_an_object_has_one_class_unless_a_threshold_is_given_and_always_counts_once(tmp_path):
+def test_an_object_has_one_class_unless_multi_label_is_on_and_always_counts_once(tmp_path):
     sample = saved_sample(tmp_path / "a.png", painted((99, 99), [BOX]), [BOX], [1])
     detector = motes.Detector(Undecided(), plain_card(classes=("car", "van")), "undecided")
     assert detector.predict(sample.path).names.tolist() == ["car"]
     assert detector.predict(sample.path, classes=["van"]).names.tolist() == []
-    found = detector.predict(sample.path, threshold=0.1)
+    assert detector.predict(sample.path, threshold=0.1).names.tolist() == ["car"]
+    found = detector.predict(sample.path, threshold=0.1, multi_label=True)
     assert (found.names.tolist(), found.runner_up.tolist(), found.distinct().names.tolist()) == (
         ["car", "van"],
         [False, True],
         ["car"],
     )
-    predict(detector, [sample.path], Outputs(counts=tmp_path / "n.csv"), threshold=0.1)
+    outputs = {"out": tmp_path / "boxes.csv", "counts": tmp_path / "n.csv"}
+    motes.predict(sample.path, detector, **outputs, threshold=0.1, multi_label=True)
+    assert ",van," in outputs["out"].read_text()
     assert (tmp_path / "n.csv").read_text() == "image,car,van\na.png,1,0\n"
     summary = motes.evaluate(detector, Dataset(tmp_path, "made", ("car", "van"), (0, 1), {"val": [sample]})).summary
     assert (summary["AP"], summary["recall"], summary["count_bias"]) == (100, 0, 0)
@@ -140,7 +143,7 @@ def test_boxes_come_back_in_source_pixels(card):
 def test_a_raster_is_rescaled_to_the_models_ground_resolution(tmp_path):
     detector = stand_in(resolution=0.1)
     found = detector.predict(write_raster(tmp_path / "a.tif", painted((160, 96), [BOX]), 0.2))
-    assert detector.runner.shapes == [(192, 320)]
+    assert detector.backend.shapes == [(192, 320)]
     assert_same_boxes(found.boxes, [BOX], within=0.5)
     with pytest.raises(motes.ImageError, match="too coarse"):
         detector.predict(write_raster(tmp_path / "b.tif", painted((160, 96), [BOX]), 10))
@@ -151,7 +154,7 @@ def test_tiles_without_data_are_skipped_and_no_data_is_not_an_object(tmp_path):
     pixels[:100, :100] = painted((100, 100), [BOX], 200)
     detector = stand_in(tile=512, largest=30)
     assert_same_boxes(detector.predict(write_raster(tmp_path / "a.tif", pixels, 0.1, nodata=255)).boxes, [BOX], 0)
-    assert len(detector.runner.shapes) == 1
+    assert len(detector.backend.shapes) == 1
 
 
 @pytest.mark.parametrize(("dtype", "factor", "highest"), [("float32", 1, "255"), ("uint16", 16, "4080")])

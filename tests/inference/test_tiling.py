@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from motes.inference.tiling import FIXED_TILINGS, MARGIN, plan_fixed_tiles, plan_tiles
+from motes.inference.config import FIXED_TILINGS
+from motes.inference.tiling import MARGIN, plan_fixed_tiles, plan_tiles
 from motes.io.reader import Window
 from tests.made import assert_same_boxes, painted, stand_in
 
@@ -53,7 +54,7 @@ def test_an_object_on_a_seam_or_a_corner_gives_one_box_though_tiles_disagree(sca
     boxes = [(cx - 12, cy - 12, cx + 12, cy + 12) for cx, cy in ((x, 100), (100, y), (x, y))]
     detector = stand_in(jitter=scale, tile=SIDE, scale=scale)
     assert_same_boxes(detector.predict(painted(SIZE, boxes)).boxes, boxes, within=3)
-    assert len(detector.runner.shapes) > 1
+    assert len(detector.backend.shapes) > 1
 
 
 @given(st.integers(-60, 60), st.integers(-60, 60), st.integers(40, 5 * MARGIN), st.integers(40, 5 * MARGIN))

@@ -4,13 +4,13 @@ import json
 
 import torch
 
-from motes.exporting.drift import drift
-from motes.exporting.to_onnx import forward_graph
 from motes.geometry.candidates import candidates_above
+from motes.inference.backends.base import BackendInfo
 from motes.inference.backends.exported import read_exported, write_exported
 from motes.models.network import PADDING, Targets
 from motes.models.registry import describe, from_description
 from motes.models.serialization import load_model, save_model
+from motes.models.to_onnx import drift, forward_graph
 from motes.nn.epilogue import finish_plainly, fuse_epilogues
 from motes.nn.folding import fold
 from tests.made import hasten_norms, plain_card
@@ -84,5 +84,5 @@ def exports_faithfully(architecture, oriented, folder):
     network = architecture.build(4, 2, oriented).train()
     network.loss(IMAGES, TARGETS, START)
     card = plain_card(4, "ab", architecture=describe(architecture), oriented=oriented)
-    write_exported(folder / "m.onnx", forward_graph(network.eval(), 4), card, network)
-    assert drift(read_exported(folder / "m.onnx").engine, network, 4, network.stride) is None
+    write_exported(folder / "m.onnx", forward_graph(network.eval(), 4), card, BackendInfo.of(network))
+    assert drift(read_exported(folder / "m.onnx")[0].engine, network, 4) is None

@@ -7,6 +7,7 @@ import cv2
 import torch
 
 from motes.geometry.candidates import Candidates
+from motes.inference.backends.base import BackendInfo
 from motes.inference.detector import Detector
 from tests.made import BlobFinder, painted, plain_card
 
@@ -48,7 +49,7 @@ class Held(BlobFinder):
 class Turned(BlobFinder):
     """Sees the same in every image: one sure object with a second guess at it, and two less sure ones."""
 
-    uncertain = True
+    info = BackendInfo(uncertain=True)
 
     def __call__(self, images, threshold):
         rectangles = torch.tensor([[20, 20, 16, 6, 0.5]] * 2 + [[48, 12, 8, 4, 0], [48, 36, 8, 4, -1]])

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import motes
-from motes.inference.backends import pytorch
+from motes.inference.config import PredictConfig
 from motes.serving.schema import Answer
-from motes.serving.settings import Limits, Settings
+from motes.serving.settings import Limits
 from tests.io.pictures import save_raster, save_turned, watched_server
 from tests.made import assert_same_boxes, painted, stand_in, write_raster
 from tests.serving.made import BOXES, encoded, held, turned, wait_until
@@ -57,17 +57,12 @@ def begin(url, length, sent=b""):
     return connection
 
 
-def test_a_trained_model_gives_the_boxes_of_predict_and_runs_on_onnx_runtime(
-    cli, serving, trained, scenes, monkeypatch
-):
+def test_a_trained_model_gives_the_boxes_of_predict(cli, serving, trained, scenes):
     photo = next((scenes / "val").iterdir())
     expected = pd.read_csv(io.StringIO(cli("predict", photo, "--model", trained, "--device", "cpu").out))
-    runs, run = [], pytorch._run
-    monkeypatch.setattr(pytorch, "_run", lambda *given: (runs.append(1), run(*given))[1])
     url = serving(motes.load(trained, "cpu"))
-    runs.clear()
     table = pd.read_csv(io.StringIO(post(url, photo.read_bytes(), format="csv", name=photo.name).text))
-    assert (len(expected) > 3, runs) == (True, [1])
+    assert len(expected) > 3
     pd.testing.assert_frame_equal(table, expected, atol=0.01)
     assert boxes_of(post(url, photo.read_bytes())) == list(map(tuple, table[["x1", "y1", "x2", "y2"]].values))
 
@@ -101,7 +96,8 @@ def test_turned_deep_and_georeferenced_images(serving, tmp_path):
 
 
 def test_corners_uncertainty_and_second_guesses(serving):
-    url, expected = serving(turned()), turned().predict(painted((64, 48), []), 0.3)
+    config = PredictConfig(multi_label=True)
+    url, expected = serving(turned(), config), turned().predict(painted((64, 48), []), 0.3, config=config)
     answer = post(url, threshold=0.3).json()
     rows = pd.DataFrame(answer["detections"])
     np.testing.assert_allclose(rows.corners.tolist(), expected.corners, atol=1e-3)
@@ -110,7 +106,7 @@ def test_corners_uncertainty_and_second_guesses(serving):
 
 
 def test_options_come_from_the_query_then_a_form_then_the_server(serving):
-    url = serving(turned(), Settings(threshold=0.5))
+    url = serving(turned(), PredictConfig(threshold=0.5, multi_label=True))
 
     def scores(query, form):
         answer = requests.post(f"{url}/predict?{query}", form, files={"image": encoded()}).json()
@@ -222,7 +218,7 @@ def test_too_many_bytes_are_refused_whether_announced_or_not(serving):
 def test_too_many_pixels_are_refused_before_the_network_sees_any(serving, tmp_path):
     detector = stand_in(scale=2, resolution=0.1)
     url = serving(detector, limits=Limits(megapixels=0.05))
-    detector.runner.shapes.clear()
+    detector.backend.shapes.clear()
     coarse = write_raster(tmp_path / "coarse.tif", painted((64, 48), []), 0.5).read_bytes()
     assert_refused(post(url, encoded(size=(300, 200))[:100], scale=0.1), 413, "300 x 200 pixels is over")
     assert_refused(post(url, encoded(size=(150, 100))), 413, "at a scale of 2 ")
@@ -232,7 +228,7 @@ def test_too_many_pixels_are_refused_before_the_network_sees_any(serving, tmp_pa
     assert_refused(post(url, coarse), 413, "at a scale of 10 ")
     tiled = write_raster(tmp_path / "tiled.tif", painted((64, 48), []), 0.1, tiled=True, blockxsize=512, blockysize=512)
     assert_refused(post(url, tiled.read_bytes()), 413, "tiles of 262,144 pixels")
-    assert detector.runner.shapes == []
+    assert detector.backend.shapes == []
     assert len(boxes_of(post(url, encoded(size=(150, 100)), scale=1))) == 2
 
 
@@ -265,12 +261,12 @@ def test_a_full_server_says_busy_stays_healthy_and_gives_each_client_its_own_ans
     url = serving(detector := held(), limits=Limits(requests=32))
     uploads = [encoded([(n, 5, n + 4, 9)]) for n in range(32)]
     uploads[7], uploads[19] = uploads[7][:-30], encoded([(0, 0, 64, 64)], (64, 64))
-    detector.runner.hold()
+    detector.backend.hold()
     with ThreadPoolExecutor(32) as pool:
         responses = pool.map(lambda n: post(url, uploads[n], threshold=0.1 if n % 3 else 0.2), range(32))
         wait_until(lambda: in_hand(url) == 32)
         assert_refused(busy := post(url), 503, "busy")
-        detector.runner.free.set()
+        detector.backend.free.set()
         responses = dict(enumerate(responses))
     assert busy.headers["Retry-After"] == "1"
     assert_refused(responses.pop(7), 422, "truncated")
@@ -281,17 +277,17 @@ def test_a_full_server_says_busy_stays_healthy_and_gives_each_client_its_own_ans
 
 def test_the_image_of_a_client_that_hung_up_is_not_run(serving):
     url, image = serving(detector := held()), encoded()
-    detector.runner.hold()
+    detector.backend.hold()
     first = begin(url, len(image), image)
-    detector.runner.busy.wait(30)
+    detector.backend.busy.wait(30)
     for sent in (image, image[:9]):
         impatient = begin(url, len(image), sent)
         wait_until(lambda: in_hand(url) == 2)
         impatient.close()
         wait_until(lambda: in_hand(url) == 1)
-    detector.runner.free.set()
+    detector.backend.free.set()
     assert first.getresponse().status == post(url).status_code == 200
-    assert len(detector.runner.shapes) == 2
+    assert len(detector.backend.shapes) == 2
 
 
 @pytest.mark.parametrize("trickle", [b"", b"x"])

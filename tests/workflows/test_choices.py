@@ -21,7 +21,7 @@ def detector(monkeypatch, tmp_path):
     found.path = tmp_path / "model"
     found.path.touch()
     for module in detectors, track:
-        monkeypatch.setattr(module, "load", lambda *_: found)
+        monkeypatch.setattr(module, "load", lambda *_, **__: found)
     return found
 
 
@@ -50,16 +50,16 @@ def test_other_classes_are_dropped_and_an_unknown_one_lists_those_that_exist(cli
 @pytest.mark.parametrize("command", ["predict", "track"])
 def test_a_stated_resolution_rescales_plain_images(cli, frames, detector, command):
     assert cli(command, frames, "--gsd", 0.2).code == 0
-    assert np.unique(detector.runner.shapes).tolist() == [128]
+    assert np.unique(detector.backend.shapes).tolist() == [128]
 
 
 @pytest.mark.parametrize(("change", "redone"), [([], 0), (["--classes", "van"], 2), (["--gsd", 0.2], 2)])
 def test_a_run_resumes_only_with_the_same_choices(cli, frames, detector, tmp_path, monkeypatch, change, redone):
     monkeypatch.setattr(Journal, "discard", Journal.close)
     for options in [], change:
-        detector.runner.shapes.clear()
+        detector.backend.shapes.clear()
         assert cli("predict", frames, "--out", tmp_path / "a.csv", "--overwrite", *options).code == 0
-    assert len(detector.runner.shapes) == redone
+    assert len(detector.backend.shapes) == redone
 
 
 @pytest.mark.parametrize(

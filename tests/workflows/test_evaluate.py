@@ -48,7 +48,7 @@ class Perfect(Detector):
     def __init__(self, classes=("Fruit_Fly", "wasp", "moth")):
         super().__init__(None, SimpleNamespace(classes=classes, thresholds=(0.6, 0.1, 0.4)), "perfect")
 
-    def stream(self, sources, threshold, scale, on_error, gsd=None):
+    def stream(self, sources, on_error, **settings):
         boxes = np.float32([[40, 30, 46, 36], [0, 0, 5, 5], [10, 10, 30, 30]])
         for name, path in ((source.name, source.path) for source in sources):
             if path.exists() and path.stat().st_size:
@@ -125,7 +125,7 @@ def test_the_tables(cli, pests, moths_found):
         "Protocol dense, on horizontal boxes",
     ]
     assert {"verytiny 0-8 0.0", "large 96+ -", "moth 4 100.0 100.0 100.0 100.0 100.0 0.0 0.800"} < set(lines)
-    assert "this split's best thresholds" in lines[-1]
+    assert "this split's best thresholds" in " ".join(lines)
 
 
 @pytest.mark.parametrize("protocol", ["tinyperson", "uavdt", "visdrone", "soda-a", "DOTA"])
@@ -141,7 +141,7 @@ def test_every_kind_of_protocol_prints(cli, pests, moths_found, protocol):
         (["--protocol", "cocoo"], "did you mean 'coco'"),
         (["--split", "test"], "no 'test' split"),
         (["--model", "m.safetensors"], "without a model"),
-        (["--scale", "2"], "without a model or a scale"),
+        (["--scale", "2"], "without a model or its settings"),
         (["--baseline-model", "a", "--baseline-predictions", "b"], "not both"),
         (["--baseline-predictions", "absent.json"], "absent.json does not exist"),
     ],

@@ -13,8 +13,8 @@ import torch
 from PIL import Image
 
 import motes
-from motes.exporting import to_onnx
 from motes.inference.backends.exported import read_exported
+from motes.models import to_onnx
 from motes.models.registry import PRESETS, describe
 from motes.models.serialization import load_model, save_model
 from motes.nn.folding import fold
@@ -51,7 +51,7 @@ def test_a_model_file_exports_with_free_shapes(preset, oriented, name, tmp_path)
     network = responsive(PRESETS[preset].build(4, 2, oriented))
     card = plain_card(4, ("bee", '蜂 <&">'), architecture=describe(PRESETS[preset]), oriented=oriented)
     save_model(tmp_path / "model.safetensors", network, card)
-    exported = read_exported(export(tmp_path, tmp_path / name).path)
+    exported, _ = read_exported(export(tmp_path, tmp_path / name).path)
     assert (exported.card.classes, exported.card.oriented, exported.stride) == (card.classes, oriented, 32)
     images = torch.randn(2, 4, 96, 32)
     with torch.no_grad():

@@ -10,7 +10,7 @@ import torch
 
 from motes.checkpoint.weights import BUNDLED
 from motes.datasets.dataset import Annotations, Dataset
-from motes.exporting.quantisation import Collector
+from motes.exporting.quantisation import TileCollector
 from motes.inference.detector import Detector, load
 from motes.inspection.probe import Probe
 from motes.inspection.windows import object_energies
@@ -108,7 +108,7 @@ def test_the_network_sees_what_it_sees_in_prediction(tmp_path, fields):
     pixels = speckle(30, 42).astype(np.uint16) * 257
     pixels[:9, :9] = 0
     path = write_raster(tmp_path / "a.tif", pixels, 0.1, nodata=0)
-    Detector(collector := Collector(32), card, "").predict(path)
+    Detector(collector := TileCollector(32), card, "").predict(path)
     with open_image(path) as picture:
         probe = Probe("", network, card, torch.device("cpu"), 64, None)
         fed, _ = probe.feed(picture, Window(0, 0, 42, 30), card.scale_for((42, 30)))

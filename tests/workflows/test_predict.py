@@ -136,8 +136,8 @@ from motes.cli.app import main
 from motes.inference.pipeline import Pipeline
 from motes.results import resume
 resume._COMMIT_EVERY_SECONDS = 0
-conclude = Pipeline._conclude
-Pipeline._conclude = lambda self, job: os._exit(9) if "028" in job.source.name else conclude(self, job)
+conclude = Pipeline._merge
+Pipeline._merge = lambda self, job: os._exit(9) if "028" in job.source.name else conclude(self, job)
 main(sys.argv[1:])
 """
 
@@ -152,8 +152,8 @@ def test_a_killed_run_resumes_unless_its_settings_changed(
     shutil.copy(photos / "scene-027.png", photos / "scene-026.png")
     expected = predict(photos, *change).out
 
-    done, conclude = [], Pipeline._conclude
-    monkeypatch.setattr(Pipeline, "_conclude", lambda self, job: done.append(job) or conclude(self, job))
+    done, conclude = [], Pipeline._merge
+    monkeypatch.setattr(Pipeline, "_merge", lambda self, job: done.append(job) or conclude(self, job))
     assert predict(photos, "--out", out, *change).code == 0
     assert (len(done), out.read_text()) == (redone, expected)
     assert not list(out.parent.glob("*resume*"))

@@ -18,7 +18,7 @@ def started(monkeypatch):
         return SimpleNamespace(run=lambda listeners: servers.append((app, *listeners[0].getsockname())))
 
     monkeypatch.setattr(serve, "http_server", stopped)
-    monkeypatch.setattr(detector, "load", lambda *_: turned())
+    monkeypatch.setattr(detector, "load", lambda *_, **__: turned())
     return servers
 
 

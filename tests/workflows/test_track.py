@@ -34,7 +34,7 @@ def save_frames(folder, count):
 def test_a_small_fast_object_keeps_its_identity_across_seams(cli, tmp_path, detector):
     video = save_video(tmp_path / "a.mp4", FRAMES)
     outcome = cli("track", video, "--tile", 128, "--out", tmp_path / "a.txt", "--draw", tmp_path / "drawn")
-    assert outcome.code == 0 and len(detector.runner.shapes) > len(FRAMES)
+    assert outcome.code == 0 and len(detector.backend.shapes) > len(FRAMES)
     rows = np.loadtxt(tmp_path / "a.txt", delimiter=",")
     assert rows[:, :2].tolist() == [[frame, 1] for frame in range(1, len(FRAMES) + 1)]
     assert np.abs(rows[:, 2] - LEFTS).max() < 1

@@ -35,7 +35,7 @@ def review(detector: Detector, dataset: Dataset, rank: str = "doubt") -> Review:
 
     if rank not in RANKS:
         raise unknown("ranking", rank, RANKS)
-    if rank == "uncertainty" and not detector.runner.uncertain:
+    if rank == "uncertainty" and not detector.backend.info.uncertain:
         raise MotesError(f"{detector.name} gives no uncertainty to rank by: train a model with --set ldm=true")
     labels, thresholds = (
         shared_classes(detector.card.classes, detector.name, dataset, protocol_for(dataset)),

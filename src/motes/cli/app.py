@@ -13,6 +13,7 @@ from typer.core import TyperCommand
 import motes
 from motes.cli import commands
 from motes.cli.console import StderrHandler
+from motes.utils.arguments import yolo_advice
 from motes.utils.errors import MotesError, NothingRead
 
 logger = logging.getLogger("motes")
@@ -26,7 +27,13 @@ class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         options = [option for option in self.params if option.param_type_name == "option"]
         _handler.flags = {str(option.name): [option.opts[0], *option.secondary_opts] for option in options}
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except typer.TyperException as error:
+            flag, known = getattr(error, "option_name", ""), _handler.flags
+            if (name := flag.lstrip("-").replace("-", "_")) not in known and (advice := yolo_advice(name, known)):
+                raise MotesError(f"there is no option {flag}: {advice}") from error
+            raise
 
 
 def _print_version(wanted: bool) -> None:

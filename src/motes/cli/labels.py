@@ -1,17 +1,13 @@
 """The options that say how a dataset's labels are read."""
 
-import functools
-import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from motes.cli.options import Gsd, class_names
+from motes.cli.options import Command, Gsd, class_names, option_group
 from motes.datasets.label_options import LabelOptions
 from motes.utils.errors import MotesError
-
-Command = Callable[..., None]
 
 
 def _gather(
@@ -58,18 +54,4 @@ def _renames(given: list[str]) -> dict[str, str]:
 
 def reads_labels(*without: str) -> Callable[[Command], Command]:
     """Give a command all label options but those named. It receives them together, as its argument `labels`."""
-    added = {name: option for name, option in inspect.signature(_gather).parameters.items() if name not in without}
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def run(**arguments: Any) -> None:
-            labels = _gather(**{name: arguments.pop(name) for name in added})
-            command(labels=labels, **arguments)
-
-        own = [option for name, option in inspect.signature(command).parameters.items() if name != "labels"]
-        parameters = [*own, *added.values()]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return run
-
-    return decorate
+    return option_group("labels", _gather, *without)

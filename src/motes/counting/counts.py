@@ -2,7 +2,7 @@
 
 import csv
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +39,7 @@ class CountTable:
 
     out: Path | None
     classes: Sequence[str]
-    chosen: Sequence[str] | None = None
+    chosen: str | int | Collection[str | int] | None = None
 
     def __post_init__(self) -> None:
         if self.out and (self.out.suffix.lower() != ".csv" or self.out.is_dir()):
@@ -83,6 +83,6 @@ def counted(predictions: Iterable[Prediction], table: CountTable, framed: bool) 
     labels = table.labels
     with table.writing("image", *["frame"] * framed, *table.names) as write:
         for prediction in predictions:
-            counts = np.bincount(prediction.detections.labels, minlength=len(table.classes))
+            counts = np.bincount(prediction.detections.distinct().labels, minlength=len(table.classes))
             write(prediction.name, *[prediction.frame] * framed, *counts[labels].tolist())
             yield prediction

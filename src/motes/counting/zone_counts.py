@@ -38,7 +38,7 @@ def counted_in_zones(predictions: Iterable[Prediction], zones: Zones, table: Cou
     """Pass predictions through, and after the last write a row for each zone and each survey that shows it."""
     sheets = []
     for prediction in predictions:
-        sheets.append(Sheet.of(prediction, zones.crs))
+        sheets.append(Sheet.of(prediction.distinct(), zones.crs))
         yield prediction
     groups = surveys([sheet for sheet in sheets if not sheet.ground.is_empty])
     rows: list[list[tuple[str, float, list[int]]]] = [[] for _ in zones.names]

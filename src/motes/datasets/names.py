@@ -3,11 +3,11 @@
 import operator
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import takewhile
 
-from motes.utils.errors import unknown
+from motes.utils.errors import MotesError, unknown
 
 SPLITS = ("train", "val", "test")
 # Not a split of its own: it supplies the training images where nothing else does.
@@ -83,15 +83,27 @@ def rejoined(wanted: Sequence[str], classes: Sequence[str]) -> list[str]:
     return names
 
 
-def choose_classes(classes: Sequence[str], wanted: Sequence[str] | None) -> list[int]:
-    """The positions in `classes` of the `wanted` names, in any spelling, or else all of them."""
-    wanted = rejoined([wanted] if isinstance(wanted, str) else wanted or classes, classes)
+def choose_classes(classes: Sequence[str], wanted: str | int | Collection[str | int] | None) -> list[int]:
+    """The indices of the `wanted` classes, given by index or by name in any spelling. None stands for all classes.
+
+    Text such as "2" is an index too, unless the classes' own names are numbers.
+    """
+    if wanted is None:
+        return list(range(len(classes)))
     known = [loose(name) for name in classes]
-    for name in wanted:
+    items = [wanted] if isinstance(wanted, str | int) else list(wanted)
+    if not any(map(str.isdecimal, known)) and not any("," in name for name in classes):
+        items = [int(item) if isinstance(item, str) and item.isdecimal() else item for item in items]
+    names = rejoined([item for item in items if isinstance(item, str)], classes)
+    indices = [item for item in items if not isinstance(item, str)]
+    for name in names:
         if loose(name) not in known:
             raise unknown("class", name, classes)
-    chosen = set(map(loose, wanted))
-    return [label for label, name in enumerate(known) if name in chosen]
+    for index in indices:
+        if not 0 <= index < len(classes):
+            raise MotesError(f"`classes` takes names, or indices from 0 to {len(classes) - 1}, not {index}")
+    chosen = set(map(loose, names))
+    return [label for label, name in enumerate(known) if name in chosen or label in indices]
 
 
 class Endings:

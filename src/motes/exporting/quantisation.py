@@ -3,19 +3,17 @@
 import logging
 import random
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from motes.exporting.to_onnx import INPUT
 from motes.geometry.candidates import Candidates
-from motes.inference.backends.pytorch import Backend
+from motes.inference.backends.base import Backend, BackendInfo
 from motes.inference.backends.runtimes import import_onnxruntime
+from motes.models.to_onnx import INPUT
 
 CALIBRATION_TILES = 64
 # ONNX Runtime is quick only where eight bits flow from one convolution to the next.
@@ -24,24 +22,22 @@ _BETWEEN_CONVOLUTIONS = ["Sigmoid", "Mul", "Add", "Concat", "MaxPool", "Resize"]
 _REARRANGING = {"Expand", "Pad", "Reshape", "Resize", "Slice", "Split", "Tile"}
 
 
-class Collector(Backend):
+class TileCollector(Backend):
     """Finds nothing, and keeps a seeded, even sample of the tiles that it is shown, exactly as a network sees them."""
 
-    tile = 640
-
     def __init__(self, stride: int) -> None:
-        self.stride = stride
+        self.info = BackendInfo(stride=stride, tile=640)
         self.tiles: list[np.ndarray] = []
         self._seen, self._random = 0, random.Random(0)
 
-    def __call__(self, images: Tensor, threshold: float) -> Candidates:
-        for image in images:
+    def submit(self, batch: np.ndarray, threshold: float) -> Callable[[], Candidates]:
+        for image in batch:
             self._seen += 1
             slot = len(self.tiles) if self._seen <= CALIBRATION_TILES else self._random.randrange(self._seen)
             if slot < CALIBRATION_TILES:
-                self.tiles[slot : slot + 1] = [image[None].numpy().copy()]
-        none = torch.zeros(0, dtype=torch.long)
-        return Candidates(none, torch.zeros(0, 5), none.float(), none)
+                self.tiles[slot : slot + 1] = [image[None].copy()]
+        none = np.zeros(0, np.int64)
+        return lambda: Candidates(none, np.zeros((0, 5), np.float32), np.zeros(0, np.float32), none)
 
 
 def quantise(graph: bytes, tiles: Iterable[np.ndarray], format: str) -> bytes:

@@ -17,6 +17,10 @@ def cast(array: Array, dtype: Any) -> Array:
     return array.astype(dtype, copy=False) if isinstance(array, np.ndarray) else array.to(dtype)
 
 
+def to_numpy(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+
+
 def precise(array: Array) -> Array:
     """As float64, or float32 on Apple's GPUs, which have nothing wider."""
     xp = library(array)

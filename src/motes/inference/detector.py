@@ -1,145 +1,156 @@
-"""A model that is ready to use."""
+"""Loading a model, and predicting with it."""
 
 import logging
-import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import TYPE_CHECKING, Unpack
 
 from motes.checkpoint.card import ModelCard
-from motes.checkpoint.weights import BUNDLED, model_file
-from motes.datasets.names import choose_classes
+from motes.checkpoint.weights import WEIGHTS, model_file, named_weights
 from motes.geometry.detections import Detections
-from motes.inference.backends.exported import exported_file, read_exported
-from motes.inference.backends.pytorch import Backend, CpuRunner, ExportedBackend, TorchBackend
-from motes.inference.pipeline import LARGEST_SCALE, Pipeline
-from motes.inference.tiling import FIXED_TILINGS, FixedTiling
+from motes.inference.backends.base import Backend, BackendInfo
+from motes.inference.backends.exported import ExportedBackend, exported_file, read_exported
+from motes.inference.backends.runtimes import onnx_engine, openvino_engine
+from motes.inference.config import BackendName, OtherSettings, PredictConfig, with_settings
+from motes.inference.pipeline import Pipeline, TileExecutor
 from motes.io.prediction import Prediction
-from motes.io.sources import OnError, list_sources, with_frames
-from motes.models.registry import PRESETS
-from motes.models.serialization import load_model
-from motes.nn.devices import choose_device
-from motes.utils.errors import ImageError, MotesError, unknown
+from motes.io.sources import ImageInput, OnError, Source, list_sources, source_groups, with_frames
+from motes.utils.arguments import checked
+from motes.utils.errors import ImageError, MotesError
+
+if TYPE_CHECKING:
+    import torch
 
 logger = logging.getLogger(__name__)
-
-_TILE_SIDES = range(128, 16385)
 
 
 def _raise(error: ImageError) -> None:
     raise error
 
 
+@dataclass(eq=False)
 class Detector:
     """Finds objects in images of any size. Get one from `motes.load` or `motes.train`.
 
     Attributes:
+        backend: runs the network.
+        card: the model's classes, scale, thresholds and licence.
         name: what messages call the model.
-        card: its classes, scale, thresholds and terms of use.
-        path: its file, if it has one.
+        path: the model's file, if it has one.
+        executor: runs the tiles, in this process or on a cluster.
     """
 
-    def __init__(self, runner: Backend, card: ModelCard, name: str, path: Path | None = None) -> None:
-        self.runner, self.card, self.name, self.path = runner, card, name, path
+    backend: Backend
+    card: ModelCard
+    name: str
+    path: Path | None = None
+    executor: TileExecutor = Pipeline.execute
 
     def __repr__(self) -> str:
         return f"Detector({self.name!r}, classes={self.card.classes})"
 
+    @checked
     def predict(
         self,
-        image: Any,
+        image: ImageInput,
         threshold: float | None = None,
-        scale: float | None = None,
-        tile: int | str | None = None,
         *,
-        gsd: float | None = None,
-        classes: Sequence[str] | None = None,
+        config: PredictConfig | None = None,
+        **settings: Unpack[OtherSettings],
     ) -> Detections:
-        """The objects in one image: a path, an (H, W, bands) array with colour as RGB, or a PIL image.
+        """Find the objects in one image.
 
         Args:
-            threshold: keep every class of every box that scores this much. By default each class has the threshold
-                that was tuned on validation, and each object has one class.
-            scale: enlarge the image by this factor in place of the model's own.
-            tile: the largest tile's side in the network's pixels, or "soda" or "dota" for those benchmarks' slicing.
-            gsd: metres a pixel, if the image has no georeference. A model that knows its own rescales to that.
-            classes: the names of the classes to keep. Labels stay positions among all the model's classes.
+            image: a path, a PIL image, or a NumPy array or tensor that is (H, W, bands) or (bands, H, W), in RGB order.
+            threshold, config, settings: see `PredictConfig`.
         """
-        results = self.stream([image], threshold, scale, tile, gsd=gsd, classes=classes)
+        sources = list_sources(image)
+        results = self.stream(sources, threshold, config=config, **settings)
         folder = isinstance(image, str | os.PathLike) and Path(image).is_dir()
-        if folder or (first := next(results)).frame is not None:
-            raise MotesError(f"{image} is more than one image: use detector.stream() for folders and video")
+        if folder or len(sources) != 1 or (first := next(results)).frame is not None:
+            raise MotesError("`image` is more than one image: use detector.stream() for folders, batches and video")
         return first.detections
 
+    @checked
     def stream(
         self,
-        sources: Any,
+        sources: ImageInput | Iterable[ImageInput | Source],
         threshold: float | None = None,
-        scale: float | None = None,
-        tile: int | str | None = None,
-        on_error: OnError | None = None,
         *,
-        gsd: float | None = None,
-        classes: Sequence[str] | None = None,
+        config: PredictConfig | None = None,
+        on_error: OnError | None = None,
+        **settings: Unpack[OtherSettings],
     ) -> Iterator[Prediction]:
-        """A prediction for each image or video frame, in order, from one or many files, folders or arrays.
+        """Yield a prediction for each image or video frame, in order.
 
-        Reading overlaps with the network. An unreadable file raises ImageError or, if `on_error` is given,
-        is passed to that and skipped. The other arguments are as for `predict`.
+        Args:
+            sources: an image, video, folder, glob pattern or batch, or several of them. A list is read ahead of the
+                network. Any other iterable, such as a camera, is asked for an item only when the last one is done.
+            on_error: receives the ImageError of each unusable image, which is skipped. By default it is raised.
+            threshold, config, settings: see `PredictConfig`.
         """
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise MotesError(f"the threshold must be from 0 to 1, not {threshold}")
-        check_scaling(scale, gsd)
-        if gsd and not self.card.resolution:
-            logger.warning("%s does not know its ground resolution, so the one given changes nothing", self.name)
-        thresholds = [math.inf] * len(self.card.classes)
-        for label in choose_classes(self.card.classes, classes):
-            thresholds[label] = self.card.thresholds[label] if threshold is None else threshold
-        pipeline = Pipeline(self.runner, self.card, thresholds, scale, _tiling(tile), gsd)
-        listed = list_sources(sources)
-        self.runner.expect(len(listed))
-        results = pipeline.run(with_frames(listed, on_error or _raise), on_error or _raise)
-        return results if threshold is not None else map(Prediction.distinct, results)
+        config = with_settings(config, settings)
+        config = config if threshold is None else replace(config, threshold=threshold)
+        pipeline, on_error = Pipeline(self.backend, self.card, config), on_error or _raise
+        _ = pipeline.thresholds  # An unknown class is reported now, and not at the first image.
+        if config.gsd and not self.card.resolution:
+            logger.warning("%s does not know its ground resolution, so `gsd` changes nothing", self.name)
+        runs = (pipeline.run(with_frames(group, on_error), on_error, self.executor) for group in source_groups(sources))
+        return (prediction for run in runs for prediction in run)
 
 
-def check_scaling(scale: float | None, gsd: float | None) -> None:
-    if scale is not None and not 0 < scale <= LARGEST_SCALE:
-        raise MotesError(f"the scale must be above 0 and at most {LARGEST_SCALE:g}, not {scale}")
-    if gsd is not None and not 0 < gsd < math.inf:
-        raise MotesError(f"the ground resolution must be above 0 metres a pixel, not {gsd}")
+def load(
+    model: str | os.PathLike[str] | None = None,
+    device: str | torch.device | None = None,
+    *,
+    backend: BackendName | None = None,
+) -> Detector:
+    """Open a model. An ONNX or OpenVINO export needs no torch.
 
-
-def _tiling(tile: int | str | None) -> int | FixedTiling | None:
-    if tile is None:
-        return None
-    if str(tile) in FIXED_TILINGS:
-        return FIXED_TILINGS[str(tile)]
-    if not str(tile).isdecimal():
-        raise unknown("tiling", tile, [*FIXED_TILINGS, "a side in pixels"])
-    if int(tile) not in _TILE_SIDES:
-        raise MotesError(f"a tile's side must be from {_TILE_SIDES[0]} to {_TILE_SIDES[-1]} pixels, not {tile}")
-    return int(tile)
-
-
-def load(model: str | os.PathLike[str] | None = None, device: str | torch.device | None = None) -> Detector:
-    """Open a model file, an exported one, `hf://owner/name[@revision]` or, by default, the bundled drone weights.
-
-    The default device is the fastest at hand. Exported files always run on the CPU.
+    Args:
+        model: a model file, a run's folder, an export or `hf://owner/name`. The default is the bundled drone weights.
+        device: "cpu", "cuda", "cuda:N" or "mps", and for ONNX Runtime also "directml". By default torch uses a GPU if
+            there is one, and the other backends use the CPU.
+        backend: the library that runs the network. By default the kind of file decides. With "onnx" or "openvino",
+            a .safetensors file is converted in memory.
     """
-    path = BUNDLED if model is None else Path(model)
-    if str(model) in PRESETS and not path.exists():
-        raise MotesError(f"{model} is a preset, without weights: train it first, or leave the model out")
-    chosen, file = choose_device(device), model_file(path)
-    name = "the bundled mote-s, trained on drone photos" if file == BUNDLED else str(model)
+    path = Path("" if model is None else model)
+    weights = WEIGHTS["bundled"] if model is None else named_weights(path)
+    file, name = (weights.file, weights.description) if weights else (model_file(path), str(model))
     if export := exported_file(file if file.exists() else path):
-        exported = read_exported(export)
-        if chosen.type != "cpu":
-            logger.warning("%s is an export, so it runs on the CPU: for %s, use its .safetensors file", name, chosen)
-        return Detector(ExportedBackend(exported, name), exported.card, name, export)
+        return Detector(*read_exported(export, str(device or "cpu"), backend), name, export)
+    return Detector(*_load_weights(file, device, backend or "torch"), name, file)
+
+
+def as_detector(
+    model: Detector | str | os.PathLike[str] | None, device: str | None = None, backend: BackendName | None = None
+) -> Detector:
+    """`load`, unless `model` is a detector already."""
+    if not isinstance(model, Detector):
+        return load(model, device, backend=backend)
+    if backend and backend != model.backend.info.name:
+        raise MotesError(f"{model.name} is loaded already: pass `backend` to motes.load()")
+    return model
+
+
+def _load_weights(file: Path, device: str | torch.device | None, backend: BackendName) -> tuple[Backend, ModelCard]:
+    from motes.inference.backends.pytorch import TorchBackend
+    from motes.models.registry import PRESETS
+    from motes.models.serialization import load_model
+    from motes.nn.devices import choose_device
+
+    if str(file) in PRESETS and not file.exists():
+        raise MotesError(f"{file} is a preset, without weights: train it first, or leave the model out")
     network, card = load_model(file)
-    converts = chosen.type == "cpu" and network.gains_from_onnx
-    runner = CpuRunner(network, card.bands) if converts else TorchBackend(network, chosen)
-    return Detector(runner, card, name, file)
+    if backend == "torch":
+        return TorchBackend(network, choose_device(device)), card
+
+    from motes.models.to_onnx import drift, forward_graph
+
+    info = replace(BackendInfo.of(network), name=backend, device=str(device or "cpu"))
+    engine = (onnx_engine if backend == "onnx" else openvino_engine)(forward_graph(network, card.bands), info.device)
+    if fault := drift(engine, network, card.bands):
+        raise MotesError(f"with `backend={backend!r}` the results differ from those of torch: {fault}")
+    return ExportedBackend(engine, info), card

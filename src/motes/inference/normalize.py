@@ -1,4 +1,4 @@
-"""From a picture's values to the numbers that a network sees. Training and prediction share these steps."""
+"""Normalising pixel values for a network. Training and prediction share these steps."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -12,20 +12,20 @@ from motes.utils.errors import ImageError
 
 # Scaled values stop here, since a stray one such as an undeclared -3e38 for no data would overflow in the network.
 FARTHEST = 1000
-# A picture is in other units than the model's if all of it lies this many spreads from the training mean,
+# An image is in other units than the model's if all of it lies this many standard deviations from the training mean,
 _FAR = 50
 # or if it has more than 8 bits and its brightest value is this many times below that mean.
 _DARK = 5
 
 
-def check_bands(picture: ImageReader, bands: int) -> None:
+def check_bands(image: ImageReader, bands: int) -> None:
     """Grey and colour convert into each other. Any other difference would need a guess at what the bands mean."""
-    if picture.bands != bands and {picture.bands, bands} != {1, 3}:
-        raise ImageError(f"{picture.name} has {picture.bands} bands, but the model takes {bands}")
+    if image.bands != bands and {image.bands, bands} != {1, 3}:
+        raise ImageError(f"{image.name} has {image.bands} bands, but the model takes {bands}")
 
 
 class Levels(NamedTuple):
-    """The median and the highest value of a tile's data, as shares of full scale."""
+    """The median and the highest value of a tile's data, as fractions of full scale."""
 
     median: float
     highest: float
@@ -36,21 +36,21 @@ class Levels(NamedTuple):
         return cls(float(np.median(sparse)) / full_scale, float(pixels.values.max()) / full_scale)
 
 
-def check_levels(picture: ImageReader, tiles: Sequence[Levels], card: ModelCard) -> None:
+def check_levels(image: ImageReader, tiles: Sequence[Levels], card: ModelCard) -> None:
     """Refuse what the model could only see as blank: floats from 0 to 255, say, or 12 bits stored as 16."""
     mean, spread = float(np.mean(card.band_means)), max(card.band_spreads)
     highest = max((tile.highest for tile in tiles), default=0)
     far = all(abs(tile.median - mean) > _FAR * spread for tile in tiles)
-    dark = picture.dtype != np.uint8 and mean > spread and highest < mean / _DARK
+    dark = image.dtype != np.uint8 and mean > spread and highest < mean / _DARK
     if highest and (far or dark):
         raise ImageError(
-            f"{picture.name} has values up to {highest * picture.full_scale:.4g}, where the model expects "
-            f"{mean * picture.full_scale:.4g} give or take {spread * picture.full_scale:.4g}: rescale it"
+            f"{image.name} has values up to {highest * image.full_scale:.4g}, where the model expects "
+            f"{mean * image.full_scale:.4g} give or take {spread * image.full_scale:.4g}: rescale it"
         )
 
 
 def conform(pixels: Pixels, full_scale: float, card: ModelCard) -> np.ndarray:
-    """(H, W, the card's bands) in the picture's own units, with each band's mean where there is no data."""
+    """(H, W, the card's bands) in the image's own units, with each band's mean where there is no data."""
     values = pixels.values
     if values.shape[2] != card.bands:
         conversion = cv2.COLOR_RGB2GRAY if card.bands == 1 else cv2.COLOR_GRAY2RGB

@@ -1,9 +1,9 @@
-"""Cutting an image into tiles, and deciding which tile answers for which detection.
+"""Cutting an image into tiles, and deciding which tile keeps which detection.
 
-Tiles share one shape, start on multiples of the network's stride and overlap by a margin. Each answers for the
-detections centred in its core or in a guard band around it, so that two tiles which disagree by a pixel about an
-object on their seam both report it, and ordinary suppression keeps one. A box that a tile's edge cuts is dropped,
-and comes whole from a coarser pass. Lengths are in the network's pixels unless they say otherwise.
+Tiles share one shape, start on multiples of the network's stride and overlap. The core of a tile is what remains
+without a margin of half the overlap. A tile keeps the detections centred in its core or within GUARD pixels of it. So
+two tiles that disagree by a pixel about an object on their seam both report it, and NMS keeps one. A box that a tile's
+edge cuts is dropped, and a coarser pass finds it whole. Lengths are in the network's pixels unless they say otherwise.
 """
 
 import math
@@ -15,26 +15,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from motes.inference.config import FixedTiling
 from motes.io.reader import Window
+from motes.utils.errors import MotesError
 
-MARGIN = 96
+MARGIN = 96  # Half of the default overlap.
 GUARD = 8
 # Each pass shrinks the image by this much more than the one before.
 COARSENING = 3
-# Zooming in training teaches a model objects this much larger than any that it was given.
+# Scale jitter in training teaches a model objects this much larger than any that it was given.
 _LARGER = 1.5
-
-
-@dataclass(frozen=True)
-class FixedTiling:
-    """A benchmark's slicing, in source pixels: the last tile moves inward, and every tile keeps all it finds."""
-
-    side: int
-    overlap: int
-    merge_iou: float
-
-
-FIXED_TILINGS = {"soda": FixedTiling(800, 150, 0.5), "dota": FixedTiling(1024, 200, 0.3)}
 
 
 class Axis(NamedTuple):
@@ -58,7 +48,7 @@ class Tile(NamedTuple):
     place: tuple[int, int]
 
     def owns(self, boxes: np.ndarray) -> np.ndarray:
-        """Which of the (N, 4) boxes that this tile found, in source pixels, it answers for."""
+        """Which of the (N, 4) boxes that this tile found, in source pixels, it keeps."""
         grid = self.grid
         if grid.keeps_all or (grid.finer is None and len(grid.axes[0].starts) == len(grid.axes[1].starts) == 1):
             return np.ones(len(boxes), bool)
@@ -107,14 +97,20 @@ class Grid:
 
 @lru_cache(maxsize=64)  # A folder's photos mostly share one size.
 def plan_tiles(
-    region: Window, scale: float, side: int, stride: int, largest: float | None, square: bool = False
+    region: Window,
+    scale: float,
+    side: int,
+    stride: int,
+    largest: float | None,
+    square: bool = False,
+    overlap: int | None = None,
 ) -> list[Grid]:
     """The passes over a region of the source: one tile if it has at most `side` squared pixels.
 
     Coarser passes follow until one has no seams, or its margin holds the `largest` object that the model knows.
     With `square`, every tile has exactly that side.
     """
-    margin = _margin(side, stride)
+    margin = _margin(side, stride) if overlap is None else _checked_overlap(overlap, side) // 2
     size = region.width, region.height
     grids: list[Grid] = []
     holds = 2.0 * max(margin - 2 * GUARD, GUARD)
@@ -138,14 +134,24 @@ def split_tile(size: tuple[int, int], stride: int, padded: int | None) -> Grid |
     return Grid((across, down), 1, stride, padded=padded)
 
 
-def plan_fixed_tiles(region: Window, scale: float, tiling: FixedTiling, stride: int) -> list[Grid]:
+def plan_fixed_tiles(
+    region: Window, scale: float, tiling: FixedTiling, stride: int, overlap: int | None = None
+) -> list[Grid]:
+    step = tiling.side - _checked_overlap(overlap or tiling.overlap, tiling.side)
+
     def axis(length: int) -> Axis:
         last = max(0, length - tiling.side)
-        starts = np.append(np.arange(0, last, tiling.side - tiling.overlap), last)
+        starts = np.append(np.arange(0, last, step), last)
         return Axis(starts, np.minimum(starts + tiling.side, length), starts)
 
     axes = axis(region.width).shifted(region.left), axis(region.height).shifted(region.top)
     return [Grid(axes, scale, stride, keeps_all=True)]
+
+
+def _checked_overlap(overlap: int, side: int) -> int:
+    if overlap > side // 2:
+        raise MotesError(f"`tile_overlap` must be at most half of the tile's {side} pixels, not {overlap}")
+    return overlap
 
 
 def _margin(side: int, stride: int) -> int:
@@ -157,7 +163,7 @@ def _axis(length: int, scale: float, side: float, margin: int, stride: int) -> A
     if length * scale <= side:
         return Axis(np.array([0]), np.array([length]), np.array([0]))
     inner = length * scale - 2 * margin
-    step = _round_up(inner / math.ceil(inner / ((side - 2 * margin) // stride * stride)), stride)
+    step = _round_up(inner / math.ceil(inner / max(stride, (side - 2 * margin) // stride * stride)), stride)
     starts = np.arange(math.ceil(inner / step)) * step
     # Rounding down keeps every window within the shape that the tiles share.
     first = np.round(starts / scale).astype(int)

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from motes.checkpoint.card import ModelCard
 from motes.geometry.nms import nms
+from motes.inference.backends.base import Loaded
 from motes.inference.backends.pytorch import TorchBackend
-from motes.inference.batching import Loaded, assemble
+from motes.inference.config import PredictConfig
 from motes.inference.normalize import Levels, check_bands, check_levels, conform
 from motes.inference.pipeline import SAME_OBJECT_IOU
 from motes.inference.postprocess import Postprocessor, owned_in_source
@@ -113,9 +114,9 @@ class Probe:
     def __init__(
         self, name: str, network: Network, card: ModelCard | None, device: torch.device, side: int, layer: str | None
     ) -> None:
-        self.card, self._runner = card, TorchBackend(network, device)
+        self.card, self._backend = card, TorchBackend(network, device)
         self.side = card.tile if card and card.tile else side
-        placement: dict[str, Any] = {"dtype": self._runner.dtype, "memory_format": memory_layout(device)}
+        placement: dict[str, Any] = {"dtype": self._backend.dtype, "memory_format": memory_layout(device)}
         self._network = fold(network).to(device, **placement)
         modules = [name for name, _ in self._network.named_modules()]
 
@@ -132,7 +133,7 @@ class Probe:
 
     def feed(self, picture: ImageReader, window: Window, scale: float) -> tuple[Tensor, Tile]:
         """The window as prediction would hand it to the network, (1, bands, H, W). Raises ImageError."""
-        card, stride = self.card, self._runner.stride
+        card, stride = self.card, self._backend.info.stride
         assert card
         check_bands(picture, card.bands)
         [grid] = plan_tiles(window, scale, self.findings.input[1], stride, None, square=bool(card.tile))
@@ -141,8 +142,8 @@ class Probe:
         if pixels.valid is None or pixels.valid.any():
             check_levels(picture, [Levels.of(pixels, picture.full_scale)], card)
         values = conform(pixels, picture.full_scale, card)
-        planes = torch.from_numpy(values.astype(np.float32)).permute(2, 0, 1)
-        return assemble([Loaded(tile, planes, picture.full_scale)], card, self._runner), tile
+        planes = self._backend.upload(values.astype(np.float32))
+        return self._backend.make_batch([Loaded(tile, planes, picture.full_scale)], card), tile
 
     @torch.no_grad()
     def look(self, view: View, images: Tensor, tile: Tile, pictured: bool) -> None:
@@ -184,7 +185,8 @@ class Probe:
     def _find(self, images: Tensor, tile: Tile) -> np.ndarray:
         """(N, 4, 2) in the image's pixels: one box an object, at the model's own thresholds."""
         assert self.card
-        [found] = Postprocessor(self._runner, self.card, min(self.card.thresholds))(images, [tile.size])
+        postprocessor = Postprocessor(self._backend, self.card, min(self.card.thresholds), PredictConfig())
+        [found] = postprocessor.submit(images, [tile.size])()
         found = owned_in_source(found, tile)
         found = found[nms(found.boxes, found.scores, 0 * found.labels, SAME_OBJECT_IOU, found.corners)]
         found = found[found.scores >= np.array(self.card.thresholds, np.float32)[found.labels]]

@@ -1,17 +1,33 @@
-"""From what a user points at to a stream of named pictures."""
+"""From what a user passes as input to a stream of named images."""
 
+import glob
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeGuard, runtime_checkable
 
-from motes.io.images import find_images
+import numpy as np
+from PIL import Image
+
+from motes.io.images import find_images, is_image, natural_key
 from motes.utils.errors import ImageError, MotesError
 from motes.utils.ledger import Ledger
 
 OnError = Callable[[ImageError], None]
+
+
+@runtime_checkable
+class SupportsArray(Protocol):
+    """A NumPy array or a tensor."""
+
+    def __array__(self) -> np.ndarray: ...
+
+
+type ImageInput = str | os.PathLike[str] | SupportsArray | Image.Image
+_IMAGE_INPUTS = str, os.PathLike, SupportsArray, Image.Image
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,32 +44,78 @@ class Source:
     area: Any = None
 
 
-def list_sources(given: Any, ledger: Ledger | None = None) -> list[Source]:
-    """Expand one or many files, folders, arrays or PIL images. A file that is given twice is listed once.
+def list_sources(given: ImageInput | Iterable[ImageInput | Source], ledger: Ledger | None = None) -> list[Source]:
+    """Expand one or many files, folders, glob patterns, images or batches. A file given twice is listed once.
 
     What a folder holds besides its images goes into `ledger`, or without one into the log.
     """
     skipped = ledger or Ledger()
-    items = [given] if isinstance(given, str | os.PathLike) or hasattr(given, "__array_interface__") else given
-    if not isinstance(items, Iterable):
-        raise MotesError(f"cannot predict on a {type(given).__name__}: give a path, an RGB array or a PIL image")
     found: dict[object, Source] = {}
-    for position, item in enumerate(items):
+    for position, item in enumerate([given] if isinstance(given, _IMAGE_INPUTS) else given):
         if isinstance(item, Source):
             found[position] = item
         elif isinstance(item, str | os.PathLike):
             for name, path in _files(Path(item), skipped):
                 found.setdefault(os.path.abspath(path), Source(name, path, path))  # noqa: PTH100 - links stay apart
+        elif _is_lazy(given):
+            raise MotesError("an iterator may reuse one buffer for its images: pass it to detector.stream()")
         else:
-            found[position] = Source(f"image-{position + 1}", item)
+            for index, image in enumerate(_images(item)):
+                found[position, index] = Source(f"image-{len(found) + 1}", image)
     if ledger is None:
         skipped.log()
     return _with_unique_names(list(found.values()))
 
 
+def source_groups(given: ImageInput | Iterable[ImageInput | Source]) -> Iterable[Iterable[Source]]:
+    """The sources in groups. Within a group they may be read ahead, and a group ends before the next is asked for.
+
+    A list is one group. Any other iterable may reuse one buffer or file, so each of its items is a group, unless it is
+    a `Source`, whose maker promises not to change it.
+    """
+    return _lazy_groups(given) if _is_lazy(given) else [list_sources(given)]
+
+
+def _is_lazy(given: object) -> TypeGuard[Iterable[Any]]:
+    return not isinstance(given, (*_IMAGE_INPUTS, list, tuple))
+
+
+def _lazy_groups(items: Iterable[Any]) -> Iterator[Iterable[Source]]:
+    count = 0
+    paths: dict[str, Path] = {}
+    for are_sources, run in groupby(items, lambda item: isinstance(item, Source)):
+        if are_sources:
+            yield run
+            continue
+        for item in run:
+            for source in list_sources([item]):
+                count += 1
+                if source.path is None:
+                    source = replace(source, name=f"image-{count}")
+                elif paths.setdefault(source.name, source.path) != source.path:
+                    source = replace(source, name=source.path.as_posix())
+                yield [source]
+
+
+def _images(item: object) -> Iterable[object]:
+    """An image in memory, or the images of a batch, in a form that `open_image` takes."""
+    if hasattr(item, "detach"):  # A torch tensor, which may be on a GPU, or in a precision that NumPy lacks.
+        item = (item.float() if item.is_floating_point() else item).numpy(force=True)  # type: ignore[attr-defined]
+    if not isinstance(item, SupportsArray):
+        return [item]
+    array = np.asanyarray(item)
+    return array if array.ndim == 4 else [array]
+
+
 def _files(path: Path, ledger: Ledger) -> list[tuple[str, Path]]:
     if not path.exists():
-        raise MotesError(f"{path}: no such file or folder")
+        from motes.io.video import is_video
+
+        matches = map(Path, sorted(glob.iglob(str(path), recursive=True), key=natural_key))  # noqa: PTH207
+        if not (files := [file for file in matches if is_image(file) or is_video(file)]):
+            pattern = glob.escape(str(path)) != str(path)
+            raise MotesError(f"{path}: {'no image matches this pattern' if pattern else 'no such file or folder'}")
+        return [(file.name, file) for file in files]
     if not path.is_dir():
         return [(path.name, path)]
     if not (files := find_images(path, ledger)):
@@ -78,7 +140,7 @@ def with_frames(sources: Iterable[Source], on_error: OnError) -> Iterator[Source
     from motes.io.video import is_video, read_frames
 
     for source in sources:
-        if source.path is None or not is_video(source.path):
+        if source.path is None or source.frame is not None or not is_video(source.path):
             yield source
             continue
         try:

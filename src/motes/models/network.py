@@ -52,11 +52,6 @@ class Network(nn.Module, ABC):
     fixed_view = False
     lr_scales: Mapping[str, float] = {}
 
-    @property
-    def gains_from_onnx(self) -> bool:
-        """Whether ONNX Runtime beats torch on a CPU, as it does unless a layer declares `slow_in_onnx`."""
-        return not any(getattr(layer, "slow_in_onnx", False) for layer in self.modules())
-
     @abstractmethod
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """What is exported: rectangles (B, N, 4 or 5), scores (B, N, classes) and, if any, uncertainty (B, N)."""

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,11 @@ FILE_TYPES = {"csv": "text/csv", "geojson": "application/geo+json"}
 
 
 def answer(
-    prediction: Prediction, upload: Path, card: ModelCard, options: Options, classes: Sequence[str] | None
+    prediction: Prediction,
+    upload: Path,
+    card: ModelCard,
+    options: Options,
+    classes: str | int | Collection[str | int] | None,
 ) -> Response:
     """In the format that was asked for. Scratch files go beside the `upload`."""
     if options.format in FILE_TYPES:

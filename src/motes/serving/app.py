@@ -17,12 +17,13 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from motes.inference.config import PredictConfig
 from motes.inference.detector import Detector
 from motes.io.prediction import Prediction
 from motes.serving.answers import FILE_TYPES, answer, describe
 from motes.serving.guards import BoundedBodies, OwnPagesOnly, host_name
 from motes.serving.schema import Answer, Health, Model, Options, Refusal
-from motes.serving.settings import Limits, Settings
+from motes.serving.settings import Limits
 from motes.serving.uploads import check_pixels, received
 from motes.serving.worker import Worker
 from motes.utils.errors import MotesError
@@ -62,7 +63,7 @@ _ANSWERS_AT_ONCE = 2  # A preview holds a whole decoded image.
 class _Service:
     """Used from the event loop alone, so its count needs no lock."""
 
-    def __init__(self, detector: Detector, defaults: Settings, limits: Limits) -> None:
+    def __init__(self, detector: Detector, defaults: PredictConfig, limits: Limits) -> None:
         self._detector, self._defaults, self._limits = detector, defaults, limits
         self._worker, self._answering = Worker(detector, defaults), asyncio.Semaphore(_ANSWERS_AT_ONCE)
         self._requests = 0
@@ -103,7 +104,7 @@ class _Service:
 
 def create_app(
     detector: Detector,
-    settings: Settings | None = None,
+    config: PredictConfig | None = None,
     limits: Limits | None = None,
     hosts: Collection[str] | None = (),
 ) -> FastAPI:
@@ -113,7 +114,7 @@ def create_app(
         hosts: the names under which it may be reached besides those of loopback. None allows any.
     """
     limits = limits or Limits()
-    service = _Service(detector, settings or Settings(), limits)
+    service = _Service(detector, config or PredictConfig(), limits)
     # FastAPI's documentation pages load their scripts from other hosts.
     app = FastAPI(title="Motes", version=version("motes"), docs_url=None, redoc_url=None)
     app.post("/predict", responses=_RESPONSES, openapi_extra={"requestBody": _BODY})(service.predict)

@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from motes.inference.pipeline import LARGEST_SCALE
-from motes.serving.settings import Settings
+from motes.inference.config import MAX_SCALE, PredictConfig
 
 # Below this nearly every cell of the network is a box of every class.
 LOWEST_THRESHOLD = 0.001
@@ -20,13 +19,13 @@ class Options(BaseModel):
 
     threshold: Annotated[float | None, Field(ge=LOWEST_THRESHOLD, le=1, description="The lowest score to keep.")] = None
     classes: Annotated[list[str], Field(description="Keep only these classes: a,b.")] = []
-    scale: Annotated[float | None, Field(gt=0, le=LARGEST_SCALE, description="Enlarge the image by this.")] = None
+    scale: Annotated[float | None, Field(gt=0, le=MAX_SCALE, description="Enlarge the image by this.")] = None
     gsd: Annotated[float | None, Field(gt=0, description="Metres a pixel, if there is no georeference.")] = None
     name: Annotated[str, Field(max_length=1024, description="What to call the image. It is never opened.")] = "image"
     format: Annotated[Literal["json", "csv", "geojson"], Field(description="As `motes predict` writes them.")] = "json"
     preview: Annotated[bool, Field(description="Add the upright image to a JSON answer, for display.")] = False
 
-    def over(self, defaults: Settings) -> Settings:
+    def over(self, defaults: PredictConfig) -> PredictConfig:
         classes = tuple(filter(None, map(str.strip, ",".join(self.classes).split(","))))
         return replace(
             defaults,

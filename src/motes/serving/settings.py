@@ -9,17 +9,6 @@ DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The arguments of `Detector.stream`. A request may change all but the tile, which bounds the memory in use."""
-
-    threshold: float | None = None
-    scale: float | None = None
-    tile: int | str | None = None
-    gsd: float | None = None
-    classes: tuple[str, ...] | None = None
-
-
-@dataclass(frozen=True)
 class Limits:
     """What keeps a server's memory, disk and waiting times bounded.
 

@@ -14,10 +14,11 @@ from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from motes.inference.config import PredictConfig
 from motes.inference.detector import Detector
 from motes.io.images import open_image
 from motes.io.raster import Raster
-from motes.serving.settings import Limits, Settings
+from motes.serving.settings import Limits
 
 _MOST_FIELDS = 32
 
@@ -61,7 +62,7 @@ async def received(request: Request) -> AsyncIterator[Upload]:
         yield upload
 
 
-def check_pixels(file: Path, detector: Detector, settings: Settings, limits: Limits) -> None:
+def check_pixels(file: Path, detector: Detector, settings: PredictConfig, limits: Limits) -> None:
     """Refuse by its header an image that is too large, as it is or once it has been enlarged and padded."""
     with open_image(file) as picture:
         width, height, place = picture.width, picture.height, picture.georeference
@@ -72,6 +73,6 @@ def check_pixels(file: Path, detector: Detector, settings: Settings, limits: Lim
     if block > limits.megapixels * 1e6:
         raise HTTPException(413, f"the file has tiles of {block:,} pixels, which is {limit}")
     scale = settings.scale or detector.card.scale_for((width, height), place.resolution if place else settings.gsd)
-    least = detector.card.tile or detector.runner.stride
+    least = detector.card.tile or detector.backend.info.stride
     if math.prod(max(side * scale, least) for side in (width, height)) > limits.megapixels * 1e6:
         raise HTTPException(413, f"{width:,} x {height:,} pixels, at a scale of {scale:.3g} and padded, is {limit}")

@@ -1,6 +1,5 @@
 """The one thread that runs the model for every request."""
 
-import sys
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -9,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from motes.inference.config import PredictConfig
 from motes.inference.detector import Detector
 from motes.io.prediction import Prediction
 from motes.io.sources import Source
-from motes.serving.settings import Settings
 
 
 class _Job(NamedTuple):
     file: Path
-    settings: Settings
+    settings: PredictConfig
     result: Future[Prediction]
 
 
@@ -27,7 +26,7 @@ class Worker:
     So under load decoding overlaps the network and a GPU gets batches, while a lone request waits for nothing.
     """
 
-    def __init__(self, detector: Detector, settings: Settings) -> None:
+    def __init__(self, detector: Detector, settings: PredictConfig) -> None:
         """Returns once the model is warm, and raises MotesError if the settings do not suit it."""
         self._detector = detector
         self._waiting: list[_Job] = []
@@ -35,7 +34,7 @@ class Worker:
         self._thread = ThreadPoolExecutor(1, "motes-model")
         self._thread.submit(self._warm_up, settings).result()
 
-    def submit(self, file: Path, settings: Settings) -> Future[Prediction]:
+    def submit(self, file: Path, settings: PredictConfig) -> Future[Prediction]:
         """The file must stay until the result is done or has been cancelled."""
         job = _Job(file, settings, Future())
         with self._lock:
@@ -43,12 +42,9 @@ class Worker:
         self._thread.submit(self._take_turn)
         return job.result
 
-    def _warm_up(self, settings: Settings) -> None:
+    def _warm_up(self, settings: PredictConfig) -> None:
         blank = np.zeros((64, 64, self._detector.card.bands), np.float32)
-        results = self._detector.stream(blank, on_error=lambda _: None, **vars(settings))
-        # The run has no end, so a CPU moves to ONNX Runtime now, and an image gets the same boxes all day.
-        self._detector.runner.expect(sys.maxsize)
-        deque(results, maxlen=0)
+        deque(self._detector.stream(blank, on_error=lambda _: None, config=settings), maxlen=0)
 
     def _take_turn(self) -> None:
         with self._lock:
@@ -66,7 +62,7 @@ class Worker:
             left.popleft().result.set_exception(error)
 
         try:
-            for prediction in self._detector.stream(sources, on_error=fail, **vars(jobs[0].settings)):
+            for prediction in self._detector.stream(sources, on_error=fail, config=jobs[0].settings):
                 left.popleft().result.set_result(prediction)
         except Exception as error:
             if len(jobs) == 1:

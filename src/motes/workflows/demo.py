@@ -6,7 +6,7 @@ from motes.datasets.synthetic import write_scenes
 from motes.evaluation.metrics import Metrics
 from motes.utils.outputs import OutputFolder, claim_outputs
 from motes.workflows.evaluate import evaluate
-from motes.workflows.predict import Outputs, predict
+from motes.workflows.predict import predict
 from motes.workflows.train import train
 
 
@@ -16,6 +16,12 @@ def demo(out: Path, minutes: float, device: str | None = None, overwrite: bool =
     with claim_outputs(OutputFolder(out, "demo", is_data=True), overwrite=overwrite):
         write_scenes(scenes, {"train": 60, "val": 8, "test": 8})
         detector = train(scenes, out=out / "run", minutes=minutes, device=device, overwrite=True)
-        outputs = Outputs(out / "detections.csv", counts=out / "counts.csv", draw=out / "drawn", overwrite=True)
-        predict(detector, [scenes / "test"], outputs)
+        predict(
+            scenes / "test",
+            detector,
+            out=out / "detections.csv",
+            counts=out / "counts.csv",
+            draw=out / "drawn",
+            overwrite=True,
+        )
     return evaluate(detector, scenes, split="test")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -22,13 +22,13 @@ from motes.evaluation.metrics import Metrics
 from motes.evaluation.protocols import Protocol, find_protocol, protocol_for
 from motes.evaluation.scoring import Assessment, assess
 from motes.geometry.detections import Detections
+from motes.inference.config import BackendName, OtherSettings, PredictConfig, with_settings
+from motes.inference.detector import Detector, as_detector
+from motes.inference.labelled import predict_samples
 from motes.results.files import read_predictions
 from motes.results.tally import Tally
 from motes.utils.errors import ImageError, MotesError, NothingRead
 from motes.utils.files import refuse_existing, write_text
-
-if TYPE_CHECKING:
-    from motes.inference.detector import Detector
 
 logger = logging.getLogger(__name__)
 
@@ -44,11 +44,13 @@ def evaluate(
     split: str | None = None,
     protocol: Protocol | str | None = None,
     device: str | None = None,
-    scale: float | None = None,
+    backend: BackendName | None = None,
+    config: PredictConfig | None = None,
     baseline_model: Detector | str | os.PathLike[str] | None = None,
     baseline_predictions: str | os.PathLike[str] | None = None,
     report: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    **settings: Unpack[OtherSettings],
 ) -> Metrics:
     """Score a model or saved predictions.
 
@@ -58,16 +60,22 @@ def evaluate(
         split: train, val, test or all. The default is val, else test. A dataset with neither scores a model on the
             images that training holds out, and saved predictions on every image.
         protocol: the rules. The default is the benchmark's own, or `dense` for any other dataset.
-        device: where to load a model file.
-        scale: enlarge images by this factor in place of the model's own.
+        device, backend: as for `motes.load`.
+        config, settings: see `PredictConfig`. They apply to the baseline model too. mAP takes every box down to a
+            score of 0.001, so there is no `threshold`. Choose the classes with `motes.open_dataset`.
         baseline_model, baseline_predictions: score this too, and give the differences from it in `comparison`.
         report: write an HTML page that explains the scores here, and give its figures in `analysis`.
         overwrite: replace an earlier report.
     """
-    if predictions is not None and (model is not None or (scale is not None and baseline_model is None)):
-        raise MotesError("saved predictions are scored as they are: give them without a model or a scale")
+    config = with_settings(config, settings)
+    if config.threshold is not None:
+        raise MotesError("evaluation takes no `threshold`, because mAP needs the boxes of every score")
+    if config.classes is not None:
+        raise MotesError("to score only some `classes`, choose them in motes.open_dataset()")
+    if predictions is not None and (model is not None or (config != PredictConfig() and baseline_model is None)):
+        raise MotesError("`predictions` are scored as they were saved: give them without a model or its settings")
     if baseline_model is not None and baseline_predictions is not None:
-        raise MotesError("a baseline is a model or saved predictions, not both")
+        raise MotesError("give `baseline_model` or `baseline_predictions`, not both")
     if report is not None:
         if Path(report).suffix.lower() not in (".html", ".htm") or Path(report).is_dir():
             raise MotesError(f"a report is one file that ends in .html, which {report} is not")
@@ -81,9 +89,9 @@ def evaluate(
         raise MotesError(f"the {split} split of {data.root} has no labelled objects to score against")
 
     # Both are opened before either is run, so that a mistake in the second is reported at once.
-    jobs = [_open(model, predictions, data, split, rules, device, scale)]
+    jobs = [_open(model, predictions, data, split, rules, device, backend, config)]
     if baseline_model is not None or baseline_predictions is not None:
-        jobs.append(_open(baseline_model, baseline_predictions, data, split, rules, device, scale))
+        jobs.append(_open(baseline_model, baseline_predictions, data, split, rules, device, backend, config))
     ours, *others = (_with(each, counting=count_errors(each)) for each in (job() for job in jobs))
     if report is not None:
         ours, *others = (_with(each, analysis=analyse(each)) for each in (ours, *others))
@@ -104,7 +112,8 @@ def _open(
     split: str,
     rules: Protocol,
     device: str | None,
-    scale: float | None,
+    backend: BackendName | None,
+    config: PredictConfig,
 ) -> Callable[[], Assessment]:
     """Read saved predictions or load a model, and return what scores them."""
     samples = data.split(split)
@@ -114,15 +123,13 @@ def _open(
             saved = _as_submitted(saved, Path(predictions))
         return lambda: _with(assess(samples, saved, data.classes, rules), split=split, model=str(predictions))
 
-    from motes.inference.detector import Detector, load
-
-    detector = model if isinstance(model, Detector) else load(model, device)
+    detector = as_detector(model, device, backend)
     labels = shared_classes(detector.card.classes, detector.name, data, rules)
     stored = dict(zip(labels.tolist(), detector.card.thresholds, strict=True))
     thresholds = [stored.get(label) for label in range(len(data.classes))]
 
     def run() -> Assessment:
-        results = _predict(detector, samples, scale, data.gsd)
+        results = _predict(detector, samples, replace(config, gsd=config.gsd or data.gsd))
         found = [_relabel(results.get(at, Detections.empty()), labels, data.classes) for at in range(len(samples))]
         assessment = assess(samples, found, data.classes, rules, thresholds)
         return _with(assessment, split=split, model=detector.name, unreadable=len(samples) - len(results))
@@ -154,7 +161,7 @@ def _choose_split(dataset: Dataset, split: str | None, hold_out: bool) -> tuple[
         if labelled or "val" in dataset.splits:
             return dataset, (*labelled, "val")[0]
         if hold_out and "val" in (parted := with_validation(dataset)).splits:
-            logger.info("scoring those, since training leaves them out; `--split all` scores every image")
+            logger.info("scoring those, since training leaves them out; `split='all'` scores every image")
             return parted, "val"
         split = _EVERY_IMAGE if len(dataset.splits) == 1 else "train"
     if split == _EVERY_IMAGE:
@@ -183,12 +190,8 @@ def _relabel(found: Detections, labels: np.ndarray, classes: tuple[str, ...]) ->
     return _best_first(found[found.labels >= 0])
 
 
-def _predict(
-    detector: Detector, samples: Sequence[Sample], scale: float | None, gsd: float | None
-) -> dict[int, Detections]:
+def _predict(detector: Detector, samples: Sequence[Sample], config: PredictConfig) -> dict[int, Detections]:
     """The detections in each image that can be read, by the position of its sample."""
-    from motes.inference.labelled import predict_samples
-
     if not any(sample.readable for sample in samples):
         raise MotesError(f"the split's images are missing or unusable, such as {samples[0].path}")
     if unusable := sum(not sample.readable for sample in samples):
@@ -198,7 +201,7 @@ def _predict(
         logger.warning("%s; its objects count as missed", error)
 
     lowest = min(LOWEST_SCORE, *detector.card.thresholds)
-    predictions = predict_samples(detector, samples, lowest, skip, scale, gsd)
+    predictions = predict_samples(detector, samples, lowest, skip, config)
     try:
         watched = Tally().watch(predictions, [sample.path for sample in samples], "evaluating")
         return {int(prediction.name): prediction.detections for prediction in watched}

@@ -1,4 +1,4 @@
-"""From a model file to one that other runtimes can open, checked before it is kept."""
+"""Exporting a model to ONNX or OpenVINO. An export is compared with the model before it is kept."""
 
 import logging
 import os
@@ -12,14 +12,14 @@ from motes.datasets.dataset import Dataset
 from motes.datasets.discovery.loading import open_dataset
 from motes.datasets.discovery.splitting import with_validation
 from motes.evaluation.metrics import Metrics
-from motes.exporting.drift import drift
-from motes.exporting.quantisation import CALIBRATION_TILES, Collector, quantise
-from motes.exporting.to_onnx import forward_graph
+from motes.exporting.quantisation import CALIBRATION_TILES, TileCollector, quantise
+from motes.inference.backends.base import BackendInfo
 from motes.inference.backends.exported import SUFFIXES, XML_NAME, parts, read_exported, refuse_exported, write_exported
 from motes.inference.backends.runtimes import import_openvino
-from motes.inference.detector import Detector, load
+from motes.inference.detector import Detector, as_detector
 from motes.io.sources import Source
 from motes.models.serialization import load_model
+from motes.models.to_onnx import drift, forward_graph
 from motes.utils.errors import MotesError, unknown
 from motes.utils.files import atomic
 from motes.utils.outputs import claim_outputs
@@ -28,7 +28,7 @@ from motes.workflows.evaluate import evaluate
 logger = logging.getLogger(__name__)
 
 # In points of AP50. An INT8 export that loses more than the first gets a warning, and more than the second fails.
-NOTABLE_LOSS, LARGEST_LOSS = 1.0, 5.0
+NOTABLE_LOSS, MAX_LOSS = 1.0, 5.0
 
 
 @dataclass(frozen=True)
@@ -59,18 +59,19 @@ def export(
     path, format = _destination(Path(out), format)
     if format == "openvino":
         import_openvino()
-    source = model if isinstance(model, Detector) else load(model, "cpu")
+    source = as_detector(model, "cpu")
     if source.path is None:
         raise MotesError(f"{source.name} has no model file to export")
     refuse_exported(source.path, "exporting")
     data = None if int8 is None else with_validation(int8 if isinstance(int8, Dataset) else open_dataset(int8))
     network, card = load_model(source.path)
+    info = BackendInfo.of(network)
 
     claim = claim_outputs(*parts(path), inputs=[source.path, *(data.inputs if data else ())], overwrite=overwrite)
     with claim, tempfile.TemporaryDirectory() as folder:
         draft, graph = Path(folder, f"draft{path.suffix}"), forward_graph(network, card.bands)
-        write_exported(draft, graph, card, network)
-        if fault := drift(read_exported(draft).engine, network, card.bands, network.stride):
+        write_exported(draft, graph, card, info)
+        if fault := drift(read_exported(draft)[0].engine, network, card.bands):
             raise MotesError(f"the export differs from {source.name}, so it was not written: {fault}")
         result = Export(path)
         if data:
@@ -78,8 +79,8 @@ def export(
             before = evaluate(source, data)
             graph = quantise(graph, _calibration(data, card, network.stride).tiles, format)
             # The card's scores were measured in float32.
-            write_exported(draft, graph, replace(card, scores={}), network)
-            quantised = Detector(load(draft, "cpu").runner, card, str(path))
+            write_exported(draft, graph, replace(card, scores={}), info)
+            quantised = Detector(read_exported(draft)[0], card, str(path))
             result = Export(path, before, _judged(evaluate(quantised, data), before))
         for written, part in zip(parts(draft), parts(path), strict=True):
             with atomic(part, durable=True) as scratch:
@@ -101,13 +102,15 @@ def _destination(out: Path, format: str | None) -> tuple[Path, str]:
     raise MotesError(f"{out} does not suit the format {format}: onnx takes a .onnx file, openvino a .xml or a folder")
 
 
-def _calibration(data: Dataset, card: ModelCard, stride: int) -> Collector:
+def _calibration(data: Dataset, card: ModelCard, stride: int) -> TileCollector:
     samples = [sample for sample in data.split("train") if sample.readable]
     drawn = random.Random(0).sample(samples, min(len(samples), CALIBRATION_TILES))
     chosen = [Source(str(number), sample.path, area=sample.area) for number, sample in enumerate(drawn)]
     logger.info("calibrating on %d training images", len(chosen))
-    collector = Collector(stride)
-    for _ in Detector(collector, card, "").stream(chosen, on_error=lambda error: logger.warning("%s", error)):
+    collector = TileCollector(stride)
+    for _ in Detector(collector, card, "").stream(
+        chosen, gsd=data.gsd, on_error=lambda error: logger.warning("%s", error)
+    ):
         pass
     if not collector.tiles:
         raise MotesError(f"none of the training images of {data.root} can be read, so there is nothing to calibrate on")
@@ -116,10 +119,10 @@ def _calibration(data: Dataset, card: ModelCard, stride: int) -> Collector:
 
 def _judged(after: Metrics, before: Metrics) -> Metrics:
     was, now = (metrics.summary["AP50"] or 0.0 for metrics in (before, after))
-    if was - now > LARGEST_LOSS:
-        raise MotesError(f"INT8 takes AP50 from {was:.1f} to {now:.1f}, so it was not written: export without --int8")
+    if was - now > MAX_LOSS:
+        raise MotesError(f"INT8 takes AP50 from {was:.1f} to {now:.1f}, so it was not written: export without `int8`")
     if was - now > NOTABLE_LOSS:
         logger.warning("INT8 takes AP50 from %.1f to %.1f", was, now)
-    elif was <= LARGEST_LOSS:
+    elif was <= MAX_LOSS:
         logger.warning("the model has an AP50 of only %.1f on this dataset, which cannot show what INT8 costs", was)
     return after

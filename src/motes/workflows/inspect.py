@@ -15,7 +15,8 @@ import torch
 from motes.datasets.dataset import Annotations, Dataset
 from motes.datasets.discovery.loading import open_dataset
 from motes.inference.backends.exported import refuse_exported
-from motes.inference.detector import Detector, check_scaling, load
+from motes.inference.config import PredictConfig
+from motes.inference.detector import Detector, load
 from motes.inspection.inspection import Inspection, transform_costs
 from motes.inspection.probe import Probe
 from motes.inspection.windows import draw_views, object_energies
@@ -80,7 +81,7 @@ def inspect(
     for name, value, allowed in (("windows", windows, _WINDOWS), ("side", side, _SIDES), ("seed", seed, range(2**63))):
         if not isinstance(value, int) or value not in allowed:
             raise MotesError(f"{name} must be a whole number from {allowed[0]} to {allowed[-1]:,}, not {value}")
-    check_scaling(scale, gsd)
+    PredictConfig(scale=scale, gsd=gsd)  # Checks their ranges.
     if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
         raise MotesError(f"{out}: the page needs a name that ends in .html")
 

@@ -1,54 +1,55 @@
-"""From files and folders to result files, counts and drawings."""
+"""From images to result files, counts and drawings."""
 
 import heapq
-import json
 import logging
-import sys
+import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from io import TextIOBase
 from pathlib import Path
+from typing import TextIO, Unpack, cast
 
 from motes.counting.counts import CountTable, Extent, counted
 from motes.datasets.formats.coco_results import read_image_ids
 from motes.datasets.formats.registry import format_of_suffix
 from motes.drawing.recording import record, refuse_drawing_over
-from motes.inference.detector import Detector
+from motes.inference.cluster.api import on_cluster
+from motes.inference.cluster.connect import check_address
+from motes.inference.config import BackendName, PredictConfig, PredictSettings, with_settings
+from motes.inference.detector import Detector, as_detector
 from motes.io.images import open_image
 from motes.io.prediction import Prediction
-from motes.io.sources import Source, list_sources
+from motes.io.sources import ImageInput, Source, list_sources
 from motes.io.video import is_video
 from motes.results.files import plan_output, write_predictions
 from motes.results.resume import Journal, stamp
 from motes.results.tally import Tally
 from motes.utils.errors import ImageError, MotesError, NothingRead
-from motes.utils.outputs import OutputFolder, check_replaceable, claim_outputs
+from motes.utils.outputs import AnyPath, OutputFolder, check_replaceable, claim_outputs
 
 logger = logging.getLogger(__name__)
 
 _PER_IMAGE_SUFFIXES = {"yolo": ".txt", "visdrone": ".txt", "voc": ".xml"}
 
 
+class Predictions(list[Prediction]):
+    """A list with one `Prediction` for each image or frame. `tally` has the totals, and the inputs that failed."""
+
+    def __init__(self) -> None:
+        self.tally = Tally()
+
+
 @dataclass(frozen=True)
-class Outputs:
-    """Where results go. With no path at all, CSV goes to standard output.
-
-    Attributes:
-        image_ids: a COCO file whose image ids a COCO results list should use.
-        zones: a file of polygons to count in, in place of images. Without `counts`, those counts are printed.
-        zone_field, zone_layer: the attribute that names the zones, and their layer in a GeoPackage.
-    """
-
-    out: Path | None = None
-    format: str | None = None
-    counts: Path | None = None
-    draw: Path | None = None
-    image_ids: Path | None = None
-    overwrite: bool = False
-    zones: Path | None = None
-    zone_field: str | None = None
-    zone_layer: str | None = None
+class _Outputs:
+    format: str | None
+    overwrite: bool
+    out: Path | None
+    counts: Path | None
+    draw: Path | None
+    image_ids: Path | None
+    zones: Path | None
 
     @property
     def paths(self) -> list[Path]:
@@ -56,63 +57,113 @@ class Outputs:
 
 
 def predict(
-    detector: Detector,
-    paths: Sequence[Path],
-    outputs: Outputs,
-    threshold: float | None = None,
-    scale: float | None = None,
-    tile: int | str | None = None,
-    gsd: float | None = None,
-    classes: Sequence[str] | None = None,
-) -> Tally:
-    """Predict on everything in `paths`. An unreadable file is named and skipped. A killed run resumes when repeated."""
-    sources, tally = list_sources(paths), Tally()
-    format, table = _check(outputs, sources), CountTable(outputs.counts, detector.card.classes, classes)
+    sources: ImageInput | Iterable[ImageInput],
+    model: Detector | AnyPath | None = None,
+    *,
+    out: AnyPath | TextIOBase | None = None,
+    format: str | None = None,
+    draw: AnyPath | None = None,
+    counts: AnyPath | None = None,
+    zones: AnyPath | None = None,
+    zone_field: str | None = None,
+    zone_layer: str | None = None,
+    image_ids: AnyPath | None = None,
+    device: str | None = None,
+    backend: BackendName | None = None,
+    cluster: str | None = None,
+    overwrite: bool = False,
+    keep_results: bool = True,
+    config: PredictConfig | None = None,
+    **settings: Unpack[PredictSettings],
+) -> Predictions:
+    """Find objects in images, and write any result files, counts and drawings.
+
+    An unreadable file is logged and skipped. A run with outputs that was killed resumes when it is repeated.
+
+    Args:
+        sources: one or several photos, rasters, videos, folders, glob patterns or images in memory.
+        model, device, backend: a detector, or the arguments of `motes.load`.
+        out: a .csv, .json, .geojson or .gpkg file, a folder, or an open text stream for CSV.
+        format: the format of `out`, if its suffix does not decide it: "yolo" or "voc", for example.
+        draw: a folder for images and videos with the boxes drawn on them.
+        counts: a .csv file for the count of each class in each image or zone.
+        zones: a GeoPackage, GeoJSON or shapefile of polygons to count in. Without `counts`, the counts are printed.
+        zone_field, zone_layer: the attribute that names the zones, and their layer in a GeoPackage.
+        image_ids: a COCO file whose image ids the format "coco-results" uses.
+        cluster: the address of a Ray cluster to spread the work over, as for `motes.on_cluster`.
+        overwrite: replace earlier results.
+        keep_results: if false, the returned list stays empty, so that memory does not grow with the run.
+        config, settings: see `PredictConfig`.
+    """
+    config, results, listed = with_settings(config, settings), Predictions(), list_sources(sources)
+    out_path, out_stream = (out, None) if isinstance(out, str | os.PathLike) else (None, cast(TextIO | None, out))
+    paths = (None if path is None else Path(path) for path in (out_path, counts, draw, image_ids, zones))
+    outputs, tally = _Outputs(format, overwrite, *paths), results.tally
+    if zones is None and (zone_field or zone_layer):
+        raise MotesError("`zone_field` and `zone_layer` need `zones`")
+    format = _check(outputs, listed)
+    if cluster is not None:
+        check_address(cluster)  # Before the model is loaded, so that a mistake is reported at once.
+    detector = as_detector(model, device if cluster is None else "cpu", backend)
+    card, table = detector.card, CountTable(outputs.counts, detector.card.classes, config.classes)
     if outputs.zones or format in ("geojson", "gpkg"):
-        purpose = "be counted by zone: leave --zones out" if outputs.zones else "go on a map: write .csv or .json"
-        rasters = dict(_mappable(sources, tally, purpose))
-        if not (sources := list(rasters)):
+        purpose = "be counted by zone: leave `zones` out" if outputs.zones else "go on a map: write .csv or .json"
+        rasters = dict(_mappable(listed, tally, purpose))
+        if not (listed := list(rasters)):
             raise NothingRead("no image has a georeference")
     if outputs.zones:
         from motes.counting.zone_counts import counted_in_zones, zones_over
 
-        zones = zones_over(outputs.zones, outputs.zone_field, outputs.zone_layer, list(rasters.values()))
-    image_ids = read_image_ids(outputs.image_ids) if outputs.image_ids else None
-    card = detector.card
+        polygons = zones_over(outputs.zones, zone_field, zone_layer, list(rasters.values()))
+    ids = read_image_ids(outputs.image_ids) if outputs.image_ids else None
 
-    def stream(chosen: Sequence[Source]) -> Iterator[Prediction]:
-        return detector.stream(chosen, threshold, scale, tile, tally.fail, gsd=gsd, classes=classes)
+    def stream(chosen: list[Source]) -> Iterator[Prediction]:
+        return detector.stream(chosen, config=config, on_error=tally.fail)
 
     with ExitStack() as stack:
         journal = None
-        if outputs.paths and len(sources) > 1 and detector.path:
-            settings = json.dumps([stamp(detector.path), threshold, scale, tile, gsd, classes, str(outputs.draw)])
-            journal = stack.enter_context(closing(Journal(outputs.paths[0], settings)))
-        resume = bool(journal and journal.resumed) and not outputs.overwrite
-        stack.enter_context(_claim(outputs, format, sources, [*paths, detector.path], resume))
+        if outputs.paths and len(listed) > 1 and detector.path and all(source.path for source in listed):
+            key = repr((stamp(detector.path), detector.backend.info.name, config, str(outputs.draw)))
+            journal = stack.enter_context(closing(Journal(outputs.paths[0], key)))
+        resume = bool(journal and journal.resumed) and not overwrite
+        given = [x for x in (sources if isinstance(sources, list | tuple) else [sources]) if isinstance(x, str | Path)]
+        stack.enter_context(_claim(outputs, format, listed, [*given, detector.path], resume))
+        if cluster is not None:
+            detector = stack.enter_context(on_cluster(detector, cluster, device))
+        logger.info("model: %s", detector.name)
 
-        results = _resuming(journal, sources, stream, card.classes) if journal else stream(sources)
-        results = stack.enter_context(closing(tally.watch(results, [source.path for source in sources], "predicting")))
-        if outputs.counts or outputs.zones:
-            results = map(Prediction.distinct, results)
+        predictions = _resuming(journal, listed, stream, card.classes) if journal else stream(listed)
+        predictions = stack.enter_context(closing(tally.watch(predictions, [x.path for x in listed], "predicting")))
+        if keep_results:
+            predictions = _appended(predictions, results)
         if outputs.draw:
-            results = record(results, outputs.draw)
+            predictions = record(predictions, outputs.draw)
         if outputs.zones:
-            results = counted_in_zones(results, zones, table)
+            predictions = counted_in_zones(predictions, polygons, table)
         elif outputs.counts:
-            results = counted(results, table, any(is_video(source.content) for source in sources))
-        if outputs.out or not (outputs.paths or outputs.zones):
-            write_predictions(results, outputs.out or sys.stdout, format, card.classes, card.class_ids, image_ids)
+            predictions = counted(predictions, table, any(map(_is_video, listed)))
+        if target := outputs.out or out_stream:
+            write_predictions(predictions, target, format, card.classes, card.class_ids, ids)
         else:
-            deque(results, maxlen=0)
+            deque(predictions, maxlen=0)
         if journal:
             journal.discard()
-    return tally
+    return results
+
+
+def _appended(predictions: Iterable[Prediction], results: list[Prediction]) -> Iterator[Prediction]:
+    for prediction in predictions:
+        results.append(prediction)
+        yield prediction
+
+
+def _is_video(source: Source) -> bool:
+    return source.path is not None and is_video(source.path)
 
 
 @contextmanager
 def _claim(
-    outputs: Outputs, format: str, sources: Sequence[Source], inputs: Sequence[Path | None], resume: bool
+    outputs: _Outputs, format: str, sources: Sequence[Source], inputs: Sequence[AnyPath | None], resume: bool
 ) -> Iterator[None]:
     """With `resume`, the folders may hold what a killed attempt wrote."""
     out = outputs.out
@@ -129,24 +180,24 @@ def _claim(
         yield
 
 
-def _check(outputs: Outputs, sources: Sequence[Source]) -> str:
+def _check(outputs: _Outputs, sources: Sequence[Source]) -> str:
     """The format of the results, once it is clear that the outputs fit together."""
-    if not outputs.zones and (outputs.zone_field or outputs.zone_layer):
-        raise MotesError("--zone-field and --zone-layer need --zones FILE")
     if outputs.draw:
         for source in sources:
-            refuse_drawing_over(source.content, outputs.draw)
+            if source.path is None:
+                raise MotesError("`draw` needs image files: for images in memory, use motes.draw()")
+            refuse_drawing_over(source.path, outputs.draw)
     if outputs.out:
         return plan_output(outputs.out, outputs.format)
     if outputs.format not in (None, "csv"):
-        raise MotesError(f"the {outputs.format} format needs --out")
+        raise MotesError(f"the {outputs.format} format needs `out`")
     return "csv"
 
 
 def _resuming(
     journal: Journal,
     sources: Sequence[Source],
-    stream: Callable[[Sequence[Source]], Iterator[Prediction]],
+    stream: Callable[[list[Source]], Iterator[Prediction]],
     classes: tuple[str, ...],
 ) -> Iterator[Prediction]:
     """What the journal holds and what is still to do, in the order of `sources`."""
@@ -161,14 +212,14 @@ def _resuming(
 
 
 def _mappable(sources: Sequence[Source], tally: Tally, purpose: str) -> Iterator[tuple[Source, Extent]]:
-    """Name what has no place on Earth before any time is spent on it."""
+    """The georeferenced rasters. The other sources are reported before any time is spent on them."""
     for source in sources:
         try:
-            if not is_video(source.content):
-                with open_image(source.content) as picture:
-                    if picture.georeference:
-                        yield source, Extent(source.name, (picture.width, picture.height), picture.georeference)
+            if not _is_video(source):
+                with open_image(source.content) as image:
+                    if image.georeference:
+                        yield source, Extent(source.name, (image.width, image.height), image.georeference)
                         continue
-            raise ImageError(f"{source.path} has no georeference, so it cannot {purpose}")
+            raise ImageError(f"{source.path or source.name} has no georeference, so it cannot {purpose}")
         except ImageError as error:
             tally.fail(error)

@@ -52,8 +52,7 @@ def track(
     logger.info("tracking with %s", detector.name)
     tally, sources, table = Tally(), _numbered(sources), CountTable(counts, detector.card.classes, classes)
     highest: Counter[Path | None] = Counter()
-    results = detector.stream(sources, threshold, scale, tile, tally.fail, gsd=gsd, classes=classes)
-    results = map(Prediction.distinct, results)
+    results = detector.stream(sources, threshold, on_error=tally.fail, scale=scale, tile=tile, gsd=gsd, classes=classes)
     results = _noting_highest(tracker.track(tally.watch(results, [item.path for item in sources], "tracking")), highest)
     if draw:
         results = record(results, draw, traffic.lines)

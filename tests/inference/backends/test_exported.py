@@ -1,14 +1,17 @@
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 
 import onnx
+import onnxruntime
 import pytest
-import torch
 
 import motes
+from motes.datasets.synthetic import make_scene
 from motes.inference import detector
 from motes.utils.errors import MotesError
 from motes.workflows.export import export
+from tests.made import assert_same_boxes
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +111,51 @@ def test_a_folder_with_both_gives_the_source_model(folder, trained):
     assert motes.load(folder).path.name == "model.safetensors"
 
 
-def test_another_device_gets_a_warning(folder, monkeypatch, caplog):
-    monkeypatch.setattr(detector, "choose_device", torch.device)
-    assert motes.load(folder / "model.onnx", "cuda").runner.device.type == "cpu"
-    assert "runs on the CPU" in caplog.text
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("model.onnx", {"device": "cuda"}, "CUDAExecutionProvider: install onnxruntime-gpu"),
+        ("model.onnx", {"device": "tpu"}, "unknown `device`"),
+        ("model.onnx", {"backend": "torch"}, "an export for onnx"),
+        ("model.xml", {"backend": "onnx"}, "an export for openvino"),
+        ("model.xml", {"device": "cuda"}, "on the CPU only"),
+    ],
+)
+def test_a_device_or_backend_that_cannot_run_the_file_is_refused(originals, name, options, message, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    with pytest.raises(MotesError, match=message):
+        motes.load(originals / name, **options)
+
+
+@pytest.mark.parametrize("starts", [True, False])
+def test_a_gpu_provider_is_used_if_asked_for_and_never_falls_back_unnoticed(originals, starts, monkeypatch):
+    """The session is the CPU's, whatever provider it is asked for."""
+    asked = []
+
+    class Session(onnxruntime.InferenceSession):
+        def __init__(self, graph, options, providers, **rest):
+            asked.extend(providers)
+            super().__init__(graph, options, ["CPUExecutionProvider"], **rest)
+
+        def get_providers(self):
+            return ["CUDAExecutionProvider"] * starts + ["CPUExecutionProvider"]
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
+    with nullcontext() if starts else pytest.raises(MotesError, match="could not start"):
+        assert motes.load(originals / "model.onnx", "cuda:1").backend.info.device == "cuda:1"
+    assert [(name, options["device_id"]) for name, options in asked] == [("CUDAExecutionProvider", "1")]
+
+
+@pytest.mark.parametrize(("name", "backend"), [(None, "onnx"), (None, "openvino"), ("model.onnx", "openvino")])
+def test_every_backend_gives_the_boxes_of_torch(originals, trained, name, backend):
+    loaded, image = motes.load(originals / name if name else trained, backend=backend), make_scene(3)[0]
+    expected = motes.load(trained, "cpu").predict(image)
+    assert loaded.backend.info.name == backend and len(expected)
+    assert_same_boxes(loaded.predict(image).boxes, expected.boxes, 0.01)
+
+
+def test_a_bug_of_ours_is_not_reported_as_a_damaged_file(originals, monkeypatch):
+    monkeypatch.setattr("motes.inference.backends.exported._nested", None)
+    with pytest.raises(TypeError):
+        motes.load(originals / "model.onnx")

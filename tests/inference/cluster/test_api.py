@@ -6,13 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from unittest import mock
 
 import pytest
 
 import motes
 from motes.inference.cluster import api
-from motes.inference.detector import Detector
 from tests.inference.cluster.clusters import assert_same_predictions, save_mosaic, two_nodes
 
 
@@ -51,22 +51,32 @@ def killing_midway(workers, monkeypatch):
     return lost
 
 
+@contextmanager
+def started(nodes, model):
+    """A detector on the cluster, and its workers, once all of them are ready."""
+    with (
+        mock.patch.object(api, "with_workers", wraps=api.with_workers) as spy,
+        api.on_cluster(motes.load(model, "cpu"), nodes.address) as detector,
+    ):
+        workers = spy.call_args.args[1]
+        workers.smallest(120)
+        yield detector, workers
+
+
 @pytest.fixture(scope="class")
 def workers(nodes, trained):
-    with api.on_cluster(motes.load(trained, "cpu"), nodes.address) as detector:
-        detector.runner._workers.limits(120)
-        yield detector.runner._workers
+    with started(nodes, trained) as (_, workers):
+        yield workers
 
 
 @pytest.fixture
 def spread(workers, trained):
-    local = motes.load(trained, "cpu")
-    return Detector(api.ClusterBackend(local.runner, workers, 0), local.card, local.name, local.path)
+    return api.with_workers(motes.load(trained, "cpu"), workers, 0)
 
 
 class TestOnePairOfWorkers:
     def test_the_command_writes_the_same_files(self, cli, spread, nodes, trained, scenes, tmp_path, monkeypatch):
-        monkeypatch.setattr(api, "on_cluster", lambda *_: nullcontext(spread))
+        monkeypatch.setattr("motes.workflows.predict.on_cluster", joined := mock.Mock(return_value=nullcontext(spread)))
         monkeypatch.chdir(tmp_path)
         shutil.copytree(scenes / "val", "photos")
         (tmp_path / "photos/empty.png").touch()
@@ -78,7 +88,7 @@ class TestOnePairOfWorkers:
             written.append({file.name: file.read_bytes() for file in (tmp_path / out).rglob("*.*")})
         assert written[0] == written[1]
         assert len(written[0]) == 6
-        assert spread.runner._limits
+        assert joined.call_count == 1
 
     @pytest.mark.skipif(sys.platform != "linux", reason="needs a path that differs by process")
     def test_a_path_that_workers_cannot_see_is_named(self, spread, scenes, monkeypatch):
@@ -132,8 +142,7 @@ def test_the_boxes_equal_those_of_one_process_though_a_node_is_lost(nodes, train
     alone, sources = motes.load(trained, "cpu"), [scenes / "train", *[mosaic.with_name(f"{n}.tif") for n in range(5)]]
     for path in sources[1:]:
         shutil.copy(mosaic, path)
-    with api.on_cluster(alone, nodes.address) as spread:
-        spread.runner._workers.limits(120)
+    with started(nodes, trained) as (spread, _):
         results = spread.stream(sources, tile=512)
         first = next(results)
         nodes.remove_node(next(iter(nodes.worker_nodes)), allow_graceful=False)

@@ -10,44 +10,47 @@ import torch
 
 import motes
 from motes.datasets.synthetic import make_scene
-from motes.inference.backends.pytorch import CpuRunner
-from motes.inference.cluster.api import ClusterBackend, divide
+from motes.inference.cluster.api import divide, with_workers
 from motes.inference.cluster.tasks import ClusterWorker
-from motes.inference.detector import Detector
 from motes.inference.model_bytes import pack, unpack
 from tests.inference.cluster.clusters import assert_same_predictions, save_mosaic
 from tests.io.pictures import save_video
 
 
+@pytest.fixture(autouse=True)
+def own_thread_count(monkeypatch):
+    """Workers set this variable, which must not outlive the test."""
+    monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))
+
+
 class TakingTurns:
     def __init__(self, detector):
-        model = pack(detector.path), detector.card, detector.name
+        model = pack(detector.path), detector.card, detector.name, detector.backend.info.name
         self.workers = [ClusterWorker(*model, "cpu", torch.get_num_threads()) for _ in range(2)]
-        self.shares = []
+        self.tasks = []
 
-    def limits(self, seconds):
-        return self.workers[0].prepare(motes.__version__)
+    def smallest(self, seconds):
+        first, _ = (worker.prepare(motes.__version__) for worker in self.workers)
+        return first
 
-    def map(self, allotments):
-        for allotment, worker in zip(allotments, cycle(self.workers)):
-            self.shares.append(pickle.loads(pickle.dumps(allotment.share)))
-            yield allotment, pickle.loads(pickle.dumps(worker.scan(self.shares[-1])))
+    def map(self, pendings):
+        for pending, worker in zip(pendings, cycle(self.workers)):
+            self.tasks.append(pickle.loads(pickle.dumps(pending.task)))
+            yield pending, pickle.loads(pickle.dumps(worker.run(self.tasks[-1])))
 
 
 def both(model):
     """A detector, its twin that shares work out, and the twin's workers."""
     detector = motes.load(model, "cpu")
     workers = TakingTurns(detector)
-    return detector, Detector(ClusterBackend(detector.runner, workers, 0), detector.card, "the twin"), workers
+    return detector, with_workers(detector, workers, 0), workers
 
 
-def test_workers_move_to_onnx_runtime_at_the_batch_where_one_process_does(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(CpuRunner, "repaying_pixels", 2**20)
-    alone, spread, workers = both(trained)
-    mosaic = save_mosaic(tmp_path / "mosaic.tif")
-    assert_same_predictions(spread.stream(mosaic, tile=512), alone.stream(mosaic, tile=512))
-    assert len(workers.shares) > 2
-    assert {converted for share in workers.shares for _, _, converted in share.tiles} == {False, True}
+def test_every_setting_reaches_the_workers(trained, tmp_path):
+    (alone, spread, workers), mosaic = both(trained), save_mosaic(tmp_path / "mosaic.tif")
+    config = motes.PredictConfig(threshold=0.1, tile=512, tile_overlap=64, nms_iou=0.8, box_voting=False)
+    assert_same_predictions(spread.stream(mosaic, config=config), alone.stream(mosaic, config=config))
+    assert len(workers.tasks) > 1
 
 
 def test_photos_frames_arrays_and_bad_files_come_in_order(trained, scenes, tmp_path):
@@ -67,8 +70,8 @@ def test_photos_frames_arrays_and_bad_files_come_in_order(trained, scenes, tmp_p
 def test_a_photo_of_many_tiles_is_decoded_by_one_worker(trained, scenes):
     _, spread, workers = both(trained)
     list(spread.stream(sorted((scenes / "val").iterdir())[:2], scale=2, tile=384))
-    assert [len(share.errands) for share in workers.shares] == [1, 1]
-    assert len(workers.shares[0].tiles) > 4
+    assert [len(task.images) for task in workers.tasks] == [1, 1]
+    assert len(workers.tasks[0].tiles) > 4
 
 
 @pytest.mark.parametrize(("spoil", "fault"), [("unlink", "No such file"), ("touch", "another file is there")])
@@ -80,12 +83,12 @@ def test_a_file_that_a_worker_does_not_share_ends_the_run(trained, scenes, tmp_p
     if spoil == "touch":
         photo.touch()
     with pytest.raises(motes.MotesError, match=rf"cannot see .*a\.png \({fault}"):
-        workers.workers[0].scan(workers.shares[0])
+        workers.workers[0].run(workers.tasks[0])
 
 
 def test_workers_refuse_another_version_and_another_model(trained):
     detector = motes.load(trained, "cpu")
-    worker = ClusterWorker(pack(trained), replace(detector.card, scale=2), "a", "cpu", torch.get_num_threads())
+    worker = ClusterWorker(pack(trained), replace(detector.card, scale=2), "a", "torch", "cpu", torch.get_num_threads())
     with pytest.raises(motes.MotesError, match=r"this machine has 0\.0"):
         worker.prepare("0.0")
     with pytest.raises(motes.MotesError, match="has changed since it was loaded"):

@@ -6,17 +6,20 @@ import typer
 
 from motes.cli.console import print_table, printable
 from motes.cli.labels import reads_labels
-from motes.cli.options import Device, Json, Model, Overwrite, Scale
+from motes.cli.options import Backend, Device, Json, Model, Overwrite, predicts
 from motes.datasets.label_options import LabelOptions
+from motes.inference.config import PredictConfig
 
 if TYPE_CHECKING:
     from motes.evaluation.metrics import Comparison, Difference, Metrics
 
 
 @reads_labels()
+@predicts("threshold", "classes", "gsd")
 def run(
     dataset: Annotated[Path, typer.Argument(help="A folder of labelled images, in any known layout.")],
     labels: LabelOptions,
+    config: PredictConfig,
     model: Model = None,
     predictions: Annotated[
         Path | None, typer.Option(help="Score saved results instead: COCO JSON, CSV or a benchmark's submission files.")
@@ -37,7 +40,7 @@ def run(
         Path | None, typer.Option(metavar="FILE.html", help="Write a page with curves, errors and the worst images.")
     ] = None,
     overwrite: Overwrite = False,
-    scale: Scale = None,
+    backend: Backend = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -53,7 +56,8 @@ def run(
         split=split,
         protocol=protocol,
         device=device,
-        scale=scale,
+        backend=backend,
+        config=config,
         baseline_model=baseline_model,
         baseline_predictions=baseline_predictions,
         report=report,

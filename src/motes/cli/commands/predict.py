@@ -1,17 +1,21 @@
 import logging
-from contextlib import ExitStack
+import sys
+from io import TextIOBase
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
-from motes.cli.options import Device, Gsd, KeptClasses, Model, Overwrite, Scale, Threshold, Tile, class_names
+from motes.cli.options import Backend, Device, Model, Overwrite, predicts
+from motes.inference.config import PredictConfig
 
 logger = logging.getLogger(__name__)
 
 
+@predicts()
 def run(
-    sources: Annotated[list[Path], typer.Argument(help="Photos, rasters, videos, or folders of images.")],
+    sources: Annotated[list[Path], typer.Argument(help="Photos, rasters, videos, folders or glob patterns.")],
+    config: PredictConfig,
     model: Model = None,
     out: Annotated[
         Path | None, typer.Option(help="A .csv, .json, .geojson or .gpkg file, or a folder. Default: print CSV.")
@@ -20,7 +24,6 @@ def run(
         str | None,
         typer.Option(help="For a folder: yolo, voc, visdrone, dota or uavdt. Also cvat, label-studio, coco-results."),
     ] = None,
-    threshold: Threshold = None,
     draw: Annotated[Path | None, typer.Option(help="A folder for images with the boxes drawn on.")] = None,
     counts: Annotated[
         Path | None, typer.Option(help="A .csv file for each class's count in each image or zone.")
@@ -30,11 +33,8 @@ def run(
     ] = None,
     zone_field: Annotated[str | None, typer.Option(help="The field that names zones. Default: a unique one.")] = None,
     zone_layer: Annotated[str | None, typer.Option(help="The zones' layer, if the GeoPackage has several.")] = None,
-    classes: KeptClasses = None,
     image_ids: Annotated[Path | None, typer.Option(help="A COCO file whose ids --format coco-results uses.")] = None,
-    scale: Scale = None,
-    gsd: Gsd = None,
-    tile: Tile = None,
+    backend: Backend = None,
     device: Device = None,
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Spread the work over this Ray cluster: HOST:PORT or auto.")
@@ -42,24 +42,26 @@ def run(
     overwrite: Overwrite = False,
 ) -> None:
     """Find objects in images of any size."""
-    if cluster is not None:
-        from motes.inference.cluster.connect import check_address
+    from motes.workflows.predict import predict
 
-        check_address(cluster)  # Before torch is loaded, so that a mistake is named at once.
-
-    from motes.inference.detector import load
-    from motes.workflows.predict import Outputs, predict
-
-    outputs = Outputs(out, format, counts, draw, image_ids, overwrite, zones, zone_field, zone_layer)
-    with ExitStack() as stack:
-        if cluster is None:
-            detector = load(model, device)
-        else:
-            from motes.inference.cluster.api import on_cluster
-
-            detector = stack.enter_context(on_cluster(load(model, "cpu"), cluster, device))
-        logger.info("model: %s", detector.name)
-        tally = predict(detector, sources, outputs, threshold, scale, tile, gsd, class_names(classes))
+    tally = predict(
+        sources,
+        model,
+        out=out if out or counts or draw or zones else cast(TextIOBase, sys.stdout),
+        format=format,
+        draw=draw,
+        counts=counts,
+        zones=zones,
+        zone_field=zone_field,
+        zone_layer=zone_layer,
+        image_ids=image_ids,
+        device=device,
+        backend=backend,
+        cluster=cluster,
+        overwrite=overwrite,
+        keep_results=False,
+        config=config,
+    ).tally
     logger.info("%s", tally)
     if tally.failures:
         raise typer.Exit(1)

@@ -4,35 +4,42 @@ A file is parsed from its bytes and may hold only standard operators, so it can 
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
+
 from motes.checkpoint.card import METADATA_KEY, ModelCard
-from motes.inference.backends.runtimes import Engine, import_openvino, onnx_engine, openvino_engine
-from motes.models.network import Network
+from motes.geometry.candidates import Candidates, candidates_above
+from motes.inference.backends.base import Backend, BackendInfo
+from motes.inference.backends.runtimes import Engine, EngineError, import_openvino, onnx_engine, openvino_engine
+from motes.inference.config import BackendName
 from motes.utils.errors import MotesError
 
 SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
 # What an OpenVINO export is called inside its folder.
 XML_NAME = "model.xml"
 _STRIDE_KEY = "motes_stride"
-_SUPPRESSION_KEY = "motes_needs_suppression"
+_NEEDS_NMS_KEY = "motes_needs_suppression"
 _CAPACITY_KEY = "motes_capacity"
 _DIGEST_KEY = "motes_weights_sha256"
 # The most that ONNX holds in one file.
-_LARGEST_BYTES = 2**31
+_MAX_BYTES = 2**31
 
 
-class Exported(NamedTuple):
-    """An opened file. `engine` maps images, whose sides are multiples of `stride`, to rectangles and scores."""
+class ExportedBackend(Backend):
+    """Runs an ONNX or OpenVINO graph. `engine` gives a rectangle and class scores for every position."""
 
-    engine: Engine
-    card: ModelCard
-    stride: int
-    needs_nms: bool
-    capacity: int | None
+    def __init__(self, engine: Engine, info: BackendInfo) -> None:
+        self.engine = engine
+        self.info = info if info.device == "cpu" else replace(info, batch_pixels=info.tile**2)
+
+    def submit(self, batch: np.ndarray, threshold: float) -> Callable[[], Candidates]:
+        return partial(candidates_above, self.engine(batch), threshold)
 
 
 def exported_file(path: Path) -> Path | None:
@@ -52,31 +59,49 @@ def parts(path: Path) -> list[Path]:
     return [path.with_suffix(".bin"), path] if _is_openvino(path) else [path]
 
 
-def write_exported(path: Path, graph: bytes, card: ModelCard, network: Network) -> None:
+def write_exported(path: Path, graph: bytes, card: ModelCard, info: BackendInfo) -> None:
     """Write an ONNX graph in the format that the suffix names."""
     metadata = {
         METADATA_KEY: card.to_json(),
-        _STRIDE_KEY: str(network.stride),
-        _SUPPRESSION_KEY: str(int(network.needs_nms)),
-        _CAPACITY_KEY: str(network.capacity or 0),
+        _STRIDE_KEY: str(info.stride),
+        _NEEDS_NMS_KEY: str(int(info.needs_nms)),
+        _CAPACITY_KEY: str(info.capacity or 0),
     }
     (_write_openvino if _is_openvino(path) else _write_onnx)(path, graph, metadata)
 
 
-def read_exported(path: Path) -> Exported:
-    try:
-        engine, metadata = (_read_openvino if _is_openvino(path) else _read_onnx)(path)
-    except MotesError, OSError:
-        raise
-    except Exception as error:  # The parsers' and runtimes' errors have no narrower base.
-        kind = "an OpenVINO" if _is_openvino(path) else "an ONNX"
-        raise MotesError(f"{path} is truncated or is not {kind} model that this version can run") from error
+def read_exported(
+    path: Path, device: str = "cpu", backend: BackendName | None = None
+) -> tuple[ExportedBackend, ModelCard]:
+    """Open an export, and check its outputs against its card. OpenVINO can run an ONNX file too."""
+    own: BackendName = "openvino" if _is_openvino(path) else "onnx"
+    if backend not in (None, own, "openvino"):
+        raise MotesError(f"{path} is an export for {own}, which `backend={backend!r}` cannot run")
+    graph, weights, metadata = (_read_openvino if _is_openvino(path) else _read_onnx)(path)
     card, stride = ModelCard.from_json(metadata.get(METADATA_KEY), path), metadata.get(_STRIDE_KEY)
     if stride not in [str(2**power) for power in range(8)]:
         raise MotesError(f"{path} is damaged: it does not give its network's stride")
     if not (capacity := metadata.get(_CAPACITY_KEY, "0")).isdecimal():
         raise MotesError(f"{path} is damaged: its network's capacity is not a number")
-    return Exported(engine, card, int(stride), metadata.get(_SUPPRESSION_KEY) != "0", int(capacity) or None)
+    name, side = backend or own, card.tile or int(stride)
+    try:
+        engine = onnx_engine(graph, device) if name == "onnx" else openvino_engine(graph, device, weights)
+        shapes = [output.shape for output in engine(np.zeros((1, card.bands, side, side), np.float32))]
+    except EngineError as error:
+        raise MotesError(f"{path} does not run as its card says ({error})") from error
+    rows = 1, *shapes[0][1:2]
+    expected = [(*rows, 4 + card.oriented), (*rows, len(card.classes))]
+    if shapes not in (expected, [*expected, rows]):
+        raise MotesError(f"{path} is damaged: its outputs do not fit its card")
+    info = BackendInfo(
+        name=name,
+        device=device,
+        stride=int(stride),
+        uncertain=len(shapes) == 3,
+        needs_nms=metadata.get(_NEEDS_NMS_KEY) != "0",
+        capacity=int(capacity) or None,
+    )
+    return ExportedBackend(engine, info), card
 
 
 def _is_openvino(path: Path) -> bool:
@@ -86,7 +111,7 @@ def _is_openvino(path: Path) -> bool:
 def _contents(path: Path) -> bytes:
     if not path.is_file():
         raise MotesError(f"{path}: no such model file")
-    if path.stat().st_size > _LARGEST_BYTES:
+    if path.stat().st_size > _MAX_BYTES:
         raise MotesError(f"{path} is too large for an exported model: the limit is 2 GB")
     return path.read_bytes()
 
@@ -99,10 +124,14 @@ def _write_onnx(path: Path, graph: bytes, metadata: dict[str, str]) -> None:
     path.write_bytes(model.SerializeToString())
 
 
-def _read_onnx(path: Path) -> tuple[Engine, dict[str, str]]:
+def _read_onnx(path: Path) -> tuple[bytes, None, dict[str, str]]:
     import onnx
+    from google.protobuf.message import DecodeError
 
-    model = onnx.load_from_string(_contents(path))
+    try:
+        model = onnx.load_from_string(_contents(path))
+    except DecodeError as error:
+        raise MotesError(f"{path} is truncated or is not an ONNX model") from error
     for part in _nested(model):
         if isinstance(part, onnx.TensorProto) and (part.external_data or part.data_location != part.DEFAULT):
             raise MotesError(f"{path} refers to data in other files, which Motes does not read")
@@ -110,7 +139,7 @@ def _read_onnx(path: Path) -> tuple[Engine, dict[str, str]]:
             raise MotesError(f"{path} has the custom operator {part.op_type!r}: Motes runs only standard ones")
         if isinstance(part, onnx.NodeProto) and part.op_type in ("Loop", "Scan"):
             raise MotesError(f"{path} has a loop, which might never end: Motes exports have none")
-    return onnx_engine(model.SerializeToString()), {entry.key: entry.value for entry in model.metadata_props}
+    return model.SerializeToString(), None, {entry.key: entry.value for entry in model.metadata_props}
 
 
 def _nested(message: Any) -> Iterator[Any]:
@@ -132,13 +161,16 @@ def _write_openvino(path: Path, graph: bytes, metadata: dict[str, str]) -> None:
     openvino.save_model(model, path, compress_to_fp16=False)
 
 
-def _read_openvino(path: Path) -> tuple[Engine, dict[str, str]]:
+def _read_openvino(path: Path) -> tuple[bytes, bytes, dict[str, str]]:
     description, weights = _contents(path), _contents(parts(path)[0])
     # Parsing comes first because OpenVINO goes by the content, and its readers of other formats open other files.
-    tree = ElementTree.fromstring(description)
+    try:
+        tree = ElementTree.fromstring(description)
+    except (ElementTree.ParseError, LookupError, ValueError) as error:  # The last two: an unusable encoding.
+        raise MotesError(f"{path} is truncated or is not an OpenVINO model") from error
     metadata = {entry.tag: entry.get("value", "") for entry in tree.iterfind("rt_info/*")}
     if METADATA_KEY in metadata and metadata.get(_DIGEST_KEY) != hashlib.sha256(weights).hexdigest():
         raise MotesError(f"{parts(path)[0]} is damaged, or belongs to another export than {path.name}")
     if any(layer.get("type", "").lower() in ("loop", "tensoriterator") for layer in tree.iterfind(".//{*}layer")):
         raise MotesError(f"{path} has a loop, which might never end: Motes exports have none")
-    return openvino_engine(import_openvino().Core().read_model(description, weights)), metadata
+    return description, weights, metadata

@@ -11,7 +11,8 @@ from typing import Any
 
 import ray
 
-from motes.inference.cluster.tasks import Allotment, BackendLimits, TaskResult
+from motes.inference.backends.base import BackendInfo
+from motes.inference.cluster.tasks import PendingTask, TaskResult
 from motes.utils.errors import MotesError
 
 logger = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class _Actor:
 
 @dataclass(eq=False)
 class _Task:
-    allotment: Allotment
+    allotment: PendingTask
     running: bool = False
     attempts: int = 0
     result: list[TaskResult] | None = None
@@ -49,11 +50,11 @@ class Workers:
         self._start = start
         self._calls: dict[Any, tuple[_Actor, _Task | None]] = {}
         self._actors: list[_Actor] = []
-        self._limits: set[BackendLimits] = set()
+        self._limits: set[BackendInfo] = set()
         for _ in range(count):
             self._recruit()
 
-    def limits(self, seconds: float) -> BackendLimits:
+    def smallest(self, seconds: float) -> BackendInfo:
         """What suits the smallest of the workers that are ready within `seconds` of the first."""
         while not self._limits:
             self._collect(wait=True)
@@ -61,9 +62,9 @@ class Workers:
         while not all(actor.proven for actor in self._actors) and time.monotonic() < deadline:
             time.sleep(0.1)
             self._collect(wait=False)
-        return min(self._limits)
+        return min(self._limits, key=lambda info: info.tile)
 
-    def map(self, allotments: Iterable[Allotment]) -> Iterator[tuple[Allotment, list[TaskResult]]]:
+    def map(self, allotments: Iterable[PendingTask]) -> Iterator[tuple[PendingTask, list[TaskResult]]]:
         window: deque[_Task] = deque()
         for allotment in allotments:
             window.append(_Task(allotment))
@@ -82,7 +83,7 @@ class Workers:
         held = sum(task.allotment.bytes for task in window)
         return len(window) >= _AHEAD * len(self._actors) or held > _MOST_BYTES_AHEAD
 
-    def _oldest(self, window: deque[_Task]) -> tuple[Allotment, list[TaskResult]]:
+    def _oldest(self, window: deque[_Task]) -> tuple[PendingTask, list[TaskResult]]:
         self._dispatch(window)
         while (result := window[0].result) is None:
             self._collect(wait=True)
@@ -94,9 +95,9 @@ class Workers:
             if not (free := [actor for actor in self._actors if actor.ready and actor.load < _QUEUED]):
                 return
             if task.attempts == _MOST_ATTEMPTS:
-                raise MotesError(f"{task.attempts} workers died on {task.allotment}: if memory ran out, lower --tile")
+                raise MotesError(f"{task.attempts} workers died on {task.allotment}: if memory ran out, lower `tile`")
             actor = min(free, key=lambda actor: actor.load)
-            self._calls[actor.handle.scan.remote(task.allotment.share)] = actor, task
+            self._calls[actor.handle.run.remote(task.allotment.task)] = actor, task
             task.running, task.attempts, actor.load = True, task.attempts + 1, actor.load + 1
 
     def _collect(self, wait: bool) -> None:

@@ -125,8 +125,6 @@ class CoarseToFineProposer(Proposer):
     """
 
     levels = 4
-    # ONNX Runtime loses more time in gathering the taps than it saves on the convolutions.
-    slow_in_onnx = True
     _COARSE, _FINE = Deltas(0.1, 0.5), Deltas(0.05, 0.1)
 
     def __init__(self, width: int, oriented: bool, anchor: float, mining_cap: float) -> None:

@@ -74,9 +74,6 @@ class D2FMConv(nn.Conv2d):
     `attend` the shifted taps are added to the dilated ones.
     """
 
-    # A graph holds all taps at once, where torch takes a piece at a time.
-    slow_in_onnx = True
-
     def __init__(self, channels: int, *, dilation: float | None = None, attend: bool = True) -> None:
         super().__init__(channels, channels, 3, bias=False)
         self.fixed, self.attend = dilation, attend
