@@ -41,6 +41,8 @@ class Repository(NamedTuple):
         prefix = _PREFIX.match(text)
         scheme = "https://huggingface.co/" if prefix and prefix[0].lower().startswith("http") else "hf://"
         wrong = MotesError(f"{text} is not a repository of a model: write hf://owner/name[@revision][/file]")
+        if not (prefix or _NAME.fullmatch(text)):
+            raise wrong
         try:
             uri = parse_hf_uri(scheme + text[prefix.end() if prefix else 0 :])
         except HfUriError as error:

@@ -18,5 +18,5 @@ _EXPORTS = {
 }
 __getattr__ = partial(load_export, __name__, _EXPORTS)
 
-# Counting every preset takes most of a minute, so `python -m motes.models.cost` does it ahead, and a test again.
+# Counting every preset takes most of a minute, so `python -m motes.models.cost` writes the table in advance.
 COSTS = Path(__file__).with_name("costs.json")

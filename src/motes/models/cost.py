@@ -1,4 +1,4 @@
-"""What a network costs to run."""
+"""The parameters and FLOPs of a network."""
 
 import json
 

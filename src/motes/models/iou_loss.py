@@ -1,4 +1,4 @@
-"""Differentiable measures of how alike two boxes are, for assignment and losses."""
+"""Differentiable IoU variants, for label assignment and losses."""
 
 import math
 from typing import Literal
@@ -32,7 +32,7 @@ def overlap(offset: Tensor, size: Tensor, other: Tensor, kind: Overlap = "iou") 
 
 
 def probabilistic_iou(a: Tensor, b: Tensor) -> Tensor:
-    """ProbIoU (Llerena et al. 2021) of paired (..., 5) rectangles: 1 less the Hellinger distance of their Gaussians."""
+    """ProbIoU (Llerena et al. 2021) of paired (..., 5) rectangles: 1 minus their Gaussians' Hellinger distance."""
     x, y = turned_back(a[..., :2] - b[..., :2], b[..., 4]).unbind(-1)
     aw, ah, bw, bh = (box[..., side].square() / 12 + _EPSILON for box in (a, b) for side in (2, 3))
     cos, sin = (a[..., 4] - b[..., 4]).cos(), (a[..., 4] - b[..., 4]).sin()

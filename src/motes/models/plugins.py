@@ -1,4 +1,4 @@
-"""DERNet's three blocks as switches, for any host detector (the paper's Tables 2 and 11)."""
+"""DERNet's three blocks as optional plug-ins for any base detector (DERNet, Tables 2 and 11)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from motes.nn import LGE, LGEW, WDG, SpectralHaarGate
 
 @dataclass(frozen=True)
 class Plugins:
-    """A host asks at each of its insertion points, and gets its own layer back where a switch is off.
+    """Which plug-ins are on. A base detector calls these methods at each place where one can go.
 
     Attributes:
         wdg: Wavelet-Difference Gates replace bottlenecks of the backbone.
         lge: Log-Gabor Enhancers filter maps of the neck.
-        fdhead: high-frequency energy gates the boxes of the finest level, in an `FDHead` or in the host's own head.
+        fdhead: high-frequency energy gates the boxes of the finest level, in an `FDHead` or the detector's own head.
     """
 
     wdg: bool = False
@@ -23,7 +23,7 @@ class Plugins:
     fdhead: bool = False
 
     def bottleneck(self, own: Callable[[int], nn.Module]) -> Callable[[int], nn.Module]:
-        """What builds a block that keeps a given width: `WDG`, or the host's `own`."""
+        """The constructor of a block that keeps a given width: `WDG`, or the base detector's `own`."""
         return WDG if self.wdg else own
 
     def enhancer(self, channels: int, wavelet: bool = False) -> nn.Module:
@@ -31,7 +31,7 @@ class Plugins:
         return (LGEW if wavelet else LGE)(channels) if self.lge else nn.Identity()
 
     def gate(self, channels: int) -> nn.Module:
-        """FDHead's `SpectralHaarGate` or nothing, for a host that keeps its own head."""
+        """FDHead's `SpectralHaarGate` or nothing, for a base detector that keeps its own head."""
         return SpectralHaarGate(channels) if self.fdhead else nn.Identity()
 
 

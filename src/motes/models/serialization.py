@@ -21,7 +21,7 @@ def build(card: ModelCard) -> Network:
 
 
 def save_model(path: Path, network: Network, card: ModelCard, half: bool = False) -> None:
-    """With `half`, matrices and kernels are stored in 16 bits. Norms stay in 32, as a variance can overflow 16."""
+    """With `half`, matrices and kernels are stored in 16 bits. Norms stay in 32, because a variance can overflow 16."""
     weights = {name: x.half() if half and x.ndim > 1 else x for name, x in network.state_dict().items()}
     write_tensors(path, weights, {METADATA_KEY: card.to_json()})
 

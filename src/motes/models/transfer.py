@@ -1,4 +1,4 @@
-"""Starting a network from another one's weights, when classes, bands or box kind differ."""
+"""Copying weights between networks that differ in their classes, bands, box type or size."""
 
 import torch
 from torch import Tensor
@@ -14,15 +14,15 @@ _MORE_CLASSES = 101
 
 @torch.no_grad()
 def transfer(source: Network, source_card: ModelCard, target: Network, card: ModelCard) -> float:
-    """Copy every weight that fits, and the rows of the classes that both know by name. Returns the share copied.
+    """Copy every weight that fits, and the rows of the classes that both know by name. Returns the fraction copied.
 
     With other bands, each takes an equal part of what the source's first layer made of a grey image.
     """
     old, new = source.state_dict(), target.state_dict()
     # Whatever grows exactly with the classes has a row for each class, and likewise a column for each band.
     with torch.random.fork_rng(devices=[]):
-        blueprint = from_description(card.architecture)
-        wider = blueprint.build(card.bands + 1, len(card.classes) + _MORE_CLASSES, card.oriented).state_dict()
+        config = from_description(card.architecture)
+        wider = config.build(card.bands + 1, len(card.classes) + _MORE_CLASSES, card.oriented).state_dict()
     known = {name.casefold(): row for row, name in enumerate(source_card.classes)}
     rows = [(row, known[name.casefold()]) for row, name in enumerate(card.classes) if name.casefold() in known]
     copied = 0
@@ -44,7 +44,7 @@ def transfer(source: Network, source_card: ModelCard, target: Network, card: Mod
 def resize_into(source: Network, target: Network) -> None:
     """Give `target`, which has the layers of `source` at other widths and depths, the channels that both have.
 
-    Those channels do not read the added ones at first, so a wider network starts with the narrower one's answers.
+    Those channels do not read the added ones at first, so a wider network starts with the narrower one's outputs.
     """
     old = source.state_dict()
     # These read four maps side by side.

@@ -30,12 +30,12 @@ class AreaStage(CSP):
     """YOLO12's R-ELAN stage: `depth` pairs of transformers at half the width. It keeps the shape.
 
     Cells attend within `areas` equal strips of rows, so H x W must be a multiple of that. The `scaled` form, for large
-    networks, has a narrower MLP and adds a learnt share of its result to its input.
+    networks, has a narrower MLP and adds a learned fraction of its result to its input.
     """
 
     def __init__(self, channels: int, depth: int, areas: int, scaled: bool = False) -> None:
         def pair(width: int) -> nn.Module:
-            attentions = (Attention(width, head_width=32, key_share=1, kernel=7, areas=areas) for _ in range(2))
+            attentions = (Attention(width, head_width=32, key_fraction=1, kernel=7, areas=areas) for _ in range(2))
             return nn.Sequential(*(Transformer(attention, 1.2 if scaled else 2) for attention in attentions))
 
         super().__init__(channels, channels, pair, 0.5, depth, bypass=False)
@@ -47,19 +47,19 @@ class AreaStage(CSP):
 
 
 class Attention(nn.Module):
-    """Heads of at least `head_width` channels, with keys of `key_share` of that, within each of `areas` strips.
+    """Heads of at least `head_width` channels, with keys of `key_fraction` of that, within each of `areas` strips.
 
     A depthwise convolution of the values, of side `kernel`, gives positions.
     """
 
     def __init__(
-        self, channels: int, head_width: int = 64, key_share: float = 0.5, kernel: int = 3, areas: int = 1
+        self, channels: int, head_width: int = 64, key_fraction: float = 0.5, kernel: int = 3, areas: int = 1
     ) -> None:
         super().__init__()
         self.channels, self.areas = channels, areas
         self.heads = max(heads for heads in range(1, max(1, channels // head_width) + 1) if channels % heads == 0)
         self.value_width = channels // self.heads
-        self.key_width = int(key_share * self.value_width)
+        self.key_width = int(key_fraction * self.value_width)
         self.project = ConvNorm(channels, channels + 2 * self.heads * self.key_width, activate=False)
         self.position = ConvNorm(channels, channels, kernel, groups=channels, activate=False)
         self.restore = ConvNorm(channels, channels, activate=False)

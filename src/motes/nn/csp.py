@@ -85,7 +85,7 @@ class _JoiningConv(nn.Conv2d):
 class _PartialConv(nn.Conv2d):
     """A 3x3 convolution of the first quarter of the channels and a 1x1 of all, as one dense 3x3 convolution.
 
-    That spares a slice, a concatenation and a convolution of 5 to 15 channels, too few for tensor cores. The two
+    That saves a slice, a concatenation and a convolution of 5 to 15 channels, too few for tensor cores. The two
     factors stay apart after folding, since their product has seven times as many weights.
     """
 

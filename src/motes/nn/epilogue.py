@@ -55,7 +55,7 @@ def fuse_epilogues(module: nn.Module, finish: Finish) -> None:
 
 
 def finish_plainly(x: Tensor, bias: Tensor, activate: bool, skip: Tensor | None, coarse: bool) -> None:
-    """What the kernel must do."""
+    """The reference for the kernel, in plain torch."""
     x += bias[:, None, None]
     if activate:
         F.silu(x, inplace=True)

@@ -1,4 +1,4 @@
-"""Turning a trained module into its cheaper inference form."""
+"""Folding: fusing BatchNorms and parallel kernels, which gives a module's faster inference form."""
 
 import copy
 from typing import TypeVar, cast

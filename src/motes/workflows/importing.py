@@ -9,7 +9,7 @@ import torch
 
 from motes.checkpoint.card import UNTUNED_THRESHOLD, ModelCard
 from motes.checkpoint.weights import MODEL_NAME
-from motes.models.families.pickles import Saved, read_inertly
+from motes.models.families.pickles import PickledModule, read_checkpoint
 from motes.models.families.yolo_import import Unsupported, copy_weights, recognise
 from motes.models.one_stage.network import OneStage
 from motes.models.registry import describe
@@ -42,7 +42,7 @@ def import_weights(
         raise MotesError(f"{path}: a model file's name ends in .safetensors")
     if scale is not None and not 0.01 <= scale <= 16:
         raise MotesError("`scale` must be from 0.01 to 16")
-    loaded = read_inertly(source)
+    loaded = read_checkpoint(source)
     checkpoint = loaded if isinstance(loaded, dict) else {"model": loaded}
     try:
         network, card = _converted(checkpoint, source.name, scale)
@@ -60,7 +60,7 @@ def import_weights(
 
 def _converted(checkpoint: dict[Any, Any], name: str, scale: float | None) -> tuple[OneStage, ModelCard]:
     # While training goes on, the averaged weights are the ones that are validated.
-    model = Saved(checkpoint.get("ema") or checkpoint.get("model"))
+    model = PickledModule(checkpoint.get("ema") or checkpoint.get("model"))
     if "model" not in model.parts:
         raise Unsupported("holds no whole network, as the best.pt of a training run does")
     architecture, bands, classes = recognise(model)
@@ -90,7 +90,7 @@ def _class_names(names: Any, count: int) -> tuple[str, ...]:
 
 
 def _training_side(arguments: object) -> int:
-    side = (arguments if isinstance(arguments, dict) else Saved(arguments).settings).get("imgsz") or _USUAL_SIDE
+    side = (arguments if isinstance(arguments, dict) else PickledModule(arguments).settings).get("imgsz") or _USUAL_SIDE
     longest = int(max(side) if isinstance(side, list | tuple) else side)
     if not 0 < longest <= 8192:
         raise Unsupported(f"was trained at an impossible size, {longest} px")

@@ -13,7 +13,7 @@ from motes.utils.errors import MotesError
 from tests.models.batches import IMAGES, START, TARGETS
 from tests.overfit import overfit
 
-# Millions of parameters, as each host's authors give them, and the classes that they count with.
+# Millions of parameters, as each detector's authors give them, and the classes that they count with.
 PUBLISHED = {
     "picodet-s": (1.18, 80),
     "picodet-l": (5.80, 80),

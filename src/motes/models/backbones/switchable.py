@@ -11,7 +11,7 @@ from motes.utils.errors import MotesError
 
 
 def silent(inputs: int, outputs: int, kernel: int = 1, stride: int = 1, bias: float = 0.0) -> nn.Conv2d:
-    """A convolution that starts by giving `bias` whatever it sees."""
+    """A convolution whose output starts as the constant `bias`."""
     conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2)
     assert conv.bias is not None
     nn.init.zeros_(conv.weight)
@@ -61,7 +61,7 @@ class SwitchableConv(nn.Module):
         self.adopt()
 
     def adopt(self) -> None:
-        """Standardise the weights, from now on, to the mean and spread that each filter has at present."""
+        """Standardise the weights, from now on, to the mean and standard deviation that each filter has at present."""
         for name, moment in zip(("mean", "spread"), _moments(self.weight.detach()), strict=True):
             self.register_buffer(name, moment)
 

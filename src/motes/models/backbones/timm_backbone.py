@@ -18,9 +18,9 @@ class TimmBackbone(nn.Module):
     """Maps images to a list of maps at `strides`, finest first, and has their `widths`.
 
     Args:
-        name: an architecture of timm's, with or without the tag of its weights, as in `resnet50.a1_in1k`.
-        frozen: leave untrained everything up to stride 4, and the statistics of every BatchNorm.
-        options: for timm's constructor.
+        name: An architecture of timm's, with or without the tag of its weights, as in `resnet50.a1_in1k`.
+        frozen: Leave untrained everything up to stride 4, and the statistics of every BatchNorm.
+        options: For timm's constructor.
     """
 
     def __init__(
@@ -94,7 +94,7 @@ class TimmBackbone(nn.Module):
         return self
 
     def _freeze(self, bands: int, tap: int) -> None:
-        """Whatever a map depends on is what its gradient reaches."""
+        """Freeze the parameters that one feature map depends on, which are those that its gradient reaches."""
         parameters = list(self.parameters())
         with torch.enable_grad():
             early = self.layers.eval()(torch.zeros(1, bands, 64, 64))[tap].sum()
@@ -108,6 +108,6 @@ def load_pretrained(network: nn.Module) -> None:
     """Give every part that offers `load_pretrained()` its published weights."""
     loaders = [module.load_pretrained for module in network.modules() if hasattr(module, "load_pretrained")]
     if not loaders:
-        raise MotesError("this model has no backbone with pretrained weights: leave `pretrained` out")
+        raise MotesError("this model has no backbone with pretrained weights: remove the setting pretrained")
     for loader in loaders:
         cast(Any, loader)()

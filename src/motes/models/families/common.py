@@ -18,17 +18,19 @@ def check_stages(wdg_strides: Sequence[int]) -> None:
         raise ValueError("wdg_strides must be among 4, 8, 16 and 32")
 
 
-class HostBackbone(TimmBackbone):
-    """A timm backbone some of whose blocks can be exchanged for Wavelet-Difference Gates."""
+class ReplaceableBackbone(TimmBackbone):
+    """A timm backbone whose blocks can be replaced by Wavelet-Difference Gates."""
 
-    def graft(self, blocks: nn.Sequential | nn.ModuleList, first: int, width: int, expansion: float = 1.0) -> None:
-        """Exchange `blocks`, from `first` on. The gates start as the identity, so as not to disturb trained layers."""
+    def replace_with_wdg(
+        self, blocks: nn.Sequential | nn.ModuleList, first: int, width: int, expansion: float = 1.0
+    ) -> None:
+        """Replace `blocks`, from `first` on. The gates start as the identity, so as not to disturb trained layers."""
         for index in range(first, len(blocks)):
             blocks[index] = gate = WDG(width, expansion=expansion)
             nn.init.zeros_(gate.restore.norm.weight)
 
     def load_pretrained(self) -> None:
-        """The blocks that are left get their weights."""
+        """Load the pretrained weights of the blocks that were not replaced."""
         whole = TimmBackbone(self.name, self._options["in_chans"], self.strides)
         whole.load_pretrained()
         self.load_state_dict(whole.state_dict(), strict=False)
@@ -47,11 +49,11 @@ class PathAggregation(nn.Module):
     Each argument has one module for each two neighbouring levels, finest first.
 
     Args:
-        lateral: prepares the coarser map, for both paths.
-        enhance: filters it once it is enlarged.
-        top_down: reads that, joined with the finer map.
-        shrink: halves the finer result.
-        bottom_up: reads that, joined with the coarser map.
+        lateral: Prepares the coarser map, for both paths.
+        enhance: Filters it once it is enlarged.
+        top_down: Reads that, joined with the finer map.
+        shrink: Halves the finer result.
+        bottom_up: Reads that, joined with the coarser map.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""DyFrDet on each of its hosts, and Faster R-CNN as their baseline."""
+"""DyFrDet on each of its base detectors, and Faster R-CNN as their baseline."""
 
 from dataclasses import replace
 

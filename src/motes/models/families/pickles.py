@@ -14,7 +14,7 @@ from motes.utils.errors import MotesError
 _TYPE_BY_NAME = "dill._dill._load_type"
 
 
-class _Inert:
+class _Placeholder:
     """Stands in for a class or a function. It takes any arguments, and only keeps the attributes that it is given."""
 
     def __init__(self, *_: object) -> None:
@@ -25,8 +25,8 @@ class _Inert:
             vars(self).update(state)
 
 
-def read_inertly(path: Path) -> Any:
-    """What `torch.save` wrote, with a stand-in of the same name for each object that is no tensor or plain value."""
+def read_checkpoint(path: Path) -> Any:
+    """What `torch.save` wrote, with a placeholder for each object that is not a tensor or a plain value."""
     if not path.is_file():
         raise MotesError(f"{path}: no such file")
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
@@ -37,7 +37,7 @@ def read_inertly(path: Path) -> Any:
             names = torch.serialization.get_unsafe_globals_in_checkpoint(file)
             stand_ins: list[Any] = [(_stand_in(name), name) for name in names]
             file.seek(0)
-            with torch.serialization.safe_globals([_Inert, *stand_ins]):
+            with torch.serialization.safe_globals([_Placeholder, *stand_ins]):
                 return torch.load(file, "cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             raise MotesError(f"{path} is damaged, or cannot be opened without running code from it") from error
@@ -46,17 +46,17 @@ def read_inertly(path: Path) -> Any:
 
 
 def _stand_in(name: str) -> object:
-    return (lambda _: _Inert) if name == _TYPE_BY_NAME else type(name.rpartition(".")[2], (_Inert,), {})
+    return (lambda _: _Placeholder) if name == _TYPE_BY_NAME else type(name.rpartition(".")[2], (_Placeholder,), {})
 
 
-class Saved:
+class PickledModule:
     """A pickled module. Indexing gives a child or a tensor, and raises KeyError if there is none.
 
     Attributes:
-        kind: the name of its class.
-        place: its dotted name within the whole.
-        settings: its plain attributes.
-        parts: its children, parameters and buffers, by name.
+        kind: The name of its class.
+        place: Its dotted name within the whole.
+        settings: Its plain attributes.
+        parts: Its children, parameters and buffers, by name.
     """
 
     def __init__(self, module: object, place: str = "") -> None:
@@ -70,8 +70,8 @@ class Saved:
         part = self.parts[name]
         if isinstance(part, torch.Tensor):
             return part.detach()
-        child = Saved(part, f"{self.place}.{name}".lstrip("."))
+        child = PickledModule(part, f"{self.place}.{name}".lstrip("."))
         return child[rest] if rest else child
 
-    def children(self) -> list[Saved]:
+    def children(self) -> list[PickledModule]:
         return [self[name] for name in self.settings.get("_modules", ())]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from motes.models.families.common import STAGE_STRIDES, HostBackbone, PathAggregation, Readout, check_stages
+from motes.models.families.common import STAGE_STRIDES, PathAggregation, Readout, ReplaceableBackbone, check_stages
 from motes.models.one_stage.loss import LossConfig
 from motes.models.one_stage.network import OneStageConfig
 from motes.models.plugins import ALL_PLUGINS, Plugins
@@ -31,11 +31,11 @@ class PicoBody(nn.Module):
         super().__init__()
         _offer_lcnet_200()
         width, plugins = config.neck_width, config.plugins
-        self.backbone = HostBackbone(config.backbone, bands)
+        self.backbone = ReplaceableBackbone(config.backbone, bands)
         for stride, channels in zip(STAGE_STRIDES, self.backbone.widths, strict=True):
             if plugins.wdg and stride in config.wdg_strides:
                 group, first = _STAGES[stride]
-                self.backbone.graft(self.backbone.layers.blocks[group], first, channels)
+                self.backbone.replace_with_wdg(self.backbone.layers.blocks[group], first, channels)
         self.project = nn.ModuleList(_hard_swish(channels, width) for channels in self.backbone.widths[1:])
         self.neck = PathAggregation(
             lateral=(nn.Identity() for _ in range(2)),
@@ -125,10 +125,10 @@ class PicoDetConfig:
     """The defaults are PicoDet-S.
 
     Attributes:
-        backbone: an LCNet, whose name gives its width in percent.
-        neck_width: the channels of the neck and the head.
-        head_depth: the separable convolutions in each level's tower.
-        wdg_strides: the stages of the backbone whose unstrided blocks `wdg` replaces.
+        backbone: An LCNet, whose name gives its width in percent.
+        neck_width: The channels of the neck and the head.
+        head_depth: The separable convolutions in each level's tower.
+        wdg_strides: The stages of the backbone whose unstrided blocks `wdg` replaces.
     """
 
     backbone: str = "lcnet_075"
@@ -158,7 +158,7 @@ PRESETS = {
     for name, config in _SIZES.items()
     for suffix, plugins in (("", Plugins()), ("-der", ALL_PLUGINS))
 }
-# DERNet's Table 17, with the SGD settings of PicoDet's authors and their rate scaled to this batch.
+# DERNet's Table 17, with the SGD settings of PicoDet's authors and their learning rate scaled to this batch.
 RECIPES: dict[str, dict[str, object]] = {
     name: {
         "imgsz": side,

@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from motes.models.families.common import STAGE_STRIDES, HostBackbone, PathAggregation, Readout, check_stages
+from motes.models.families.common import STAGE_STRIDES, PathAggregation, Readout, ReplaceableBackbone, check_stages
 from motes.models.one_stage.loss import LossConfig
 from motes.models.one_stage.network import OneStageConfig
 from motes.models.plugins import ALL_PLUGINS, Plugins
@@ -29,11 +29,13 @@ class RTMDetBody(nn.Module):
 
     def __init__(self, bands: int, config: RTMDetConfig) -> None:
         super().__init__()
-        self.backbone = HostBackbone(config.backbone, bands)
+        self.backbone = ReplaceableBackbone(config.backbone, bands)
         stages, depth = self.backbone.widths, _NECK_DEPTHS[config.backbone]
         for index, stride in enumerate(STAGE_STRIDES):
             if config.plugins.wdg and stride in config.wdg_strides:
-                self.backbone.graft(self.backbone.layers.model.stages[index][-1].blocks, 0, stages[index] // 2)
+                self.backbone.replace_with_wdg(
+                    self.backbone.layers.model.stages[index][-1].blocks, 0, stages[index] // 2
+                )
         self.carry = nn.ModuleList(ConvNorm(fine, coarse, 3, 2) for fine, coarse in pairwise(stages[:3]))
         self.absorb = nn.ModuleList(_Stage(2 * width, width, config.path_depth) for width in stages[1:3])
         pairs = list(pairwise(stages[1:]))
@@ -101,9 +103,9 @@ class RTMDetConfig:
     """The defaults are RTMDet-R2-T.
 
     Attributes:
-        backbone: a CSPNeXt, which sets the widths and depths of the rest.
-        path_depth: the blocks in each stage of the extra path.
-        wdg_strides: the stages of the backbone whose blocks `wdg` replaces.
+        backbone: A CSPNeXt, which sets the widths and depths of the rest.
+        path_depth: The blocks in each stage of the extra path.
+        wdg_strides: The stages of the backbone whose blocks `wdg` replaces.
     """
 
     backbone: str = "cspnext_tiny"

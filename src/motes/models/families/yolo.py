@@ -1,4 +1,4 @@
-"""YOLOv8, YOLO11 and YOLO12, as hosts for the blocks of the DERNet and D2FM papers."""
+"""YOLOv8, YOLO11 and YOLO12, as base detectors for the blocks of the DERNet and D2FM papers."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -27,16 +27,16 @@ class YOLOConfig:
     """The layers of a YOLO. The defaults are those of YOLO11s.
 
     Attributes:
-        generation: which blocks the stages are made of.
-        widths: channels of the backbone's stride-2 convolutions, at strides 2 to 32. All other widths follow.
-        depths: blocks in each of the backbone's stages, at strides 4 to 32.
-        neck_depth: blocks in each of the neck's stages.
-        nested: every bottleneck of YOLO11 and YOLO12 is a small stage itself, as from size m up.
+        generation: Which blocks the stages are made of.
+        widths: Channels of the backbone's stride-2 convolutions, at strides 2 to 32. All other widths follow.
+        depths: Blocks in each of the backbone's stages, at strides 4 to 32.
+        neck_depth: Blocks in each of the neck's stages.
+        nested: Every bottleneck of YOLO11 and YOLO12 is a small stage itself, as from size m up.
         layer_scale: YOLO12's attention stages are residual, as from size l up.
-        separable: the class towers are depthwise, as since YOLO11.
-        class_width: channels of the class towers. By default those of the finest level, or the classes up to 100.
-        p2: detect at stride 4 too.
-        coarsest: the largest stride to detect at.
+        separable: The class towers are depthwise, as since YOLO11.
+        class_width: Channels of the class towers. By default those of the finest level, or the classes up to 100.
+        p2: Detect at stride 4 too.
+        coarsest: The largest stride to detect at.
     """
 
     generation: Literal[8, 11, 12] = 11
@@ -214,8 +214,8 @@ PRESETS |= {
 }
 PRESETS |= {f"d2{name}": replace(PRESETS[name], encoding=HIERARCHY) for name in ("yolov8-s", "yolo11-s", "yolo12-s")}
 
-# Their framework sums the loss over 64 images, where Motes takes the mean. These are its rate of 0.01, its decay of
-# 0.0005 and its clipping at 10, for the mean.
+# Ultralytics sums the loss over 64 images, where Motes takes the mean. These are its learning rate of 0.01, its
+# weight decay of 0.0005 and its gradient clipping at 10, converted for the mean.
 _SUMMED = {"batch": 64, "lr": 0.01 * 64, "weight_decay": 5e-4 / 64, "clip_grad": 10 / 64}
 _PUBLISHED = DERNET_RECIPES["paper"] | _LOSS | _SUMMED | {"warmup": 0.005, "schedule": "linear"}
 RECIPES: dict[str, dict[str, object]] = {

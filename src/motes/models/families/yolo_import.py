@@ -1,4 +1,4 @@
-"""From a detector that Ultralytics pickled to one of `yolo`'s.
+"""Converts a detector that Ultralytics pickled into a network of the `yolo` family.
 
 The file's shapes suggest a configuration. Its layers must then match ours one for one, in their kinds, wiring, settings
 and shapes, so that a network which was edited in any of those is refused and does not give wrong boxes.
@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from motes.models.families.pickles import Saved
+from motes.models.families.pickles import PickledModule
 from motes.models.families.yolo import YOLOBody, YOLOConfig, YOLOHead, host
 from motes.models.one_stage.network import OneStageConfig
 from motes.nn import C2PSA, CSP, SPPF, AreaStage, ConvNorm, Deep, Residual
@@ -27,7 +27,7 @@ class Unsupported(Exception):
     """The message continues a sentence that starts with the file's name."""
 
 
-def recognise(model: Saved) -> tuple[OneStageConfig, int, int]:
+def recognise(model: PickledModule) -> tuple[OneStageConfig, int, int]:
     """The architecture, the bands and the classes."""
     layers = model["model"].children()
     head, kinds = layers[-1], [layer.kind for layer in layers]
@@ -54,7 +54,7 @@ def recognise(model: Saved) -> tuple[OneStageConfig, int, int]:
 
 
 @torch.no_grad()
-def copy_weights(model: Saved, body: YOLOBody, head: YOLOHead) -> None:
+def copy_weights(model: PickledModule, body: YOLOBody, head: YOLOHead) -> None:
     layers, ours = model["model"].children(), _in_their_order(body, head)
     if len(layers) != len(ours):
         raise Unsupported(f"has {len(layers)} layers, where the standard network has {len(ours)}")
@@ -97,7 +97,7 @@ def _copy(saved: Any, ours: Any) -> None:
             _copy(saved[name], part)
 
 
-def _counterpart(saved: Saved, ours: Any) -> tuple[Sequence[str], dict[str, object], dict[str, Any]]:
+def _counterpart(saved: PickledModule, ours: Any) -> tuple[Sequence[str], dict[str, object], dict[str, Any]]:
     """What `saved` must be to stand for `ours`: the kinds it may be, its settings, and our part for each of its own."""
     match ours:
         case "Concat":
@@ -139,7 +139,7 @@ def _branches(towers: Any, last_layers: Any) -> Iterator[list[Any]]:
         yield [*tower, last] if len(tower) == 2 else [tower[:2], tower[2:], last]
 
 
-def _copy_unit(saved: Saved, ours: Any) -> None:
+def _copy_unit(saved: PickledModule, ours: Any) -> None:
     """A convolution, its norm and its activation. A fused one has a bias and no norm, and some others have both."""
     _require(saved, saved.kind in ("Conv", "DWConv") and {"conv", "act"} == saved.parts.keys() - {"bn"})
     conv, norm = saved["conv"], ours.norm
@@ -158,13 +158,13 @@ def _copy_unit(saved: Saved, ours: Any) -> None:
         norm.running_mean -= _fill(conv, torch.empty_like(norm.bias), conv["bias"])
 
 
-def _fill(owner: Saved, ours: Tensor, theirs: Tensor) -> Tensor:
+def _fill(owner: PickledModule, ours: Tensor, theirs: Tensor) -> Tensor:
     _require(owner, ours.shape == theirs.shape and theirs.is_floating_point())
     if not ours.copy_(theirs).isfinite().all():
         raise Unsupported(f"has weights that are infinite or not numbers, in {owner.place}")
     return ours
 
 
-def _require(saved: Saved, holds: bool) -> None:
+def _require(saved: PickledModule, holds: bool) -> None:
     if not holds:
         raise Unsupported(f"differs from the standard network at {saved.place} ({saved.kind})")

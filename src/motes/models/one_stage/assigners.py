@@ -1,4 +1,4 @@
-"""The assigners that the host detectors were published with, on a window of cells around each object.
+"""The assigners that the base detectors were published with, on a window of cells around each object.
 
 The published forms compare every object with every cell. These look at 9 x 9 cells on each level, which holds every
 cell of an object under 9 cells long, and the middle of a longer one.
@@ -37,7 +37,7 @@ class Surroundings(NamedTuple):
         logits: (T, C) for the target's class.
         home: (T, C) true at the finest cell nearest to the object's centre. Ignored regions and padding have none.
         inside: (T, C) true there, and wherever a cell's centre lies in the object.
-        counts: how many of the C cells each level has.
+        counts: How many of the C cells each level has.
     """
 
     cells: Tensor
@@ -69,7 +69,7 @@ class Surroundings(NamedTuple):
         return cls(cells, truth, boxes, own_logits, home, home | (real & within), counts)
 
     def fit(self, kind: Overlap | None) -> Tensor:
-        """(T, C) how well each box fits its target: by `kind`, or by ProbIoU for oriented boxes and without a kind."""
+        """(T, C) the IoU of each box with its target: `kind`, or ProbIoU for oriented boxes and without a kind."""
         boxes, truth = self.boxes, self.truth
         if kind is None or boxes.shape[2] == 5:
             return probabilistic_iou(F.pad(boxes, (0, 5 - boxes.shape[2])), truth).clamp(min=LEAST_FIT)
@@ -77,13 +77,13 @@ class Surroundings(NamedTuple):
 
 
 def task_aligned(near: Surroundings, fit: Tensor, top_k: int, score_power: float) -> Claims:
-    """The `top_k` cells inside each object that both score it well and fit it well (Feng et al. 2021)."""
+    """The `top_k` cells inside each object with the best product of score and IoU (Feng et al. 2021)."""
     alignment = near.inside * near.logits.sigmoid().clamp(min=1e-6) ** score_power * fit**6
     return Claims(alignment * _highest(alignment, top_k), fit, alignment)
 
 
 def atss(near: Surroundings, fit: Tensor) -> Claims:
-    """The nearest cells whose anchors fit an object better than their mean plus one deviation (Zhang et al. 2020)."""
+    """The nearest cells whose anchors' IoU with an object exceeds their mean plus one deviation (Zhang et al. 2020)."""
     offset, size = turned_back(near.truth[..., :2], near.truth[..., 4]), near.truth[..., 2:4]
     iou, closeness = overlap(offset, torch.full_like(size, ANCHOR), size), 1 / (1 + offset.square().sum(-1))
     nearest = torch.cat([_highest(level, NEAREST) for level in closeness.split(near.counts, 1)], 1)
@@ -100,7 +100,7 @@ def most_for_atss(levels: int) -> int:
 
 
 def dynamic_soft(near: Surroundings, fit: Tensor, logits: Tensor, top_k: int) -> Claims:
-    """The cheapest cells, as many as an object's `top_k` best fits add up to (Lyu et al. 2022, Eq. 1 to 4)."""
+    """The lowest-cost cells, as many as an object's `top_k` best IoUs add up to (Lyu et al. 2022, Eq. 1 to 4)."""
     other_classes = quality_focal(logits.float()).sum(1)[near.cells] - quality_focal(near.logits)
     distance = near.truth[..., :2].square().sum(-1).sqrt().clamp(max=2 * WINDOW)
     cost = other_classes + quality_focal(near.logits, fit) - 3 * fit.log() + 10 ** (distance - 3)

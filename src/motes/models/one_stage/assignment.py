@@ -1,4 +1,4 @@
-"""Which cells learn which objects.
+"""Label assignment: which cells are positives for which objects.
 
 An object competes for a small window of cells on each level, so memory grows with the objects and not with
 objects times cells. Cells are numbered level by level, then by image, row and column. Every shape here follows
@@ -19,7 +19,7 @@ WINDOW = 5
 POSITIVES = 10
 # Pixels added to both boxes' sides when they are compared, so that a near miss of a 2 px object still ranks.
 SLACK = 2.0
-# The least that an object's best cell is asked to score, however poor its box still is.
+# The lowest target score of an object's best cell, however poor its box still is.
 LEAST_QUALITY = 0.2
 
 
@@ -39,7 +39,7 @@ class Assignment(NamedTuple):
         cells: (T, K) cell numbers.
         truth: (T, K, 6) the object, relative to the cell's centre and in units of its stride, and then that stride.
         quality: (T, K) the score to learn there. Zero where the cell is not one of the object's positives.
-        taught: (cells,) false where a cell is neither a positive nor known to be background.
+        trained: (cells,) false where a cell is neither a positive nor known to be background.
     """
 
     cells: Tensor
@@ -49,12 +49,12 @@ class Assignment(NamedTuple):
 
 
 class Claims(NamedTuple):
-    """What each of T targets asks of the C cells near it. All are (T, C).
+    """How each of T targets ranks the C cells near it. All are (T, C).
 
     Attributes:
-        rank: higher for the cells that it wants more, and zero for those that it does not want.
-        bid: from 0 to 1. A cell that several want goes to the highest.
-        weight: its positives' scores are in proportion to this.
+        rank: Higher for the cells that it wants more, and zero for those that it does not want.
+        bid: From 0 to 1. A cell that several want goes to the highest.
+        weight: Its positives' scores are in proportion to this.
     """
 
     rank: Tensor
@@ -93,7 +93,7 @@ def settle(
     weight, best_iou = weight * won, (iou * won).amax(1, keepdim=True)
     quality = weight / (weight.amax(1, keepdim=True) + 1e-30) * best_iou.clamp(min=LEAST_QUALITY)
 
-    # An object that lost every cell to its neighbours must not be taught as background.
+    # An object that lost every cell to its neighbours must not be trained as background.
     shielded = (targets.labels == IGNORED) | ((targets.labels >= 0) & ~won.any(1))
     covered = torch.cat([_cover(level, targets, shielded) for level in levels])
     positive = torch.zeros_like(covered, dtype=torch.float32).index_add_(0, cells.flatten(), won.flatten().float())

@@ -1,4 +1,4 @@
-"""How a head's numbers describe a box, relative to the centre of their cell and in units of its stride."""
+"""Box coders: how a head's outputs describe a box, relative to the centre of their cell and in units of its stride."""
 
 import math
 from abc import ABC, abstractmethod
@@ -31,7 +31,7 @@ class Coder(ABC):
         return rectangles[..., :2] - truth[..., :2], rectangles[..., 2:4]
 
     def penalty(self, parameters: Tensor, truth: Tensor) -> Tensor:
-        """A loss (...) on whatever the overlap of the compared boxes does not teach."""
+        """A loss (...) for what the IoU loss does not cover, such as DFL or the angle."""
         return torch.zeros_like(parameters[..., 0])
 
 

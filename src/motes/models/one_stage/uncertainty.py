@@ -10,7 +10,7 @@ from motes.models.one_stage.coders import Coder
 from motes.nn.dyfrdet.ldm import Spread, ldm_loss
 
 _HIDDEN = 32
-# The errors for which sigma would be 1: of the centre as a share of the side, and of the side's logarithm. Either
+# The errors for which sigma would be 1: of the centre as a fraction of the side, and of the side's logarithm. Either
 # alone brings the IoU down to 0.6. Sides count SLACK pixels more, or sigma would be 1 for every tiny object.
 CENTRE_UNIT = 0.25
 SIDE_UNIT = 0.5

@@ -1,4 +1,4 @@
-"""How a box is described relative to another, and how a proposal describes a turned one."""
+"""Box coders: deltas relative to a reference box, and midpoint offsets for oriented proposals."""
 
 import math
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _UPRIGHT = 1e-3
 
 
 class Deltas(NamedTuple):
-    """Eq. 9, in units of these spreads, and for turned boxes along the reference's own axes.
+    """Eq. 9, in units of these standard deviations, and for rotated boxes along the reference's own axes.
 
     References, boxes and deltas are all (..., 4), or all (..., 5) with an angle.
     """
@@ -48,7 +48,7 @@ def to_midpoints(rectangles: Tensor) -> Tensor:
     """(..., 5) to (..., 6), as Oriented R-CNN (Xie et al. 2021) has it.
 
     That is the enclosing box, then how far the highest corner lies from the middle of its top and the rightmost from
-    the middle of its right side, as shares of its width and height.
+    the middle of its right side, as fractions of its width and height.
     """
     quarters = ((rectangles[..., 4:] + _UPRIGHT) / _QUARTER).floor()
     angle = rectangles[..., 4] - quarters[..., 0] * _QUARTER

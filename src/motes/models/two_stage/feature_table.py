@@ -1,7 +1,7 @@
-"""A pyramid as one table of cells, and reading it between them.
+"""A feature pyramid as one table of cells, with bilinear sampling and RoIAlign.
 
 Cells are numbered by level, row and column. With all levels in one table, boxes of any level and angle are read in one
-operation. torchvision's RoIAlign needs them sorted by level, which waits for the device, and cannot turn them.
+operation. torchvision's RoIAlign needs them sorted by level, which waits for the device, and cannot rotate them.
 """
 
 from collections.abc import Iterable, Sequence
@@ -27,7 +27,7 @@ def take(values: Tensor, numbers: Tensor) -> Tensor:
 
 
 def vector(values: Iterable[float], device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
-    """`torch.tensor`, but without a copy from the host, which a CUDA graph forbids, and for traced sizes too."""
+    """`torch.tensor`, but without a copy from the CPU, which a CUDA graph forbids, and for traced sizes too."""
     zero = torch.zeros(1, dtype=dtype, device=device)
     return torch.cat([zero + value for value in values])
 
@@ -99,7 +99,7 @@ class FeatureTable:
 
         Args:
             images, levels: (N,) where to read.
-            x, y: in pixels. They broadcast to (N, rows, columns, S, T), and each S by T points are added up.
+            x, y: In pixels. They broadcast to (N, rows, columns, S, T), and each S by T points are added up.
 
         Returns:
             (N, rows, columns, C), times `weight`.

@@ -1,4 +1,4 @@
-"""CFINet's feature imitation (Yuan et al. 2023): weak objects learn to look like well-found ones of their class."""
+"""CFINet's feature imitation (Yuan et al. 2023): features of hard objects imitate easy ones of their class."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ DEPTH = 256
 TEMPERATURE = 0.6
 # Drawn at each step from each class's exemplars, and from the background.
 KEYS = 64
-# An object's quality puts it in one of three bands, and the worse the band, the more it has to imitate.
+# An object's quality puts it in one of three groups, and the worse the group, the more it has to imitate.
 _FAIR, _GOOD = 0.25, 0.65
 _POOR_WEIGHT, _FAIR_WEIGHT, _GOOD_WEIGHT = 0.5, 0.1, 0.05
 _LEAST_PROPOSALS = 2
@@ -61,19 +61,19 @@ class Imitation(nn.Module):
         self.register_buffer("written", torch.zeros(classes, dtype=torch.long), persistent=False)
 
     def forward(
-        self, summaries: Tensor, rows: Tensor, labels: Tensor, merit: Tensor, background: Tensor, real: Tensor
+        self, summaries: Tensor, rows: Tensor, labels: Tensor, scores: Tensor, background: Tensor, real: Tensor
     ) -> Tensor:
-        """The mean loss of Q RoIs, after which the best of each well-found object joins the queue.
+        """The mean loss of Q RoIs, after which the best of each well-detected object joins the queue.
 
         Args:
             summaries: (Q, width).
             rows: (Q,) each one's row of `labels`, which are the classes (T,) of the batch's objects.
-            merit: (Q,) its IoU times the score of the true class, or -1 if it is no positive.
-            background, real: summaries (K, width), and (K,) which of them do show background.
+            scores: (Q,) its IoU times the score of the true class, or -1 if it is no positive.
+            background, real: Summaries (K, width), and (K,) which of them do show background.
         """
         queries, others = (F.normalize(self.embed(x).float(), dim=1) for x in (summaries, background))
-        positive, classes = merit >= 0, labels[rows]
-        counts, totals = (merit.new_zeros(len(labels)).index_add_(0, rows, x * positive) for x in (1.0, merit))
+        positive, classes = scores >= 0, labels[rows]
+        counts, totals = (scores.new_zeros(len(labels)).index_add_(0, rows, x * positive) for x in (1.0, scores))
         quality = (totals / counts.clamp(min=1))[rows]
         weights = torch.where(quality < _FAIR, _POOR_WEIGHT, torch.where(quality < _GOOD, _FAIR_WEIGHT, _GOOD_WEIGHT))
 
@@ -82,7 +82,7 @@ class Imitation(nn.Module):
         usable = torch.cat([self.written[kinds] > 0, real])
         losses = contrastive_loss(queries, torch.cat([exemplars, others]), alike, usable)
 
-        best = highest_bids(rows[:, None], merit[:, None], len(labels))[1][rows]
+        best = highest_bids(rows[:, None], scores[:, None], len(labels))[1][rows]
         chosen = positive & (best == torch.arange(len(rows), device=rows.device))
         self._keep(queries.detach(), classes, chosen & (quality >= _GOOD) & (counts[rows] >= _LEAST_PROPOSALS))
         return (losses * weights * positive).sum() / positive.sum().clamp(min=1)

@@ -1,6 +1,6 @@
-"""Which anchors and proposals learn which objects, for a whole batch at once.
+"""Label assignment for anchors and proposals, for a whole batch at once.
 
-An object meets the anchors near it, and the few hundred that were sampled from its image, but never all of them.
+An object is compared only with the anchors near it, and with the few hundred that were sampled from its image.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ Rule = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 _WINDOW = 5
 _PAIRS_AT_ONCE = 2**23
-# A box is not taught as background if it overlaps an ignored region this much, or is centred this few pixels from it.
+# A box is not trained as background if it overlaps an ignored region this much, or is centred this few pixels from it.
 _SHIELDING_IOU, _SHIELDING_MARGIN = 0.3, 2.0
 
 
@@ -41,7 +41,7 @@ def mining_threshold(boxes: Tensor, most: float) -> Tensor:
 
 
 def by_overlap(least: Tensor | float) -> Rule:
-    """An object wants every anchor of at least this IoU, and its best however poor. Of equals, that is the nearest."""
+    """An object claims every anchor of at least this IoU, and always its best one. Ties go to the nearest."""
 
     def rule(anchors: Tensor, objects: Tensor, exists: Tensor) -> Tensor:
         fit = iou(anchors, objects)
@@ -70,7 +70,7 @@ def highest_bids(slots: Tensor, bids: Tensor, count: int) -> tuple[Tensor, Tenso
 def claim(lattice: FeatureTable, anchors: Tensor, objects: Targets, rule: Rule) -> tuple[Tensor, Tensor]:
     """Which of the anchors (B, N, 4) are positives, and the rows of their objects, both (B, N).
 
-    Where objects want the same anchor, a first choice beats a later one, and then the better fit wins.
+    Where objects want the same anchor, a first choice beats a later one, and then the higher IoU wins.
     """
     batch, count = anchors.shape[:2]
     numbers, exists = lattice.around(objects.rectangles[:, :2], _WINDOW, count // lattice.cells)
@@ -82,7 +82,7 @@ def claim(lattice: FeatureTable, anchors: Tensor, objects: Targets, rule: Rule) 
 
 
 class ProposalMatches(NamedTuple):
-    """For boxes (B, R): the best fit with an object or -1, that object's row, and whether a region hides the box."""
+    """For boxes (B, R): the best IoU with an object or -1, that object's row, and whether a region hides the box."""
 
     fit: Tensor
     rows: Tensor
@@ -105,7 +105,7 @@ def match(boxes: Tensor, objects: Targets, measure: Measure | None = None) -> Pr
         bids = torch.where((labels >= 0)[:, None], measure(mine, truth) if measure else bids, -1)
         slots = images[:, None] * count + torch.arange(count, device=boxes.device)
         turned = boxes.shape[2] == 5
-        # For turned boxes that overlap was an estimate, and the two objects that it likes best are measured exactly.
+        # For rotated boxes that IoU was an estimate, and the two best objects are measured exactly.
         for _ in range(2 if turned else 1):
             found, bidders = highest_bids(slots, bids, batch * count)
             if turned:

@@ -20,8 +20,8 @@ Align = Callable[[Tensor, Tensor], Tensor]
 _IMITATION_WEIGHT = 0.5
 
 
-class Quota(NamedTuple):
-    """How many RoIs of an image are taught, and how many of those may be positives."""
+class SampleCounts(NamedTuple):
+    """How many RoIs of an image have a loss, and how many of those may be positives."""
 
     samples: int
     positives: int
@@ -52,41 +52,41 @@ class RoIHead(nn.Module):
         return logits, self.deltas.decode(boxes, deltas), sigma
 
     def learn(
-        self, align: Align, proposals: Tensor, real: Tensor, objects: Targets, quota: Quota, last: bool
+        self, align: Align, proposals: Tensor, real: Tensor, objects: Targets, counts: SampleCounts, last: bool
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """Learn from a sample of proposals (B, R, 4 or 5), of which (B, R) are real.
 
         Returns:
             Unless this stage is the last, the next one's proposals and which are real. Then the loss terms.
         """
-        copies, shown = self._copies(objects, len(proposals), quota.positives)
+        copies, shown = self._copies(objects, len(proposals), counts.positives)
         proposals, real = torch.cat([proposals, copies], 1), torch.cat([real, shown], 1)
         matches = match(proposals, objects)
         close = matches.fit >= self.least_iou
         negative = real & ~close & ~matches.shielded
-        numbers, positive = sample(real & close, negative, *quota)
+        numbers, positive = sample(real & close, negative, *counts)
         boxes = take(proposals, numbers)
         fit, rows, negative, real = (x.gather(1, numbers) for x in (matches.fit, matches.rows, negative, real))
 
         images = torch.arange(len(boxes), device=boxes.device)[:, None].expand_as(numbers)
         features, logits, summaries = self._classify(align(images.flatten(), boxes.flatten(0, 1)))
         wanted = torch.where(positive, objects.labels[rows], self.classes.out_features)
-        surprise = F.cross_entropy(logits, wanted.flatten(), reduction="none").view_as(numbers)
+        entropy = F.cross_entropy(logits, wanted.flatten(), reduction="none").view_as(numbers)
         taught = positive | negative
         total = taught.sum().clamp(min=1)
 
         # Positives come first, and the others need a box only as proposals for a next stage.
-        front = slice(quota.positives if last else None)
+        front = slice(counts.positives if last else None)
         boxes, rows, positive = boxes[:, front], rows[:, front], positive[:, front]
         deltas, sigma = self._regress(features.unflatten(0, numbers.shape)[:, front])
         target = torch.where(positive[..., None], self.deltas.encode(boxes, objects.rectangles[rows]), 0)
         errors = (deltas - target).abs().sum(-1) if sigma is None else ldm_loss(deltas, sigma, target)
-        terms = {"class": (surprise * taught).sum() / total, "box": (errors * positive).sum() / total}
+        terms = {"class": (entropy * taught).sum() / total, "box": (errors * positive).sum() / total}
 
         if self.imitation is not None and summaries is not None:
             summaries, back = summaries.unflatten(0, numbers.shape), slice(-max(1, KEYS // len(boxes)), None)
-            merit = torch.where(positive, (fit * (-surprise.detach()).exp())[:, front], -1)
-            fronts = summaries[:, front].flatten(0, 1), rows.flatten(), objects.labels, merit.flatten()
+            quality = torch.where(positive, (fit * (-entropy.detach()).exp())[:, front], -1)
+            fronts = summaries[:, front].flatten(0, 1), rows.flatten(), objects.labels, quality.flatten()
             backs = summaries[:, back].flatten(0, 1), negative[:, back].flatten()
             terms["imitation"] = _IMITATION_WEIGHT * self.imitation(*fronts, *backs)
         return self.deltas.decode(boxes, deltas.detach()), real[:, front], terms
@@ -106,7 +106,7 @@ class RoIHead(nn.Module):
         """Up to `most` of each image's own objects as proposals, and which are real.
 
         They give positives before the first stage finds any. Each is moved a little, since an exact copy teaches that
-        there is nothing to correct and nothing to doubt.
+        there is nothing to correct and no uncertainty.
         """
         mine = (objects.images == torch.arange(batch, device=objects.images.device)[:, None]) & (objects.labels >= 0)
         rows = (torch.rand(mine.shape, device=mine.device) + 2 * mine).topk(min(most, mine.shape[1])).indices

@@ -1,4 +1,4 @@
-"""From a guess at every anchor to a fixed number of proposals."""
+"""NMS with fixed shapes: from a candidate box at every anchor to a fixed number of proposals."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from motes.models.two_stage.coding import from_midpoints
 from motes.models.two_stage.feature_table import FeatureTable, take
 from motes.models.two_stage.matching import iou
 
-# A guess that overlaps a better one by more than this is at the same object.
+# A candidate that overlaps a better one by more than this is at the same object.
 _SAME_OBJECT = 0.5
 
 
@@ -20,12 +20,12 @@ def select(
     most_iou: float,
     least_logit: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Of each image's `considered` best guesses (B, N, 4 or 6), `count` that do not repeat a better one.
+    """Of each image's `considered` best candidates (B, N, 4 or 6), `count` that do not repeat a better one.
 
-    Greedy suppression is a loop over the boxes. Here a guess is compared only with those made at the 3x3 cells around
-    its own centre, on every level, since that is where the best guesses at the same object come from.
+    Greedy NMS is a loop over the boxes. Here a candidate is compared only with those made at the 3x3 cells around
+    its own centre, on every level, since that is where the best candidates at the same object come from.
 
-    Prediction gives `least_logit`. Guesses below it are dropped, and every object gets one proposal before any gets a
+    Prediction gives `least_logit`. Lower candidates are dropped, and every object gets one proposal before any gets a
     second, or a few hundred clear objects would use up all of them and hide the faint ones.
 
     Returns:

@@ -1,1 +1,1 @@
-"""D2FM's blocks."""
+"""D2FM's blocks, from "Exploiting a Deformable and Dilated Feature Fusion Module for Object Detection"."""

@@ -32,7 +32,7 @@ def fuse_taps(x: Tensor, refined: Tensor, shifts: Tensor, dilation: Tensor, weig
         shifts: (B, 2, H, W), Eq. 5 of `x`: cells across and down.
         dilation: (B, 1, H, W), in at least float32, as are all coordinates.
         weight: (C, C, 3, 3), of Eq. 8.
-        attend: fuse by Eq. 7, or else add.
+        attend: Fuse by Eq. 7, or else add.
     """
     scaled, matrix = x * x.shape[1] ** -0.5 if attend else x, weight.permute(0, 2, 3, 1).flatten(1)
     inputs = [scaled.to(refined.dtype), refined, shifts.to(refined.dtype), dilation, matrix.to(refined.dtype)]

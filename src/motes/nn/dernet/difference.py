@@ -8,7 +8,7 @@ from motes.nn.derived import DerivedConv
 
 
 class RepCDC(DerivedConv):
-    """A bias-free 3x3 convolution less a learnt multiple of the centre pixel (DERNet, Eq. 3 and 17)."""
+    """A bias-free 3x3 convolution minus a learned multiple of the centre pixel (DERNet, Eq. 3 and 17)."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()

@@ -18,7 +18,7 @@ SPECTRUM_WIDTH = 32
 
 
 class BandPredictor(nn.Module):
-    """Says for each image and channel how far the band's two edges move: (B, 2, channels), from -1 to 1.
+    """Predicts how far the frequency band's two edges move: (B, 2, channels), from -1 to 1.
 
     It starts at zero and works in float32. It reads maps (B, H, W, channels) and the real and imaginary parts of their
     spectra at the frequencies that can be suppressed, which stand for the same maps on a coarser grid.

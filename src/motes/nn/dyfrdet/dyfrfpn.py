@@ -23,14 +23,14 @@ class DyFrFPNConfig:
     """Which frequencies are suppressed, how strongly and from when.
 
     Attributes:
-        band: whether the edges of the band that is kept are fixed or predicted. "none" suppresses nothing.
-        band_inputs: what the predictor reads.
-        band_low, band_high: the edges, alpha_l and alpha_h, from which predicted ones start.
-        band_limit: a predicted lower edge stays below this, and an upper one above 1 minus this. Time grows with it.
-        beta: the share of a suppressed frequency that is taken away.
-        suppress_from: the share of the training after which suppression starts.
+        band: Whether the edges of the band that is kept are fixed or predicted. "none" suppresses nothing.
+        band_inputs: What the predictor reads.
+        band_low, band_high: The edges, alpha_l and alpha_h, from which predicted ones start.
+        band_limit: A predicted lower edge stays below this, and an upper one above 1 minus this. Time grows with it.
+        beta: The fraction of a suppressed frequency that is taken away.
+        suppress_from: The fraction of the training after which suppression starts.
         mask: "literal" is Eq. 7 on an unshifted spectrum, where both its corners are low frequencies. "physical"
-            suppresses frequencies below the lower edge, in cycles a cell, and above the upper edge times Nyquist's.
+            suppresses frequencies below the lower edge, in cycles per cell, and above the upper edge times Nyquist's.
     """
 
     band: Literal["none", "static", "dynamic"] = "none"
@@ -68,13 +68,13 @@ _DYNAMIC = DyFrFPNConfig(band="dynamic")
 
 
 class DyFrFPN(nn.Module):
-    """Damps both ends of the spectrum in each channel of a pyramid's maps, (B, widths[i], H, W) of any size.
+    """Suppresses low and high frequencies in each channel of a pyramid's maps, (B, widths[i], H, W) of any size.
 
     Levels of one width share a predictor. Its inputs are detached, so the pyramid learns through the filter alone.
 
     Attributes:
         active: 1 while suppression is on, as it is at first, and 0 while it is off. It is a float that scales beta, so
-            in an average of weights it is the share of them that were trained with suppression.
+            in the EMA of the weights it is the fraction of them that were trained with suppression.
     """
 
     active: Tensor
@@ -117,7 +117,7 @@ class DyFrFPN(nn.Module):
         rate = -self.options.beta * self.active.float()
         gain = (rate * top)[:, :, None] * left[:, None] + (rate * bottom)[:, :, None] * right[:, None]
         change = transform.inverse(real * gain, imaginary * gain, x.dtype)
-        # Adding in place spares a pass over fresh memory, but gives the sum the layout of the change.
+        # Adding in place saves a pass over fresh memory, but gives the sum the layout of the change.
         in_place = is_channels_last(x) and not change.requires_grad
         return (change.add_(cells) if in_place else cells + change).permute(0, 3, 1, 2)
 

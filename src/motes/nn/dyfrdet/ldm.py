@@ -1,11 +1,11 @@
-"""The Label Disambiguation Module (DyFrDet, section 3.2): boxes as Gaussians, whose spread is their doubt."""
+"""The Label Disambiguation Module (DyFrDet, section 3.2): boxes as Gaussians, whose spread is their uncertainty."""
 
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
-# The loss's gradient grows as 1 / sigma^2, so one surprise at a sigma near zero would wreck a step.
+# The loss's gradient grows as 1 / sigma^2, so one large error at a sigma near zero would wreck a step.
 LEAST_SIGMA = 0.05
 
 
@@ -45,7 +45,7 @@ class LDM(nn.Module):
 def ambiguity_weight(sigma: Tensor, rho: float = 0.8, epsilon: float = 0.5) -> Tensor:
     """Eq. 12, from (..., coordinates) to (...): 1 until a box's largest sigma is `rho`, and `epsilon` when it is 1.
 
-    It has no gradient, or a network could lower its loss just by claiming doubt.
+    It has no gradient, or a network could lower its loss just by claiming uncertainty.
     """
     excess = ((sigma.detach().amax(-1) - rho) / (1 - rho)).clamp(0, 1)
     return 1 - (1 - epsilon) * excess.square()
@@ -54,7 +54,7 @@ def ambiguity_weight(sigma: Tensor, rho: float = 0.8, epsilon: float = 0.5) -> T
 def ldm_loss(mean: Tensor, sigma: Tensor, target: Tensor) -> Tensor:
     """The loss (...) of each box, from three (..., coordinates): Eq. 11 for each coordinate, weighted by Eq. 12.
 
-    It is half the Gaussian's negative log-likelihood, less a constant, and falls below zero as the fit improves.
+    It is half the Gaussian's negative log-likelihood, minus a constant, and falls below zero as the fit improves.
     """
     divergence = ((target - mean) / sigma).square() + 2 * sigma.log()
     return ambiguity_weight(sigma) * divergence.sum(-1) / 4

@@ -14,7 +14,7 @@ from torch import Tensor
 
 T = TypeVar("T")
 
-# A share of the spectrum is rounded up to this many parts.
+# A fraction of the spectrum is rounded up to this many parts.
 _PARTS = 1000
 
 
@@ -56,7 +56,7 @@ def whole_axis(side: int, device: torch.device) -> FrequencyAxis:
 
 @remembered
 def axis_ends(side: int, device: torch.device, share: float, highest: bool) -> FrequencyAxis:
-    """Frequencies below `share` cycles a cell and, with `highest`, above (1 - share) / 2. `share` is under 1/3."""
+    """Frequencies below `share` cycles per cell and, with `highest`, above (1 - share) / 2. `share` is under 1/3."""
     parts = max(1, math.ceil(share * _PARTS - 1e-6))
     low = (side * parts + _PARTS - 1) // _PARTS
     first_high = side * (_PARTS - parts) // (2 * _PARTS) + 1

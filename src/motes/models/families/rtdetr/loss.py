@@ -15,7 +15,7 @@ from motes.utils.errors import import_extra
 
 # The weights of the class, L1 and GIoU costs in matching.
 _COSTS = (2.0, 5.0, 2.0)
-# `overlap` guards its divisions for boxes in cells. In shares of an image, a small box would be lost in that guard.
+# `overlap` guards its divisions for boxes in cells. In fractions of an image, a small box would be lost in that guard.
 _MAGNIFIED = 1024.0
 
 
@@ -32,7 +32,7 @@ class SetLoss:
     ) -> tuple[Tensor, Tensor]:
         """The class loss and the box loss, summed over layers and queries.
 
-        `matches`, (L, B, Q), holds each query's object, or -1. Only queries that are `real`, (B, Q), are taught.
+        `matches`, (L, B, Q), holds each query's object, or -1. Only queries that are `real`, (B, Q), are trained.
         """
         matched, images = matches >= 0, torch.arange(logits.shape[1], device=logits.device)[:, None]
         # One more column, of zeros, for -1 to point at.
@@ -57,7 +57,7 @@ class SetLoss:
 def match(logits: Tensor, boxes: Tensor, labels: Labels) -> Tensor:
     """(L, B, Q) each query's object, or -1, at the least total cost.
 
-    In an image with more objects than queries every query gets one, so the rest are not taught as background.
+    In an image with more objects than queries every query gets one, so the rest are not trained as background.
     """
     solve = import_extra("scipy.optimize", "rtdetr").linear_sum_assignment
     matches = torch.full(logits.shape[:3], -1)
@@ -74,7 +74,7 @@ def match(logits: Tensor, boxes: Tensor, labels: Labels) -> Tensor:
 
 
 def _costs(logits: Tensor, boxes: Tensor, truth: Tensor, classes: Tensor) -> Tensor:
-    """(L, Q, M) for one image. The class cost is the focal loss as an object, less that as background."""
+    """(L, Q, M) for one image. The class cost is the focal loss as an object minus that as background."""
     logits, boxes = logits[..., classes], boxes[:, :, None]
     focal = 0.25 * (-logits).sigmoid().square() * F.softplus(-logits) - 0.75 * logits.sigmoid().square() * F.softplus(
         logits

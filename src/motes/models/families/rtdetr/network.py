@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from motes.geometry.candidates import Candidates, candidates_above
-from motes.models.families.common import STAGE_STRIDES, HostBackbone, check_stages
+from motes.models.families.common import STAGE_STRIDES, ReplaceableBackbone, check_stages
 from motes.models.families.rtdetr.labels import Labels, Noised
 from motes.models.families.rtdetr.loss import SetLoss, match
 from motes.models.families.rtdetr.transformer import EncoderDecoder
@@ -19,7 +19,7 @@ from motes.nn import ConvNorm
 from motes.nn.d2fm.encoder import D2FM, D2FMConfig
 from motes.utils.errors import MotesError
 
-# The side of a finest cell's first box, as a share of the image's. It doubles with each level.
+# The side of a finest cell's first box, as a fraction of the image's. It doubles with each level.
 _ANCHOR = 0.05
 # A score of 1%.
 _PRIOR_LOGIT = -4.6
@@ -30,12 +30,12 @@ class RTDETRConfig(SetLoss):
     """The defaults are RT-DETR-R18.
 
     Attributes:
-        backbone: a network of timm's. `wdg` needs a ResNet.
-        hidden: the channels of the encoder and the decoder.
-        expansion: the share of them inside the encoder's fusion blocks.
-        queries: the most objects in a tile.
-        denoising: the most pairs of denoising queries for a training crop.
-        wdg_strides: the stages of the backbone whose blocks, but for the first, `wdg` replaces.
+        backbone: A network of timm's. `wdg` needs a ResNet.
+        hidden: The channels of the encoder and the decoder.
+        expansion: The fraction of them inside the encoder's fusion blocks.
+        queries: The most objects in a tile.
+        denoising: The most pairs of denoising queries for a training crop.
+        wdg_strides: The stages of the backbone whose blocks, but for the first, `wdg` replaces.
     """
 
     backbone: str = "resnet18d"
@@ -76,11 +76,11 @@ class Memory(NamedTuple):
 
 
 class RTDETR(Network):
-    """Inside, a box is its centre and size in shares of the image, and always in float32."""
+    """Inside, a box is its centre and size in fractions of the image, and always in float32."""
 
     stride = 32
     oriented = False
-    # Matching is done on the host.
+    # Matching is done on the CPU.
     capturable = False
     needs_nms = False
     fixed_view = True
@@ -179,15 +179,15 @@ class RTDETR(Network):
         return decoded, refined
 
 
-def _backbone(config: RTDETRConfig, bands: int) -> HostBackbone:
-    backbone = HostBackbone(config.backbone, bands)
+def _backbone(config: RTDETRConfig, bands: int) -> ReplaceableBackbone:
+    backbone = ReplaceableBackbone(config.backbone, bands)
     for number, (stride, width) in enumerate(zip(STAGE_STRIDES, backbone.widths, strict=True), 1):
         if config.plugins.wdg and stride in config.wdg_strides:
             blocks = getattr(backbone.layers, f"layer{number}", None)
             if not isinstance(blocks, nn.Sequential):
                 raise MotesError(f"wdg needs a ResNet for a backbone, not {config.backbone}")
             # A gate is as narrow inside as the block that it replaces.
-            backbone.graft(blocks, 1, width, 1 / getattr(blocks[0], "expansion", 1))
+            backbone.replace_with_wdg(blocks, 1, width, 1 / getattr(blocks[0], "expansion", 1))
     return backbone
 
 
