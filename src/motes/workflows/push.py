@@ -42,7 +42,7 @@ found = motes.load("{repository}").predict("photo.jpg")
 
 ## Classes
 
-Unless you pass `threshold`, each class uses its own confidence threshold.
+Unless you pass a threshold, each class uses its own confidence threshold.
 
 | Class | Threshold |
 |---|---:|

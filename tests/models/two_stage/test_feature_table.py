@@ -46,10 +46,10 @@ def test_rotated_align_reads_the_centres_of_the_turned_bins(angle):
 
 def test_the_fine_stage_is_a_deformable_convolution_whose_taps_span_the_box():
     maps, proposer = pyramid(32, 64, channels=8), CoarseToFineProposer(8, False, 2.0, 0.25)
-    lattice = FeatureTable(maps)
-    centres, levels = lattice.places()
+    grid = FeatureTable(maps)
+    centres, levels = grid.places()
     boxes = torch.cat([centres + 6 * torch.randn(2, *centres.shape), 1 + 30 * torch.rand(2, *centres.shape)], 2)
-    found = proposer.taps(lattice, table_of(maps), boxes, levels.expand(2, -1))
+    found = proposer.taps(grid, table_of(maps), boxes, levels.expand(2, -1))
 
     kernel, expected = proposer.deformable.weight.view(8, 3, 3, 8).permute(0, 3, 1, 2), []
     for level, x in enumerate(maps):

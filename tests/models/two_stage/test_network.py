@@ -56,7 +56,7 @@ def test_every_weight_learns_from_an_image_of_2000_objects_beside_an_empty_one(n
     rectangles = torch.rand(2000, 5) * scale + torch.tensor([0, 0, 1, 1, 0])
     for x in network.parameters():  # Layers that start at zero hide those before them.
         x.data += 0.01 * torch.randn_like(x)
-    if network.design.imitation:
+    if network.config.imitation:
         network.heads[0].imitation.written += 1
     loss = sum(terms_of(network, Targets(torch.zeros(2000).long(), rectangles, torch.arange(2000) % 2)).values())
     loss.backward()
@@ -145,7 +145,7 @@ def test_bad_settings_are_refused(setting):
 def test_candidates_are_those_of_forward_when_some_proposals_are_unlikely():
     network = built("dyfrdet-r18", False).eval()
     scanned = network.scan(IMAGES)
-    network.design = replace(network.design, least_objectness=scanned[-1].quantile(0.97).sigmoid().item())
+    network.config = replace(network.config, least_objectness=scanned[-1].quantile(0.97).sigmoid().item())
     found = network.candidates(scanned, 0.01)
     assert 0 < len(found.scores) < 100
     torch.testing.assert_close(found, candidates_above(network(IMAGES), 0.01))

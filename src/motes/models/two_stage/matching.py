@@ -67,13 +67,13 @@ def highest_bids(slots: Tensor, bids: Tensor, count: int) -> tuple[Tensor, Tenso
     return highest, bids.new_zeros(count).scatter_reduce_(0, slots.flatten(), rows.flatten(), "amax").long()
 
 
-def claim(lattice: FeatureTable, anchors: Tensor, objects: Targets, rule: Rule) -> tuple[Tensor, Tensor]:
+def claim(grid: FeatureTable, anchors: Tensor, objects: Targets, rule: Rule) -> tuple[Tensor, Tensor]:
     """Which of the anchors (B, N, 4) are positives, and the rows of their objects, both (B, N).
 
     Where objects want the same anchor, a first choice beats a later one, and then the higher IoU wins.
     """
     batch, count = anchors.shape[:2]
-    numbers, exists = lattice.around(objects.rectangles[:, :2], _WINDOW, count // lattice.cells)
+    numbers, exists = grid.around(objects.rectangles[:, :2], _WINDOW, count // grid.cells)
     images = objects.images[:, None]
     bids = rule(anchors[images, numbers], objects.rectangles[:, None, :4], exists)
     bids = torch.where(objects.labels[:, None] >= 0, bids, -1)

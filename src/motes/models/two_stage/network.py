@@ -164,8 +164,8 @@ class TwoStage(Network):
     def scan(self, images: Tensor) -> list[Tensor]:
         """The pyramid's maps, then the first stage's candidates (B, N, 4 or 6) and logits (B, N, 1)."""
         maps = self._maps(images)
-        guesses, logits = self.proposer(maps)
-        return [*maps, guesses, logits[..., None]]
+        predicted, logits = self.proposer(maps)
+        return [*maps, predicted, logits[..., None]]
 
     def candidates(self, scanned: Sequence[Tensor], threshold: float) -> Candidates:
         """Padding is skipped, so the time depends on the image's content. Proposals are classified in chunks."""
@@ -196,9 +196,9 @@ class TwoStage(Network):
         count = min(max(2 * rois, config.proposals * blocks // _USUAL_BLOCKS), _MOST_PROPOSALS_A_BLOCK * blocks)
         counts = SampleCounts(min(rois, count), round(config.positive_share * min(rois, count)))
 
-        guesses, logits, terms = self.proposer.learn(maps, enclosed, anchors)
+        predicted, logits, terms = self.proposer.learn(maps, enclosed, anchors)
         proposals, real = select(
-            FeatureTable(maps), guesses, logits, _CONSIDERED_IN_TRAINING * count, count, config.proposal_iou
+            FeatureTable(maps), predicted, logits, _CONSIDERED_IN_TRAINING * count, count, config.proposal_iou
         )
         align = self._align(maps)
         for stage, head in enumerate(self.heads):
@@ -227,7 +227,7 @@ class TwoStage(Network):
         A large tile gets as many for each pixel as an image of the usual size, and a small one as many in all.
         `trimmed` finds the same real ones sooner, in a shape that depends on the logits.
         """
-        *maps, guesses, logits = scanned
+        *maps, predicted, logits = scanned
         config, blocks = self.config, _blocks(maps)
         wanted = config.proposals * _extremes(blocks, _USUAL_BLOCKS)[1] // _USUAL_BLOCKS
         count = _extremes(wanted, _MOST_PROPOSALS_A_BLOCK * blocks)[0]
@@ -235,7 +235,7 @@ class TwoStage(Network):
         if trimmed:
             considered = int((logits >= least).sum(1).max().clamp(1, considered))
             count = min(count, considered)
-        chosen = select(FeatureTable(maps), guesses, logits[..., 0], considered, count, config.proposal_iou, least)
+        chosen = select(FeatureTable(maps), predicted, logits[..., 0], considered, count, config.proposal_iou, least)
         return self._align(maps), *chosen
 
     def _classify(self, align: Align, images: Tensor, boxes: Tensor) -> tuple[Tensor, ...]:

@@ -1,6 +1,6 @@
-"""The first stage: a guess at a box for every anchor, and how likely it is to hold an object.
+"""Region proposal networks: a candidate box and an objectness logit for every anchor.
 
-Guesses are (B, N, 4) or, for oriented boxes, (B, N, 6) as `to_midpoints` gives them, and so are the objects here.
+Candidates are (B, N, 4) or, for oriented boxes, (B, N, 6) as `to_midpoints` gives them, and so are the objects here.
 """
 
 from abc import ABC, abstractmethod
@@ -31,14 +31,14 @@ RATIOS = (0.5, 1.0, 2.0)
 # The theoretical receptive fields of ResNet-50's pyramid, in pixels. RFLA's anchors are half as large.
 _RECEPTIVE_FIELDS = (35, 91, 267, 427, 555)
 _MIDPOINT_SPREAD = 0.5
-# Eq. 13's gamma, and ten times that for the overlap of each stage.
+# Eq. 13's gamma, and ten times that for the IoU loss of each stage.
 _OBJECTNESS_WEIGHT, _OVERLAP_WEIGHT = 0.9, 9.0
 # The coarse stage's loss is divided by one in this many anchors.
 _ANCHORS_A_SAMPLE = 50
 
 
-class Lesson(NamedTuple):
-    """Sampled anchors, each (B, S): their numbers, which are positives, which are taught, and their objects' rows."""
+class AnchorSample(NamedTuple):
+    """Sampled anchors, each (B, S): their numbers, which are positives, which have a loss, and their objects' rows."""
 
     numbers: Tensor
     positive: Tensor
@@ -60,7 +60,7 @@ class Proposer(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Guesses and their logits (B, N), in float32."""
+        """Candidates and their logits (B, N), in float32."""
 
     @abstractmethod
     def learn(self, maps: Sequence[Tensor], objects: Targets, samples: int) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
@@ -90,23 +90,23 @@ class AnchorProposer(Proposer):
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         outputs = self._raw(maps)
-        return _guesses(self._DELTAS, FeatureTable(maps).anchors(self._sides, RATIOS), outputs), outputs[..., 0]
+        return _predict(self._DELTAS, FeatureTable(maps).anchors(self._sides, RATIOS), outputs), outputs[..., 0]
 
     def learn(self, maps: Sequence[Tensor], objects: Targets, samples: int) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        lattice, outputs = FeatureTable(maps), self._raw(maps)
-        anchors = lattice.anchors(self._sides, RATIOS).expand(len(outputs), -1, -1)
+        grid, outputs = FeatureTable(maps), self._raw(maps)
+        anchors = grid.anchors(self._sides, RATIOS).expand(len(outputs), -1, -1)
         if self._by_field:
-            lesson = _lesson(lattice, anchors, objects, samples, by_receptive_field, 0.8, receptive_fit)
+            sampled = _sample_anchors(grid, anchors, objects, samples, by_receptive_field, 0.8, receptive_fit)
         else:
-            lesson = _lesson(lattice, anchors, objects, samples, by_overlap(0.7), 0.3)
-        chosen, truth = take(outputs, lesson.numbers), objects.rectangles[lesson.rows]
-        deltas = self._DELTAS.encode(take(anchors, lesson.numbers), truth[..., :4])
+            sampled = _sample_anchors(grid, anchors, objects, samples, by_overlap(0.7), 0.3)
+        chosen, truth = take(outputs, sampled.numbers), objects.rectangles[sampled.rows]
+        deltas = self._DELTAS.encode(take(anchors, sampled.numbers), truth[..., :4])
         errors = _smooth_l1(chosen[..., 1:], torch.cat([deltas, truth[..., 4:] / _MIDPOINT_SPREAD], -1))
         terms = {
-            "objectness": lesson.objectness_loss(chosen[..., 0]),
-            "proposal": lesson.mean(errors * lesson.positive),
+            "objectness": sampled.objectness_loss(chosen[..., 0]),
+            "proposal": sampled.mean(errors * sampled.positive),
         }
-        return _guesses(self._DELTAS, anchors, outputs.detach()), outputs[..., 0].detach(), terms
+        return _predict(self._DELTAS, anchors, outputs.detach()), outputs[..., 0].detach(), terms
 
     def _raw(self, maps: Sequence[Tensor]) -> Tensor:
         """(B, N, 5 or 7): a logit, then deltas."""
@@ -137,52 +137,52 @@ class CoarseToFineProposer(Proposer):
         self.fine = quiet(nn.Linear(width, 7 if oriented else 5), 0.01)
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        lattice = FeatureTable(maps)
-        table, _, moved = self._move(lattice, maps)
-        return self._refine(lattice, table, moved, lattice.places()[1].expand(moved.shape[0], -1))
+        grid = FeatureTable(maps)
+        table, _, moved = self._move(grid, maps)
+        return self._refine(grid, table, moved, grid.places()[1].expand(moved.shape[0], -1))
 
     def learn(self, maps: Sequence[Tensor], objects: Targets, samples: int) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        lattice = FeatureTable(maps)
-        table, anchors, moved = self._move(lattice, maps)
+        grid = FeatureTable(maps)
+        table, anchors, moved = self._move(grid, maps)
         rule = by_overlap(mining_threshold(objects.rectangles, self._mining_cap)[:, None])
-        mined, rows = claim(lattice, anchors.expand_as(moved), objects, rule)
+        mined, rows = claim(grid, anchors.expand_as(moved), objects, rule)
         coarse = ((1 - iou(moved, objects.rectangles[rows])) * mined).mean() * _ANCHORS_A_SAMPLE
 
         # Only the sampled cells have a loss, so they alone go through the second stage with a gradient.
-        moved, levels = moved.detach(), lattice.places()[1]
-        lesson = _lesson(lattice, moved, objects, samples, by_overlap(0.7), 0.7)
-        guesses, logits = self._refine(lattice, table, take(moved, lesson.numbers), levels[lesson.numbers])
-        truth = objects.rectangles[lesson.rows]
-        errors = _OVERLAP_WEIGHT * (1 - iou(guesses, truth))
-        errors = errors + _smooth_l1(guesses[..., 4:] / _MIDPOINT_SPREAD, truth[..., 4:] / _MIDPOINT_SPREAD)
+        moved, levels = moved.detach(), grid.places()[1]
+        sampled = _sample_anchors(grid, moved, objects, samples, by_overlap(0.7), 0.7)
+        predicted, logits = self._refine(grid, table, take(moved, sampled.numbers), levels[sampled.numbers])
+        truth = objects.rectangles[sampled.rows]
+        errors = _OVERLAP_WEIGHT * (1 - iou(predicted, truth))
+        errors = errors + _smooth_l1(predicted[..., 4:] / _MIDPOINT_SPREAD, truth[..., 4:] / _MIDPOINT_SPREAD)
         terms = {
-            "objectness": _OBJECTNESS_WEIGHT * lesson.objectness_loss(logits),
-            "proposal": _OVERLAP_WEIGHT * coarse + lesson.mean(errors * lesson.positive),
+            "objectness": _OBJECTNESS_WEIGHT * sampled.objectness_loss(logits),
+            "proposal": _OVERLAP_WEIGHT * coarse + sampled.mean(errors * sampled.positive),
         }
         with torch.no_grad():
-            return *self._refine(lattice, table.detach(), moved, levels.expand(len(moved), -1)), terms
+            return *self._refine(grid, table.detach(), moved, levels.expand(len(moved), -1)), terms
 
-    def taps(self, lattice: FeatureTable, table: Tensor, boxes: Tensor, levels: Tensor) -> Tensor:
+    def taps(self, grid: FeatureTable, table: Tensor, boxes: Tensor, levels: Tensor) -> Tensor:
         """The deformable convolution, (B * K, C), over the corners, mid-sides and centres of boxes (B, K, 4)."""
         images = torch.arange(boxes.shape[0], device=boxes.device)[:, None].expand_as(levels).flatten()
         x, y, width, height = (boxes[..., column].reshape(-1, 1, 1, 1, 1) for column in range(4))
         across = x + width * (torch.arange(3, device=boxes.device).float().reshape(3, 1, 1) - 1) / 2
         # A row of taps at a time, since all nine take nine times the pyramid's memory.
         top, middle, bottom = (
-            F.linear(lattice.read(table, images, levels.flatten(), across, y + share * height).flatten(1), weight)
+            F.linear(grid.read(table, images, levels.flatten(), across, y + share * height).flatten(1), weight)
             for share, weight in zip((-0.5, 0.0, 0.5), self.deformable.weight.chunk(3, 1), strict=True)
         )
         return top + middle + bottom
 
-    def _move(self, lattice: FeatureTable, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    def _move(self, grid: FeatureTable, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """The first stage's features (B, N, C), which the second reads, the anchors (N, 4), and those moved."""
-        table, anchors = table_of(self.dilated(x).relu_() for x in maps), lattice.anchors(self._sides, [1.0])
+        table, anchors = table_of(self.dilated(x).relu_() for x in maps), grid.anchors(self._sides, [1.0])
         return table, anchors, self._COARSE.decode(anchors, self.coarse(table))
 
-    def _refine(self, lattice: FeatureTable, table: Tensor, boxes: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self.fine(self.taps(lattice, table, boxes, levels).relu_()).float()
+    def _refine(self, grid: FeatureTable, table: Tensor, boxes: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.fine(self.taps(grid, table, boxes, levels).relu_()).float()
         outputs = outputs.reshape(boxes.shape[0], -1, self.fine.out_features)
-        return _guesses(self._FINE, boxes, outputs), outputs[..., 0]
+        return _predict(self._FINE, boxes, outputs), outputs[..., 0]
 
 
 def quiet(layer: nn.Linear, spread: float) -> nn.Linear:
@@ -192,7 +192,7 @@ def quiet(layer: nn.Linear, spread: float) -> nn.Linear:
     return layer
 
 
-def _guesses(deltas: Deltas, anchors: Tensor, outputs: Tensor) -> Tensor:
+def _predict(deltas: Deltas, anchors: Tensor, outputs: Tensor) -> Tensor:
     boxes = deltas.decode(anchors, outputs[..., 1:5])
     return torch.cat([boxes, _MIDPOINT_SPREAD * outputs[..., 5:]], -1) if outputs.shape[-1] > 5 else boxes
 
@@ -201,19 +201,19 @@ def _smooth_l1(values: Tensor, wanted: Tensor) -> Tensor:
     return F.smooth_l1_loss(values, wanted, reduction="none", beta=1 / 9).sum(-1)
 
 
-def _lesson(
-    lattice: FeatureTable,
+def _sample_anchors(
+    grid: FeatureTable,
     anchors: Tensor,
     objects: Targets,
     samples: int,
     rule: Rule,
     background_below: float,
     measure: Measure | None = None,
-) -> Lesson:
-    """Sample anchors (B, N, 4), up to half of them positives. Only then is it asked which others are background."""
-    claimed, rows = claim(lattice, anchors, objects, rule)
+) -> AnchorSample:
+    """Sample anchors (B, N, 4), up to half of them positives. Only the sampled ones are tested for background."""
+    claimed, rows = claim(grid, anchors, objects, rule)
     samples = min(samples, anchors.shape[1])
     numbers, positive = sample(claimed, ~claimed, samples, samples // 2)
     matches = match(take(anchors, numbers), objects, measure)
     background = ~claimed.gather(1, numbers) & (matches.fit < background_below) & ~matches.shielded
-    return Lesson(numbers, positive, positive | background, rows.gather(1, numbers))
+    return AnchorSample(numbers, positive, positive | background, rows.gather(1, numbers))

@@ -12,8 +12,8 @@ _SAME_OBJECT = 0.5
 
 
 def select(
-    lattice: FeatureTable,
-    guesses: Tensor,
+    grid: FeatureTable,
+    predicted: Tensor,
     logits: Tensor,
     considered: int,
     count: int,
@@ -34,12 +34,12 @@ def select(
     """
     batch, anchors = logits.shape
     scores, numbers = logits.topk(considered)
-    boxes = take(guesses, numbers)[..., :4].reshape(-1, 1, 4)
-    rivals = lattice.around(boxes[:, 0, :2], 3, anchors // lattice.cells)[0]
+    boxes = take(predicted, numbers)[..., :4].reshape(-1, 1, 4)
+    rivals = grid.around(boxes[:, 0, :2], 3, anchors // grid.cells)[0]
     listed, own = rivals.reshape(batch, -1), scores.reshape(-1, 1)
     theirs = logits.gather(1, listed).reshape_as(rivals)
     better = (theirs > own) | ((theirs == own) & (rivals < numbers.reshape(-1, 1)))
-    overlaps = iou(take(guesses, listed)[..., :4].reshape(-1, rivals.shape[1], 4), boxes)
+    overlaps = iou(take(predicted, listed)[..., :4].reshape(-1, rivals.shape[1], 4), boxes)
     nearest = torch.where(better, overlaps, 0.0).amax(1).reshape_as(scores)
 
     dropped, places = nearest > most_iou, torch.arange(considered, device=logits.device)
@@ -48,5 +48,5 @@ def select(
     best = (places + 2 * anchors * dropped.long()).topk(count, largest=False).indices
     numbers = (numbers + anchors * dropped.long()).gather(1, best).topk(count, largest=False).values
     real = numbers < anchors
-    proposals = take(guesses, numbers - anchors * (~real).long())
-    return from_midpoints(proposals) if guesses.shape[2] == 6 else proposals, real
+    proposals = take(predicted, numbers - anchors * (~real).long())
+    return from_midpoints(proposals) if predicted.shape[2] == 6 else proposals, real
