@@ -8,7 +8,11 @@ from motes.utils.arguments import checked
 from motes.utils.errors import ImageError, MotesError
 
 if TYPE_CHECKING:
+    from motes.datasets.dataset import Dataset
     from motes.datasets.discovery.loading import open_dataset
+    from motes.datasets.formats.format import Format
+    from motes.datasets.formats.registry import register_format
+    from motes.datasets.label_options import LabelOptions
     from motes.evaluation.metrics import Metrics
     from motes.geometry.detections import Detections
     from motes.inference.cluster.api import on_cluster
@@ -19,6 +23,8 @@ if TYPE_CHECKING:
     from motes.results.adapters import from_supervision, to_geopandas, to_pandas, to_supervision
     from motes.training.callbacks import Callback, Status, StopTraining
     from motes.training.config import TrainConfig
+    from motes.workflows.check import check
+    from motes.workflows.convert import convert
     from motes.workflows.estimate import estimate
     from motes.workflows.evaluate import evaluate
     from motes.workflows.export import export
@@ -33,10 +39,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Callback",
+    "Dataset",
     "Detections",
     "Detector",
     "Family",
+    "Format",
     "ImageError",
+    "LabelOptions",
     "Metrics",
     "MotesError",
     "PredictConfig",
@@ -44,6 +53,8 @@ __all__ = [
     "Status",
     "StopTraining",
     "TrainConfig",
+    "check",
+    "convert",
     "estimate",
     "evaluate",
     "export",
@@ -58,6 +69,7 @@ __all__ = [
     "predict",
     "push",
     "register_family",
+    "register_format",
     "sample",
     "serve",
     "to_geopandas",
@@ -69,15 +81,20 @@ __all__ = [
 # Imported on first use, because torch takes seconds to load and `motes --help` should not.
 _HOMES = {
     "Callback": "training.callbacks",
+    "Dataset": "datasets.dataset",
     "Detections": "geometry.detections",
     "Detector": "inference.detector",
+    "Family": "models.registry",
+    "Format": "datasets.formats.format",
+    "LabelOptions": "datasets.label_options",
     "Metrics": "evaluation.metrics",
     "PredictConfig": "inference.config",
     "Prediction": "io.prediction",
-    "Family": "models.registry",
     "Status": "training.callbacks",
     "StopTraining": "training.callbacks",
     "TrainConfig": "training.config",
+    "check": "workflows.check",
+    "convert": "workflows.convert",
     "estimate": "workflows.estimate",
     "evaluate": "workflows.evaluate",
     "export": "workflows.export",
@@ -92,6 +109,7 @@ _HOMES = {
     "predict": "workflows.predict",
     "push": "workflows.push",
     "register_family": "models.registry",
+    "register_format": "datasets.formats.registry",
     "sample": "workflows.sample",
     "serve": "workflows.serve",
     "to_geopandas": "results.adapters",

@@ -12,12 +12,11 @@ from typer.core import TyperCommand
 
 import motes
 from motes.cli import commands
-from motes.cli.console import StderrHandler
+from motes.cli.console import handler
 from motes.utils.arguments import yolo_advice
 from motes.utils.errors import MotesError, NothingRead
 
 logger = logging.getLogger("motes")
-_handler = StderrHandler()
 
 # Plain help, because loading rich would double the time of `motes --help`.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -26,11 +25,11 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=N
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         options = [option for option in self.params if option.param_type_name == "option"]
-        _handler.flags = {str(option.name): [option.opts[0], *option.secondary_opts] for option in options}
+        handler.flags = {str(option.name): [option.opts[0], *option.secondary_opts] for option in options}
         try:
             return super().parse_args(ctx, args)
         except typer.TyperException as error:
-            flag, known = getattr(error, "option_name", ""), _handler.flags
+            flag, known = getattr(error, "option_name", ""), handler.flags
             if (name := flag.lstrip("-").replace("-", "_")) not in known and (advice := yolo_advice(name, known)):
                 raise MotesError(f"there is no option {flag}: {advice}") from error
             raise
@@ -56,7 +55,7 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    logger.handlers = [_handler]
+    logger.handlers = [handler]
     logger.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="motes")

@@ -19,7 +19,11 @@ class StderrHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        print(prefix + printable(PARAMETER.sub(self._as_flag, record.getMessage())), file=sys.stderr)
+        print(prefix + printable(self.with_flags(record.getMessage())), file=sys.stderr)
+
+    def with_flags(self, message: str) -> str:
+        """A message with the Python parameters that it names spelled as the running command's flags."""
+        return PARAMETER.sub(self._as_flag, message)
 
     def _as_flag(self, mention: re.Match[str]) -> str:
         name, value = mention.groups()
@@ -28,6 +32,9 @@ class StderrHandler(logging.Handler):
         if value in (None, "True", "False"):
             return self.flags[name][-1 if value == "False" else 0]
         return f"{self.flags[name][0]} {value.strip('"\'')}"
+
+
+handler = StderrHandler()
 
 
 def printable(text: str) -> str:

@@ -12,6 +12,8 @@ from motes.utils.errors import MotesError, unknown
 SPLITS = ("train", "val", "test")
 # Not a split of its own: it supplies the training images where nothing else does.
 TRAINVAL = "trainval"
+# What `motes label` saves in a folder of images.
+LABELLING_FILE = "motes-labels.json"
 
 _SPLIT_WORD = r"(trainval|train(?:ing)?|val(?:id|idation)?|test(?:ing)?)"
 _SPLIT_FOLDER = re.compile(rf"(?:.*[-_ .])?{_SPLIT_WORD}(?:[-_ ]?(?:\d+|dev|challenge|set|data|images?|labels?))*")

@@ -5,10 +5,8 @@ from importlib.metadata import EntryPoint
 
 import pytest
 
-from motes.datasets.discovery.loading import open_dataset
+import motes
 from motes.datasets.formats import registry
-from motes.datasets.formats.format import Format
-from motes.workflows.check import check
 from tests.datasets.layouts import BOX, IMAGE, contents, write
 from tests.made import painted, saved_sample, stand_in
 
@@ -49,7 +47,7 @@ def write_results(predictions, out):
             print(json.dumps({"image": prediction.name, "objects": objects}), file=stream)
 
 
-JSONL = Format(
+JSONL = motes.Format(
     "jsonl",
     ".jsonl",
     read_labels=read_labels,
@@ -74,14 +72,15 @@ def install(monkeypatch, name):
 
 @pytest.mark.parametrize("by_call", [True, False])
 def test_an_added_format_works_on_the_command_line(cli, tmp_path, monkeypatch, by_call):
-    registry.register_format(JSONL) if by_call else install(monkeypatch, "JSONL")
+    motes.register_format(JSONL) if by_call else install(monkeypatch, "JSONL")
     source, copy, found = tmp_path / "set", tmp_path / "copy", tmp_path / "found.jsonl"
     write(source, {"a.png": IMAGE, "boxes.csv": "image,label,x1,y1,x2,y2\na.png,car,20,10,60,40"})
     saved_sample(source / "a.png", painted((200, 100), [BOX]), [])
     assert cli("convert", source, copy, "--format", "jsonl").code == 0
-    dataset = open_dataset(copy)
+    motes.convert(motes.open_dataset(source), str(copy), "jsonl", overwrite=True)
+    dataset = motes.open_dataset(copy)
     assert (dataset.format, contents(dataset)) == ("jsonl", {"train": {"a.png": [("car", BOX, False)]}})
-    assert check(copy).objects == 1
+    assert motes.check(copy).objects == 1
     monkeypatch.setattr("motes.inference.detector.load", lambda *_, **__: stand_in(classes=("car",)))
     assert cli("predict", source, "--out", found).code == 0
     assert json.loads(cli("eval", copy, "--predictions", found, "--json").out)["AP"] == 100
