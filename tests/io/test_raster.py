@@ -10,7 +10,7 @@ from PIL import Image
 from rasterio.enums import ColorInterp, Resampling
 from rasterio.transform import Affine
 
-from motes.io import raster, strip_cache
+from motes.io import raster, strip_cache, windowed
 from motes.io.images import image_size, open_image
 from motes.io.reader import Window
 from motes.utils.errors import ImageError
@@ -137,7 +137,7 @@ def test_wide_strips_are_decoded_once_for_all_windows(tmp_path, monkeypatch):
 @pytest.mark.parametrize("layout", ["compressed", "tiled"])
 @pytest.mark.parametrize("overviews", [[], [2, 4]])
 def test_a_large_window_shrinks_in_pieces(tmp_path, monkeypatch, layout, overviews):
-    monkeypatch.setattr(raster, "_PIECE_SIDE", 64)
+    monkeypatch.setattr(windowed, "_PIECE_SIDE", 64)
     values, window = smooth(400, 500), Window(7, 9, 480, 377)
     path = save_raster(
         tmp_path / "a.tif", values, lambda out: out.build_overviews(overviews, Resampling.average), **LAYOUTS[layout]
@@ -195,7 +195,7 @@ def test_limits(tmp_path):
 
 
 def test_nothing_leads_to_the_network(tmp_path, monkeypatch):
-    monkeypatch.setattr(raster, "_PIECE_SIDE", 16)
+    monkeypatch.setattr(windowed, "_PIECE_SIDE", 16)
     monkeypatch.setenv("GDAL_HTTP_TIMEOUT", "1")
     with watched_server() as (address, requests):
         remote = f"/vsicurl/{address}/a.tif"

@@ -16,7 +16,7 @@ from PIL import ExifTags, Image, TiffImagePlugin
 from motes.flights.camera import camera_rotation
 from motes.io import tiff
 from motes.io.images import local_file
-from motes.io.photo import PARSERS, PILLOW_ERRORS
+from motes.io.photo import PILLOW_ERRORS, parser_for
 
 # A number, as an attribute or as an element's text. Cameras write XMP that is not always well-formed XML.
 _XMP_NUMBER = re.compile(rb"""[<\s]([\w-]{1,40}:\w{1,40})\s?(?:=\s?["']|>)\s*([-+]?[\d.]+(?:/[\d.]+)?)\s*["'<]""")
@@ -55,14 +55,13 @@ class Tags:
 
 def read_tags(path: Path) -> Tags | None:
     """The tags of a photo, or None if it has no GPS position. Raises ImageError if the file cannot be opened."""
-    parsers = PARSERS | dict.fromkeys(tiff.SIGNATURES, TiffImagePlugin.TiffImageFile)
     unreadable = suppress(*PILLOW_ERRORS, Image.DecompressionBombError)
     with local_file(path) as (file, signature), unreadable, warnings.catch_warnings(action="ignore"):
-        for start, parser in parsers.items():
-            if signature.startswith(start):
-                header = parser(file)
-                # The base class's method, since that of a PNG decodes all the pixels.
-                return _parse(Image.Image.getexif(header), header.info.get("xmp") or b"", header.size)
+        is_tiff = signature.startswith(tiff.SIGNATURES)
+        if parser := TiffImagePlugin.TiffImageFile if is_tiff else parser_for(signature, path):
+            header = parser(file)
+            # The base class's method, since that of a PNG decodes all the pixels.
+            return _parse(Image.Image.getexif(header), header.info.get("xmp") or b"", header.size)
     return None
 
 

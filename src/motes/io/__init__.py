@@ -1,14 +1,6 @@
-"""Reading photos, rasters and video."""
+"""Reading photos, rasters, slides and video."""
 
-from functools import partial
+from motes.io.images import count_pages, find_images, image_size, open_image
+from motes.io.reader import Georeference, ImageReader, Pixels, Window
 
-from motes.utils.exports import load_export
-
-_EXPORTS = {
-    "VideoWriter": "video",
-    "Window": "reader",
-    "frame_times": "video",
-    "open_image": "images",
-    "read_frames": "video",
-}
-__getattr__ = partial(load_export, __name__, _EXPORTS)
+__all__ = ["Georeference", "ImageReader", "Pixels", "Window", "count_pages", "find_images", "image_size", "open_image"]

@@ -7,17 +7,15 @@ import numpy as np
 
 from motes.io.images import open_image
 from motes.io.pixels import masked
-from motes.io.reader import ImageReader, Pixels, Window
+from motes.io.reader import ImageReader, Pixels, ReaderView, Window
 
 
-class AreaReader(ImageReader):
-    """A picture that holds data only inside `area`. What lies wholly outside is never decoded."""
+class AreaReader(ReaderView):
+    """An image that holds data only inside `area`. What lies wholly outside is never decoded."""
 
-    def __init__(self, picture: ImageReader, area: Any) -> None:
-        self._picture, self._area = picture, area
-        self.name, self.width, self.height = picture.name, picture.width, picture.height
-        self.bands, self.dtype, self.full_scale = picture.bands, picture.dtype, picture.full_scale
-        self.georeference = picture.georeference
+    def __init__(self, image: ImageReader, area: Any) -> None:
+        super().__init__(image)
+        self._area = area
 
     def read(self, window: Window | None = None, size: tuple[int, int] | None = None) -> Pixels:
         from rasterio import Affine
@@ -28,19 +26,16 @@ class AreaReader(ImageReader):
         shown = _shown(self._area, window)
         if not shown.area:
             return Pixels(np.zeros((rows, columns, self.bands), self.dtype), np.zeros((rows, columns), bool))
-        values, valid = self._picture.read(window, size)
-        to_picture = Affine(width / columns, 0, left, 0, height / rows, top)
-        inside = geometry_mask(polygons_of(shown), (rows, columns), to_picture, invert=True)
+        values, valid = self._image.read(window, size)
+        to_image = Affine(width / columns, 0, left, 0, height / rows, top)
+        inside = geometry_mask(polygons_of(shown), (rows, columns), to_image, invert=True)
         return masked(values.copy(), inside if valid is None else inside & valid)
-
-    def close(self) -> None:
-        self._picture.close()
 
 
 def open_within(source: Any, area: Any | None) -> ImageReader:
     """`open_image`, limited to `area` if there is one."""
-    picture = open_image(source)
-    return picture if area is None else AreaReader(picture, area)
+    image = open_image(source)
+    return image if area is None else AreaReader(image, area)
 
 
 def extent(area: Any | None, size: tuple[int, int]) -> Window:

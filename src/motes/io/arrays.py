@@ -1,8 +1,8 @@
-"""Pictures that are handed over in memory."""
+"""Images that are given as arrays."""
 
 import numpy as np
 
-from motes.io.pixels import crop, finite, masked, resize
+from motes.io.pixels import Turn, crop, finite, masked, resize
 from motes.io.reader import MAX_BANDS, ImageReader, Pixels, Window
 from motes.utils.errors import ImageError
 
@@ -15,7 +15,7 @@ class ArrayReader(ImageReader):
 
     def __init__(self, pixels: Pixels, name: str) -> None:
         self._pixels = pixels
-        self.name, self.dtype = name, pixels.values.dtype
+        self.name, self.dtype, self.turn = name, pixels.values.dtype, Turn()
         self.height, self.width, self.bands = pixels.values.shape
         self.full_scale = 1.0 if self.dtype.kind == "f" else float(np.iinfo(self.dtype).max)
 

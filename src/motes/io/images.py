@@ -1,10 +1,12 @@
 """Finding and opening images."""
 
+import math
 import os
 import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,53 +15,100 @@ from PIL import Image
 
 from motes.io import jpeg, tiff
 from motes.io.arrays import ArrayReader, array_pixels
-from motes.io.photo import MAX_PHOTO_PIXELS, PARSERS, Photo, exif_turn, pillow_reader
+from motes.io.photo import MAX_PHOTO_PIXELS, Photo, exif_turn, parser_for, pillow_reader
 from motes.io.reader import ImageReader
 from motes.utils.errors import ImageError
 from motes.utils.ledger import Ledger
 from motes.utils.manifest import MANIFEST_NAME, own_outputs
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".webp", ".tif", ".tiff", ".jp2"})
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".webp", ".avif", ".heic", ".heif", ".hif"}
+    | {".tif", ".tiff", ".btf", ".tf2", ".tf8", ".svs", ".jp2"}
+)
 DRAWINGS_MARK = ".motes-drawings"
 # These identify a training run, and a folder of drawings from before outputs had a manifest.
 OUTPUT_FOLDER_MARKS = frozenset({"state.safetensors", DRAWINGS_MARK})
 _SKIPPED = {
     "mp4 mov avi mkv m4v webm mpg mpeg mts m2ts ts wmv flv 3gp": "a video is read only if it is named itself",
     "dng cr2 cr3 nef nrw arw orf rw2 raf pef iiq raw": "camera raw files are not read: export them as TIFF or JPEG",
-    "czi nd2 lif oib oir vsi ims mrxs isyntax dcm": "this microscope format is not read: export it as OME-TIFF",
+    "czi nd2 lif lsm ndpi scn bif qptiff oib oir vsi ims mrxs isyntax dcm": "this microscope format is not read: export it as OME-TIFF",
     "vrt ecw sid img ntf nitf hdf nc": "this raster format is not read: convert it with `gdal_translate -of COG`",
     "gif jxl psd tga exr ppm pgm pbm pnm fits": "this image format is not read: save it as PNG or TIFF",
     "zip tar tgz gz 7z rar": "archives are not read: unpack them",
 }
 _JPEG_2000 = b"\0\0\0\x0cjP  "
+_SIGNATURE_BYTES = 64
 _NUMBER = re.compile(r"([0-9]+)")
 
 
-def open_image(source: str | os.PathLike[str] | np.ndarray | Image.Image) -> ImageReader:
-    """Open a file, an RGB array or a Pillow image. A file's content decides how it is read. Raises ImageError."""
+@dataclass(frozen=True)
+class TiffPage:
+    """One of the separate images in a TIFF, counted from 1."""
+
+    path: Path
+    number: int
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+
+def open_image(source: str | os.PathLike[str] | np.ndarray | Image.Image, page: int = 1) -> ImageReader:
+    """Open a file, an RGB array or a Pillow image. A file's content decides how it is read. Raises ImageError.
+
+    Args:
+        page: which of the separate images in a TIFF to open, from 1 to `count_pages`.
+    """
     if isinstance(source, np.ndarray):
         return ArrayReader(array_pixels(source), "array")
     if isinstance(source, Image.Image):
         return pillow_reader(source)
     if not isinstance(source, str | os.PathLike):
         raise ImageError(f"expected a path, a NumPy array or a Pillow image, got {type(source).__name__}")
+    page = source.number if isinstance(source, TiffPage) else page
+    if page != 1 and not 1 <= page <= (count := count_pages(source)):
+        raise ImageError(f"{Path(source)} has no page {page}, only 1 to {count}")
     with local_file(source) as (file, signature):
-        return _open_file(source, file, signature)
+        return _open_file(Path(source), file, signature, page)
 
 
-def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
-    """The upright width and height, from the header alone. Raises ImageError."""
+def count_pages(path: str | os.PathLike[str], ledger: Ledger | None = None) -> int:
+    """How many separate images a file holds. Only a TIFF can hold more than one. Raises ImageError.
+
+    Pages that are channels or pyramid levels belong to their image. Those that are not read go into `ledger`.
+    """
     with local_file(path) as (file, signature):
-        if signature.startswith(jpeg.SIGNATURE) and (header := jpeg.read_header(file)):
-            (width, height), exif = header
-            if width * height <= MAX_PHOTO_PIXELS:
-                return exif_turn(exif).size(width, height)
-        if signature.startswith(tiff.SIGNATURES):
-            size, turn = tiff.read_layout(file)
+        if not signature.startswith(tiff.SIGNATURES) or tiff.read_header(file).is_plain:
+            return 1
+        from motes.io.tiff_layout import read_layout
+
+        images, extras = read_layout(Path(path))
+    if ledger and extras:
+        ledger.not_needed(path, "a thumbnail, or a slide's label or overview", "page", extras)
+    return max(1, len(images))
+
+
+def image_size(path: str | os.PathLike[str], ledger: Ledger | None = None) -> tuple[int, int]:
+    """The upright width and height of the file's first image, usually from the header alone. Raises ImageError.
+
+    The file's other images, which a dataset cannot use, go into `ledger`.
+    """
+    with local_file(path) as (file, signature):
+        if signature.startswith(jpeg.SIGNATURE) and (photo := jpeg.read_header(file)):
+            if math.prod(photo.size) <= MAX_PHOTO_PIXELS:
+                return exif_turn(photo.exif).size(*photo.size)
+        elif signature.startswith(tiff.SIGNATURES):
+            size, turn, is_plain = tiff.read_header(file)
+            if not is_plain:
+                from motes.io.tiff_layout import read_layout
+
+                if images := read_layout(Path(path)).images:
+                    size = images[0].levels[0].size
+                if ledger and (others := count_pages(path, ledger) - 1):
+                    ledger.leave_out(path, "labels apply to the first image of a stack only", "page", others)
             if size and not turn.swap:
                 return size
-        with _open_file(path, file, signature) as picture:
-            return picture.width, picture.height
+        with _open_file(Path(path), file, signature) as image:
+            return image.width, image.height
 
 
 def is_image(path: str | os.PathLike[str]) -> bool:
@@ -129,7 +178,7 @@ def local_file(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, bytes]]
         if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116 - opening a pipe would wait for ever
             raise ImageError(f"{path}: not a file")
         with open(path, "rb") as file:  # noqa: PTH123
-            if not (signature := file.peek(16)[:16]):
+            if not (signature := file.peek(_SIGNATURE_BYTES)[:_SIGNATURE_BYTES]):
                 raise ImageError(f"{path}: the file is empty")
             yield file, signature
     except OSError as error:
@@ -137,17 +186,15 @@ def local_file(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, bytes]]
         raise ImageError(f"{path}: {error.strerror}{hint}") from error
 
 
-def _open_file(source: str | os.PathLike[str], file: BinaryIO, signature: bytes) -> ImageReader:
-    path = source if isinstance(source, Path) else Path(source)
-    for start, parser in PARSERS.items():
-        if signature.startswith(start):
-            return Photo(path, file, parser)
-    if signature.startswith((*tiff.SIGNATURES, _JPEG_2000)):
+def _open_file(path: Path, file: BinaryIO, signature: bytes, page: int = 1) -> ImageReader:
+    if parser := parser_for(signature, path):
+        return Photo(path, file, parser)
+    if signature.startswith(tiff.SIGNATURES):
+        return tiff.open_tiff(path, file, page)
+    if signature.startswith(_JPEG_2000):
         from motes.io.raster import Raster
 
-        if signature.startswith(_JPEG_2000):
-            return Raster(path, "JP2OpenJPEG")
-        return Raster(path, "GTiff", tiff.read_layout(file)[1])
+        return Raster(path, "JP2OpenJPEG")
     if signature.startswith(b"<VRTDataset"):
         raise ImageError(f"{path}: a VRT can point at the network; convert it with `gdal_translate -of COG`")
-    raise ImageError(f"{path}: not a JPEG, PNG, TIFF, JPEG 2000, BMP or WebP image")
+    raise ImageError(f"{path}: not a JPEG, PNG, TIFF, JPEG 2000, BMP, WebP, AVIF or HEIC image")

@@ -1,10 +1,10 @@
-"""Fast routes for JPEG. Each gives None for a file that it cannot vouch for, which Pillow then reads."""
+"""Fast paths for JPEG. Each returns None for an unusual file, which Pillow then reads."""
 
 import functools
 import logging
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -20,17 +20,26 @@ _FRAMES, _SCAN, _APP1 = (0xFFC0, 0xFFC1, 0xFFC2), 0xFFDA, 0xFFE1
 _LOST_PIXELS = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
 
 
-def read_header(file: BinaryIO) -> tuple[tuple[int, int], bytes] | None:
-    """The stored width and height, and the EXIF block. It skips the tables, on which Pillow spends most of its time."""
-    size, exif, position = None, b"", 2
+class Header(NamedTuple):
+    """The stored width and height, the EXIF block, where the size is in the file, and the header's length in bytes."""
+
+    size: tuple[int, int]
+    exif: bytes
+    size_position: int
+    length: int
+
+
+def read_header(file: BinaryIO) -> Header | None:
+    """This skips the tables, on which Pillow spends most of its time."""
+    size, exif, position, size_position = None, b"", 2, 0
     while len(start := _read_at(file, position, 10)) == 10:
         marker, length, _, height, width = struct.unpack_from(">HHBHH", start)
         if marker == _SCAN:
-            return (size, exif) if size and all(size) else None
+            return Header(size, exif, size_position, position + 2 + length) if size and all(size) else None
         if not 0xFFC0 <= marker < 0xFFFF or length < 2:
             break
         if marker in _FRAMES:
-            size = width, height
+            size, size_position = (width, height), position + 5
         elif marker == _APP1 and start[4:] == b"Exif\0\0":
             exif = exif or _read_at(file, position + 4, length - 2)
         position += 2 + length

@@ -6,11 +6,16 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 import numpy as np
-from PIL import BmpImagePlugin, ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+from PIL import AvifImagePlugin, BmpImagePlugin, ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
+from functools import cached_property
+from motes.io.reader import Georeference
+from motes.io.sidecars import sidecars
+from motes.utils.errors import MotesError, import_extra
+from motes.utils.ledger import Ledger
 from motes.io import jpeg
 from motes.io.arrays import ArrayReader, array_pixels
 from motes.io.pixels import Turn, crop, masked, resize
@@ -22,21 +27,58 @@ if TYPE_CHECKING:
 
 MAX_PHOTO_PIXELS = 600_000_000
 
+type Parser = type[ImageFile.ImageFile]
+
+
+class _LargeJpegFile(JpegImagePlugin.JpegImageFile):
+    """Pillow's JPEG parser applies the process-wide pixel limit itself, so it is shown a header of one pixel."""
+
+    def _open(self) -> None:
+        file = cast(BinaryIO, self.fp)
+        if (header := jpeg.read_header(file)) is None:
+            file.seek(0)
+            return super()._open()
+        file.seek(0)
+        start = bytearray(file.read(header.length))
+        start[header.size_position : header.size_position + 4] = b"\0\1\0\1"
+        self.fp = io.BytesIO(start)
+        super()._open()
+        self.fp, self._size = file, header.size
+        self.tile = [tile._replace(extents=(0, 0, *header.size)) for tile in self.tile]
+        return None
+
+
 # Called directly, because `Image.open` enforces a process-wide pixel limit that belongs to the host program.
-PARSERS: dict[bytes, type[ImageFile.ImageFile]] = {
-    jpeg.SIGNATURE: JpegImagePlugin.JpegImageFile,
+_PARSERS: dict[bytes, Parser] = {
+    jpeg.SIGNATURE: _LargeJpegFile,
     b"\x89PNG": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
     b"RIFF": WebPImagePlugin.WebPImageFile,
 }
+_AVIF_BRANDS, _HEIC_BRANDS = (b"avif", b"avis"), (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1")
 PILLOW_ERRORS = (OSError, SyntaxError, ValueError, EOFError, IndexError, TypeError, struct.error)
 _STRIP_PIXELS = 1 << 16
 
 
-class Photo(ImageReader):
-    """A JPEG, PNG, BMP or WebP file. The first `read` decodes it, and later ones are views."""
+def parser_for(signature: bytes, name: object) -> Parser | None:
+    """Pillow's parser for a file that starts with `signature`, or None if it is not a photo."""
+    if signature[4:8] != b"ftyp":
+        return next((parser for start, parser in _PARSERS.items() if signature.startswith(start)), None)
+    brands = signature[8 : int.from_bytes(signature[:4])]
+    if any(brand in brands for brand in _AVIF_BRANDS):
+        return AvifImagePlugin.AvifImageFile
+    if not any(brand in brands for brand in _HEIC_BRANDS):
+        return None
+    try:
+        return cast(Parser, import_extra("pi_heif", "heic").HeifImageFile)
+    except MotesError as error:
+        raise ImageError(f"{name} is a HEIC photo, and {error}") from error
 
-    def __init__(self, path: Path, file: BinaryIO, parser: type[ImageFile.ImageFile]) -> None:
+
+class Photo(ImageReader):
+    """A JPEG, PNG, BMP, WebP, AVIF or HEIC file. The first `read` decodes it, and later ones return views."""
+
+    def __init__(self, path: Path, file: BinaryIO, parser: Parser) -> None:
         self.name, self._path, self._parser = str(path), path, parser
         self._lock = threading.Lock()
         self._pixels: Pixels | None = None
@@ -48,18 +90,31 @@ class Photo(ImageReader):
                 f"{path}: {header.width:,} x {header.height:,} pixels is over the limit of "
                 f"{MAX_PHOTO_PIXELS // 10**6} megapixels for a photo; save it as a tiled TIFF"
             )
-        self._turn = exif_turn(header.info.get("exif"))
-        self.width, self.height = self._turn.size(*header.size)
+        self.turn = exif_turn(header.info.get("exif"))
+        self.width, self.height = self.turn.size(*header.size)
         # Grey or YCbCr, which every decoder reads alike.
         coded_colour = header.mode == "RGB" and header.info.get("adobe_transform") != 0
         self._plain_jpeg = header.format == "JPEG" and (header.mode == "L" or coded_colour)
-        self._header_length = file.tell()
+        self._header_length, self._format = file.tell(), str(header.format)
+        self._frames = getattr(header, "n_frames", 1)
         stored_mode = str(header.tile[0].args) if header.format == "PNG" and header.tile else header.mode
         self.bands = 1 if stored_mode.startswith("LA") else _bands_of(header)
         self.dtype = np.dtype(np.uint16 if ";16" in stored_mode else np.uint8)
         # Pillow would drop the low byte of these.
         self._needs_gdal = self.dtype == np.uint16 and (header.mode != "I;16" or header.has_transparency_data)
         self.full_scale = 65535.0 if self.dtype == np.uint16 else 255.0
+
+    @cached_property
+    def georeference(self) -> Georeference | None:
+        if self._format not in ("JPEG", "PNG", "BMP", "WEBP") or not sidecars(self._path):
+            return None
+        from motes.io.raster import georeference_from_sidecars
+
+        return georeference_from_sidecars(self._path, self._format, self)
+
+    def account(self, ledger: Ledger) -> None:
+        if self._frames > 1:
+            ledger.leave_out(self.name, "only one frame of an animation or burst is read", "frame", self._frames - 1)
 
     def read(self, window: Window | None = None, size: tuple[int, int] | None = None) -> Pixels:
         window = self._inside(window)
@@ -85,8 +140,8 @@ class Photo(ImageReader):
 
     def upright(self, values: torch.Tensor) -> torch.Tensor:
         """From (bands, H, W) as stored."""
-        values = values.transpose(1, 2) if self._turn.swap else values
-        mirrored = [axis for axis, mirror in ((1, self._turn.mirror_y), (2, self._turn.mirror_x)) if mirror]
+        values = values.transpose(1, 2) if self.turn.swap else values
+        mirrored = [axis for axis, mirror in ((1, self.turn.mirror_y), (2, self.turn.mirror_x)) if mirror]
         return values.flip(mirrored) if mirrored else values
 
     def close(self) -> None:
@@ -105,30 +160,30 @@ class Photo(ImageReader):
             from motes.io.raster import Raster
 
             with Raster(self._path, "PNG") as raster:
-                return self._turn.apply(raster.read())
-        size = self._turn.size(self.width // reduction, self.height // reduction)
+                return self.turn.apply(raster.read())
+        size = self.turn.size(self.width // reduction, self.height // reduction)
         with _naming(self.name):
             data = self._path.read_bytes()
             values = jpeg.decode_on_cpu(data, self.bands, size) if self._plain_jpeg else None
             if values is not None:
-                return self._turn.apply(Pixels(values))
+                return self.turn.apply(Pixels(values))
             image = self._parser(io.BytesIO(data))
             image.draft(None, size)
-            return self._turn.apply(_pixels_of(image))
+            return self.turn.apply(_pixels_of(image))
 
 
-def read_together(pictures: Sequence[ImageReader], device: torch.device) -> list[torch.Tensor | None]:
-    """Pictures of one band count as (bands, height, width) uint8, decoded on `device`. None means: use `read`."""
-    files = {x: data for x in pictures if isinstance(x, Photo) and (data := x.whole_jpeg())}
-    decoded = jpeg.decode_on_device(list(files.values()), pictures[0].bands, device) if files else None
+def read_together(images: Sequence[ImageReader], device: torch.device) -> list[torch.Tensor | None]:
+    """Images of one band count as (bands, height, width) uint8, decoded on `device`. None means: use `read`."""
+    files = {x: data for x in images if isinstance(x, Photo) and (data := x.whole_jpeg())}
+    decoded = jpeg.decode_on_device(list(files.values()), images[0].bands, device) if files else None
     found: dict[ImageReader, torch.Tensor] = {
         x: x.upright(values) for x, values in zip(files, decoded or (), strict=False)
     }
-    return [found.get(picture) for picture in pictures]
+    return [found.get(image) for image in images]
 
 
 def pillow_reader(image: Image.Image) -> ImageReader:
-    """The upright picture in a Pillow image."""
+    """The upright pixels of a Pillow image."""
     name = str(getattr(image, "filename", "") or "image")
     if not image.width * image.height:
         raise ImageError(f"{name}: it has no pixels")
@@ -141,7 +196,9 @@ def pillow_reader(image: Image.Image) -> ImageReader:
 def _naming(name: str) -> Iterator[None]:
     try:
         yield
-    except PILLOW_ERRORS as error:
+    except Image.DecompressionBombError as error:
+        raise ImageError(f"{name}: it has too many pixels for its format; save it as a tiled TIFF") from error
+    except (*PILLOW_ERRORS, RuntimeError) as error:  # The AVIF and HEIC decoders raise RuntimeError.
         cause = getattr(error, "strerror", None) or f"the file is truncated or damaged ({error})"
         raise ImageError(f"{name}: {cause}") from error
 
@@ -161,7 +218,7 @@ def _bands_of(image: Image.Image) -> int:
 
 
 def _pixels_of(image: Image.Image) -> Pixels:
-    """Grey or RGB, converted in strips: they stay in the processor's cache, and no whole copy is made on the way."""
+    """Grey or RGB, converted in strips: they stay in the CPU's cache, and no whole copy is made on the way."""
     image.load()
     if image.mode.startswith(("I", "F")):
         return array_pixels(np.asarray(image))

@@ -1,4 +1,4 @@
-"""Cutting, shrinking and turning blocks of pixels."""
+"""Cropping, resizing and rotating blocks of pixels."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from motes.io.reader import Pixels, Window
 
 
 class Turn(NamedTuple):
-    """What makes stored pixels upright: first swap the axes, then mirror."""
+    """An image's orientation, as the steps that make it upright: first swap the axes, then mirror."""
 
     swap: bool = False
     mirror_x: bool = False
@@ -26,10 +26,16 @@ class Turn(NamedTuple):
         return (height, width) if self.swap else (width, height)
 
     def stored(self, window: Window, width: int, height: int) -> Window:
-        """Where a window of the upright `width` x `height` picture lies among the stored pixels."""
+        """Where a window of the upright `width` x `height` image lies among the stored pixels."""
         left = width - window.left - window.width if self.mirror_x else window.left
         top = height - window.top - window.height if self.mirror_y else window.top
         return Window(*self.size(left, top), *self.size(window.width, window.height))
+
+    def to_stored(self, width: int, height: int) -> np.ndarray:
+        """The (3, 3) matrix from positions in the upright `width` x `height` image to positions among the stored pixels."""
+        x = (-1, 0, width) if self.mirror_x else (1, 0, 0)
+        y = (0, -1, height) if self.mirror_y else (0, 1, 0)
+        return np.array([y, x, (0, 0, 1)] if self.swap else [x, y, (0, 0, 1)], float)
 
     def apply(self, pixels: Pixels) -> Pixels:
         if not any(self):

@@ -1,6 +1,7 @@
 """What the bands of a raster mean: colour, palette, alpha and no-data."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import cv2
 import numpy as np
@@ -11,19 +12,26 @@ from motes.io.pixels import finite, masked
 from motes.io.reader import Pixels
 
 _RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+_SAMPLE_SIDE = 64
+_FEWEST_LEVELS = 8
 
 
 class Bands:
     """Turns a raster's stored planes into `Pixels`.
 
     Attributes:
-        count, dtype, full_scale: as `bands`, `dtype` and `full_scale` of a ImageReader.
+        count, dtype, full_scale: as `bands`, `dtype` and `full_scale` of an ImageReader.
         has_mask: whether the file has a mask of its own, which `interpret` expects as a last plane.
+        alpha_is_data: whether a band that is tagged as alpha holds measurements, and so counts as a band.
     """
 
     def __init__(self, dataset: DatasetReader, no_data: Sequence[float | None]) -> None:
         roles = list(dataset.colorinterp)
-        self._colours = [band for band, role in enumerate(roles) if role != ColorInterp.alpha] or [0]
+        # GDAL tags the fourth of four bands as alpha unless told otherwise, even if it is near-infrared.
+        is_rgba = dataset.driver != "PNG" and roles == [*_RGB, ColorInterp.alpha]
+        self.alpha_is_data = is_rgba and _holds_measurements(dataset, 4)
+        self._colours = [band for band, role in enumerate(roles) if role != ColorInterp.alpha or self.alpha_is_data]
+        self._colours = self._colours or [0]
         self._opacities = [band for band in range(dataset.count) if band not in self._colours]
         if sorted(roles[band] for band in self._colours) == sorted(_RGB):
             self._colours = [roles.index(role) for role in _RGB]
@@ -75,3 +83,16 @@ class Bands:
         if inverted or white < 255:
             levels = (white - stored if inverted else stored).clip(0, white)
             self._table = (levels * self.full_scale / white).round().astype(self.dtype)
+
+
+def _holds_measurements(dataset: DatasetReader, band: int) -> bool:
+    """Whether a band varies as an image does. A true alpha band is nearly all transparent or at one opaque level."""
+    width, height = min(_SAMPLE_SIDE, dataset.width), min(_SAMPLE_SIDE, dataset.height)
+    samples = []
+    for y, x in product((0.5, 0.2, 0.8), repeat=2):
+        left, top = int(x * (dataset.width - width)), int(y * (dataset.height - height))
+        samples.append(dataset.read(band, window=((top, top + height), (left, left + width))))
+        if samples[0].min() == 255:  # An opaque centre settles the usual case with one block decoded.
+            return False
+    counts = np.unique_counts(np.extract(samples, samples)).counts
+    return bool(len(counts) >= _FEWEST_LEVELS and counts[-1] < counts.sum() / 4 and counts.max() < 0.9 * counts.sum())

@@ -1,16 +1,22 @@
-"""The one view of pixels that training and prediction share, whatever file they come from."""
+"""The interface through which training and prediction read pixels, whatever file they come from."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
+
+from motes.utils.errors import ImageError
+from motes.utils.ledger import Ledger
+
+if TYPE_CHECKING:
+    from motes.io.pixels import Turn
 
 MAX_BANDS = 16
 
 
 class Window(NamedTuple):
-    """A rectangle of whole pixels inside a picture."""
+    """A rectangle of whole pixels inside an image."""
 
     left: int
     top: int
@@ -39,12 +45,12 @@ class Georeference:
 
 
 def map_matrix(georeference: Georeference | None) -> np.ndarray:
-    """(3, 3), from pixels to the map. What is drawn over a plain image is in its pixels."""
+    """The (3, 3) matrix from pixels to map coordinates. Without a georeference, the map is in pixels too."""
     return np.array([*georeference.transform, 0, 0, 1]).reshape(3, 3) if georeference else np.eye(3)
 
 
 class Pixels(NamedTuple):
-    """A block of a picture. It may be a view of the picture's own memory: copy it before changing it.
+    """A block of an image. It may be a view of the reader's own memory, so copy it before changing it.
 
     Attributes:
         values: (height, width, bands), colour as RGB. Always finite, and 0 where not valid.
@@ -56,13 +62,17 @@ class Pixels(NamedTuple):
 
 
 class ImageReader(ABC):
-    """An upright image. Opening reads only the header, and `read` may be called from several threads.
+    """An open image, rotated upright. Pixels are decoded on `read`, which several threads may call at once.
 
     Attributes:
         name: what messages call it.
-        bands: the number of bands, alpha aside.
-        dtype: of the values that `read` gives: uint8, uint16 or float32.
+        bands: the number of channels. An alpha channel is not counted: it becomes `Pixels.valid`.
+        dtype: of the values that `read` returns: uint8, uint16 or float32.
         full_scale: the value of white: 255, 4,095 for 12 bits, 65,535 for 16, 32,767 for signed 16, and 1 for floats.
+        turn: the rotation and mirroring that made the stored pixels upright.
+        pixel_size: the side of a pixel in metres, if a microscope recorded it.
+        block_pixels: the size of the tiles or strips, which are decoded whole and may be larger than the image.
+        alpha_is_data: the image is RGB with a fourth band, such as near-infrared, that the file tags as alpha.
     """
 
     name: str
@@ -71,17 +81,32 @@ class ImageReader(ABC):
     bands: int
     dtype: np.dtype
     full_scale: float
-    georeference: Georeference | None = None
+    turn: Turn
+    pixel_size: float | None = None
+    block_pixels = 0
+    alpha_is_data = False
+
+    @property
+    def georeference(self) -> Georeference | None:
+        """Where the image lies on Earth, if its file or the files beside it say so."""
+        return None
+
+    def resolution(self, gsd: float | None = None) -> float | None:
+        """Metres a pixel: from the georeference, or else the `gsd` that the user gave, or else the `pixel_size`."""
+        return self.georeference.resolution if self.georeference else gsd or self.pixel_size
 
     @abstractmethod
     def read(self, window: Window | None = None, size: tuple[int, int] | None = None) -> Pixels:
         """Decode `window` (default: all), averaged down to `size` (width, height) if given. Raises ImageError."""
 
-    def close(self) -> None:  # noqa: B027 - pictures in memory hold nothing
-        """Let go of open files and decoded pixels."""
+    def account(self, ledger: Ledger) -> None:  # noqa: B027 - most images have nothing to record
+        """Record the parts of the file that are not read, or that are read in one of several possible ways."""
+
+    def close(self) -> None:  # noqa: B027 - images in memory hold nothing
+        """Release open files and decoded pixels."""
 
     def _inside(self, window: Window | None) -> Window:
-        """`window`, checked, or else the whole picture."""
+        """`window`, checked, or else the whole image."""
         left, top, width, height = window or (0, 0, self.width, self.height)
         if not (0 <= left < left + width <= self.width and 0 <= top < top + height <= self.height):
             raise ValueError(f"{window} is not inside {self.name}, which is {self.width} x {self.height}")
@@ -92,3 +117,28 @@ class ImageReader(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class ReaderView(ImageReader):
+    """A reader that has the properties of another, and closes it."""
+
+    def __init__(self, image: ImageReader) -> None:
+        self._image = image
+        self.name, self.width, self.height, self.turn = image.name, image.width, image.height, image.turn
+        self.bands, self.dtype, self.full_scale = image.bands, image.dtype, image.full_scale
+        self.pixel_size, self.block_pixels, self.alpha_is_data = image.pixel_size, image.block_pixels, image.alpha_is_data
+
+    @property
+    def georeference(self) -> Georeference | None:
+        return self._image.georeference
+
+    def account(self, ledger: Ledger) -> None:
+        self._image.account(ledger)
+
+    def close(self) -> None:
+        self._image.close()
+
+
+def check_band_count(image: ImageReader) -> None:
+    if image.bands > MAX_BANDS:
+        raise ImageError(f"{image.name}: {image.bands} bands is over the limit of {MAX_BANDS}")

@@ -14,7 +14,7 @@ _KEPT_ROWS = 8192
 class StripCache:
     """Keeps the last few thousand decoded rows in a temporary file. Not thread-safe.
 
-    A strip spans the raster's width and decodes only as a whole. Without the spool, a row of windows would either
+    A strip spans the raster's width and decodes only as a whole. Without this cache, a row of windows would either
     decode its strips once for each window, or hold memory in proportion to the width.
     """
 
