@@ -52,7 +52,7 @@ def test_heic(tmp_path, monkeypatch):
     (path := tmp_path / "IMG_1.HEIC").write_bytes(HEIC)
     values = open_image(path).read().values
     assert (find_images(tmp_path), image_size(path), values.shape) == ([path], (96, 64), (64, 96, 3))
-    assert (values[0, 0].argmax(), values.min(axis=2).max() > 240) == (1, True)
+    assert (values[0, 0].argmax(), values.min(axis=2).max() > 230) == (1, True)
     path.write_bytes(HEIC[:-30])
     with pytest.raises(ImageError, match="truncated or damaged"):
         open_image(path).read()

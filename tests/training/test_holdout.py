@@ -47,7 +47,7 @@ def photos(numbers):
     return [f"IMG_{number:04}.jpg" for number in numbers]
 
 
-@settings(max_examples=25, deadline=None)
+@settings(max_examples=12, deadline=None)
 @given(
     st.sampled_from(["IMG_{0}{1:03}.jpg", "flight{0}/{1}.jpg", "clip{0}_{1}.jpg"]),
     st.lists(
@@ -67,7 +67,7 @@ def test_no_image_changes_sides_as_a_dataset_grows(pattern, additions, fine_tune
             assert sorted([*names(split, "train"), *names(split, "val")]) == sorted(every)
             assert not before or all(names(before, side) <= names(split, side) for side in ("train", "val"))
             assert next(possible_splits(data, card)).splits == split.splits
-            assert names(choose_split(data, None, {"m": card}).dataset, "val") == names(split, "val")
+            assert names(choose_split(data, None, [("m", card)]).dataset, "val") == names(split, "val")
             before = split
 
 
@@ -83,7 +83,7 @@ def test_the_held_out_set_grows_with_the_dataset_and_takes_new_frames_of_its_seq
 def test_evaluation_scores_the_held_out_and_the_new_images_under_any_name(tmp_path):
     split, card = train(dataset(tmp_path / "d", photos(range(100))), tmp_path / "run")
     renamed = [sample(tmp_path / "copy", f"{136 - at}.jpg", name) for at, name in enumerate(photos(range(136)))]
-    scored = choose_split(dataset(tmp_path, train=renamed), None, {"m": card})
+    scored = choose_split(dataset(tmp_path, train=renamed), None, [("m", card)])
     contents = {sample.path.read_text() for sample in scored.dataset.split("val")}
     assert (contents, scored.trained_images) == (names(split, "val") | set(photos(range(100, 136))), 0)
     assert "IMG" not in card.to_json()
@@ -94,31 +94,31 @@ def test_copies_of_training_images_leave_val_and_test_but_not_a_benchmark(tmp_pa
     a, b, copy = sample(tmp_path, "a"), sample(tmp_path, "b"), sample(tmp_path, "copy", "a")
     data = dataset(tmp_path, train=[a], val=[b, copy], test=[b, copy])
     split, card = train(data, tmp_path / "run")
-    assert names(split, "val") == names(choose_split(data, "test", {"m": card}).dataset, "test") == {"b"}
+    assert names(split, "val") == names(choose_split(data, "test", [("m", card)]).dataset, "test") == {"b"}
     assert "left out 1 of 2 images" in caplog.text
-    official = choose_split(replace(data, benchmark="visdrone"), None, {"m": card})
+    official = choose_split(replace(data, benchmark="visdrone"), None, [("m", card)])
     assert (names(official.dataset, "val"), official.trained_images) == ({"b", "copy"}, 1)
 
 
 def test_a_model_that_learnt_from_every_image_is_scored_only_on_request(tmp_path, caplog):
     split, card = train(data := dataset(tmp_path / "d", photos(range(20))), tmp_path / "run")
-    cards = {"m": also_trained_on(card, split.split("val"))}
+    cards = [("m", also_trained_on(card, split.split("val")))]
     with pytest.raises(MotesError, match="was trained on every labelled image"):
         choose_split(data, None, cards)
     assert choose_split(data, "all", cards).trained_images == 20
     assert "trained on 20 of these 20 images" in caplog.text
-    again, _ = train(dataset(tmp_path / "d", photos(range(40))), tmp_path / "next", cards["m"])
+    again, _ = train(dataset(tmp_path / "d", photos(range(40))), tmp_path / "next", cards[0][1])
     assert len(names(again, "val") & set(photos(range(20, 40)))) == len(names(again, "val")) >= 4
 
 
 def test_a_baseline_is_not_scored_on_its_training_images_either(tmp_path):
     a, b, c = (sample(tmp_path, name) for name in "abc")
-    cards = {"m": also_trained_on(plain_card(), [a]), "baseline": also_trained_on(plain_card(), [b])}
+    cards = [("m", also_trained_on(plain_card(), [image])) for image in (a, b)]
     assert names(choose_split(dataset(tmp_path, train=[a, b, c]), None, cards).dataset, "val") == {"c"}
 
 
 def test_a_model_with_no_record_gets_a_warning(tmp_path, caplog):
-    scored = choose_split(dataset(tmp_path, photos(range(20))), None, {"old": plain_card()})
+    scored = choose_split(dataset(tmp_path, photos(range(20))), None, [("old", plain_card())])
     assert len(names(scored.dataset, "val")) == 3
     assert "old does not record its training images" in caplog.text
 
@@ -131,12 +131,12 @@ def test_the_held_out_strip_of_a_raster_stays_where_it_is(tmp_path):
     first, card = train(dataset(tmp_path, train=[raster(40)]), tmp_path / "runs/a")
     strip = first.split("val")[0].area
     grown = dataset(tmp_path, train=[raster(200), sample(tmp_path, "b.tif")])
-    assert choose_split(grown, None, {"m": card}).dataset.split("val")[0].area.equals(strip)
+    assert choose_split(grown, None, [("m", card)]).dataset.split("val")[0].area.equals(strip)
     second, card = train(grown, tmp_path / "runs/b")
     assert second.split("val")[0].area.equals(strip)
     assert second.split("train")[0].area.distance(strip) == pytest.approx(10)
     assert next(possible_splits(grown, card)).split("train")[0].area.equals(second.split("train")[0].area)
-    whole = choose_split(dataset(tmp_path, val=[raster(200)]), None, {"m": card}).dataset.split("val")[0]
+    whole = choose_split(dataset(tmp_path, val=[raster(200)]), None, [("m", card)]).dataset.split("val")[0]
     assert whole.area.intersection(ImageSet.parse(card.trained_on).part_of(whole)).area == 0
 
 

@@ -46,7 +46,7 @@ class Perfect(Detector):
     """Finds the fly as its class 0, a wasp as class 1 and the moth as class 2, all with a score of 0.5."""
 
     def __init__(self, classes=("Fruit_Fly", "wasp", "moth")):
-        super().__init__(None, SimpleNamespace(classes=classes, thresholds=(0.6, 0.1, 0.4)), "perfect")
+        super().__init__(None, SimpleNamespace(classes=classes, thresholds=(0.6, 0.1, 0.4), trained_on=None), "perfect")
 
     def stream(self, sources, on_error, **settings):
         boxes = np.float32([[40, 30, 46, 36], [0, 0, 5, 5], [10, 10, 30, 30]])

@@ -252,3 +252,23 @@ def test_a_run_leaves_its_curves_and_a_picture_of_a_batch(trained):
         picture = cv2.imread(str(trained.with_name(name)))
         assert min(picture.shape[:2]) > 200
         assert picture.std() > 5
+
+
+def test_resuming_into_a_folder_with_no_run_replaces_none_of_its_files(cli, scenes, tmp_path):
+    (tmp_path / "metrics.csv").write_text("mine")
+    for flag in ("--resume", "--overwrite"):
+        code, _, err = cli("train", scenes, "--out", tmp_path, flag)
+        assert (code, "metrics.csv was not written by Motes" in err) == (1, True)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"metrics.csv": "mine"}
+
+
+def test_a_run_from_before_manifests_resumes_and_is_not_replaced_by_its_own_fine_tuning(cli, scenes, trained, tmp_path):
+    shutil.copytree(trained.parent, run := tmp_path / "run", ignore=shutil.ignore_patterns(".*"))
+    assert cli("train", scenes, "--out", run, "--resume").code == 0
+    code, _, err = cli("train", scenes, "--model", run, "--out", run, "--overwrite")
+    assert (code, "is an input of this command" in err) == (1, True)
+
+
+def test_a_trained_model_knows_its_images(trained, scenes):
+    assert motes.evaluate(trained, scenes).trained_images == 0
+    assert motes.evaluate(trained, scenes, split="all").trained_images == 24

@@ -19,13 +19,22 @@ _SPLIT_WORD = r"(trainval|train(?:ing)?|val(?:id|idation)?|test(?:ing)?)"
 _SPLIT_FOLDER = re.compile(rf"(?:.*[-_ .])?{_SPLIT_WORD}(?:[-_ ]?(?:\d+|dev|challenge|set|data|images?|labels?))*")
 _SPLIT_ROOT = re.compile(rf"(?:visdrone.*-)?{_SPLIT_WORD}(?:\d{{4}}|-dev|-challenge)?")
 _SPLIT_FILE = re.compile(rf"(?:.*?[^a-z])??{_SPLIT_WORD}(?:set)?(?:[^a-z].*)?")
+_TRAIN_AND_VAL = re.compile(r"train(?:ing)?[-_ +&]*(?:and[-_ ]*)?val(?:id|idation)?(?![a-z])")
+_HELD_OUT = re.compile(
+    r"(?<![a-z])(?:(?P<val>dev(?:el|elopment)?|eval(?:uation)?)|(?P<test>h[eo]ld[-_ ]?out))"
+    r"(?:[-_ ]?(?:\d+|set|data|images?|labels?))*$"
+)
 # Folders named for the kind of file in them, which say nothing of which scene a file belongs to.
 _KIND = re.compile(r"(jpeg|png)?_?(images?|imgs?)|labels?|annotations?|anns?|xmls?|labeltxt(-v1\.0)?|part\d", re.I)
 
 
 def _split(pattern: re.Pattern[str], name: str) -> str | None:
-    found = pattern.fullmatch(name.lower())
-    return next(split for split in (TRAINVAL, *SPLITS) if found[1].startswith(split)) if found else None
+    name = _TRAIN_AND_VAL.sub(TRAINVAL, name.lower())
+    if found := pattern.fullmatch(name):
+        return next(split for split in (TRAINVAL, *SPLITS) if found[1].startswith(split))
+    # These words have other meanings too, so they must be the whole name, or the end of a label file's name.
+    found = (_HELD_OUT.search if pattern is _SPLIT_FILE else _HELD_OUT.fullmatch)(name)
+    return found.lastgroup if found else None
 
 
 @lru_cache(maxsize=4096)

@@ -111,6 +111,7 @@ class Metrics:
         overlap: the shapes that were compared.
         model: the model or the saved predictions that were scored.
         unreadable: how many of the images could not be read. Their objects count as missed.
+        trained_images: how many of the images the model or its baseline was trained on, which raises the score.
         counting: the error in each image's total, and then in each class's count.
         comparison: if there was a baseline.
         analysis: if there was a report.
@@ -128,6 +129,7 @@ class Metrics:
     split: str | None = None
     model: str | None = None
     unreadable: int = 0
+    trained_images: int = 0
     counting: tuple[CountError, ...] | None = None
     comparison: Comparison | None = None
     analysis: Analysis | None = None
@@ -135,7 +137,8 @@ class Metrics:
     @property
     def images_and_objects(self) -> str:
         unreadable = f" ({self.unreadable:,} unreadable)" if self.unreadable else ""
-        return f"{self.images:,} images{unreadable}, {self.objects:,} objects"
+        trained = f" ({self.trained_images:,} trained on)" if self.trained_images else ""
+        return f"{self.images:,} images{unreadable}{trained}, {self.objects:,} objects"
 
     @property
     def rules(self) -> str:

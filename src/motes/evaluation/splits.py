@@ -1,7 +1,7 @@
 """Chooses the images to score, so that no score comes from a model's training images unless the user is told."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,16 +25,16 @@ class Scored(NamedTuple):
     trained_images: int
 
 
-def choose_split(dataset: Dataset, split: str | None, cards: Mapping[str, ModelCard]) -> Scored:
+def choose_split(dataset: Dataset, split: str | None, cards: Sequence[tuple[str, ModelCard]]) -> Scored:
     """The split that the user asked for, or else val, test, or the images that no model was trained on.
 
     Training images are left out of val and test, except in a public benchmark, whose images are fixed.
 
     Args:
-        cards: of the models to score, by name. Saved predictions have none.
+        cards: the name and card of each model to score. Saved predictions have none.
     """
     trained = ImageSet()
-    for card in cards.values():
+    for _, card in cards:
         trained |= ImageSet.parse(card.trained_on)
     name = {"valid": "val", "validation": "val"}.get(split, split) if split else _default_split(dataset, bool(cards))
     if name == EVERY_IMAGE:
@@ -43,7 +43,7 @@ def choose_split(dataset: Dataset, split: str | None, cards: Mapping[str, ModelC
         samples = _held_out(dataset, cards)
     else:
         samples = dataset.split(name)
-    models = " or ".join(cards)
+    models = " or ".join(model for model, _ in cards)
     if (repeated := sum(sample in trained for sample in samples)) and name not in ("train", EVERY_IMAGE):
         if not has_objects(unseen := trained.outside(samples)) and split is None:
             raise MotesError(
@@ -67,13 +67,13 @@ def _default_split(dataset: Dataset, has_model: bool) -> str:
     return EVERY_IMAGE if len(dataset.splits) == 1 else "train"
 
 
-def _held_out(dataset: Dataset, cards: Mapping[str, ModelCard]) -> list[Sample]:
+def _held_out(dataset: Dataset, cards: Sequence[tuple[str, ModelCard]]) -> list[Sample]:
     """The candidates for validation in a dataset that has no such split."""
     samples = dataset.split("train")
-    unrecorded = [name for name, card in cards.items() if card.trained_on is None]
+    unrecorded = [name for name, card in cards if card.trained_on is None]
     if cards and not unrecorded:
         # Of a raster that was cut in two, score only the held-out part, and not the buffer beside it.
-        held_out = ImageSet.parse(next(iter(cards.values())).held_out)
+        held_out = ImageSet.parse(cards[0][1].held_out)
         parts = ((sample, held_out.part_of(sample)) for sample in samples)
         return [sample if part is None else restrict(sample, part) or sample for sample, part in parts]
     for name in unrecorded:

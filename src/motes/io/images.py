@@ -31,7 +31,7 @@ OUTPUT_FOLDER_MARKS = frozenset({"state.safetensors", DRAWINGS_MARK})
 _SKIPPED = {
     "mp4 mov avi mkv m4v webm mpg mpeg mts m2ts ts wmv flv 3gp": "a video is read only if it is named itself",
     "dng cr2 cr3 nef nrw arw orf rw2 raf pef iiq raw": "camera raw files are not read: export them as TIFF or JPEG",
-    "czi nd2 lif lsm ndpi scn bif qptiff oib oir vsi ims mrxs isyntax dcm": "this microscope format is not read: export it as OME-TIFF",
+    "czi nd2 lif lsm ndpi scn bif qptiff oib oir vsi ims mrxs dcm": "this format is not read: export it as OME-TIFF",
     "vrt ecw sid img ntf nitf hdf nc": "this raster format is not read: convert it with `gdal_translate -of COG`",
     "gif jxl psd tga exr ppm pgm pbm pnm fits": "this image format is not read: save it as PNG or TIFF",
     "zip tar tgz gz 7z rar": "archives are not read: unpack them",

@@ -5,22 +5,29 @@ import struct
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 import numpy as np
-from PIL import AvifImagePlugin, BmpImagePlugin, ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+from PIL import (
+    AvifImagePlugin,
+    BmpImagePlugin,
+    ExifTags,
+    Image,
+    ImageFile,
+    JpegImagePlugin,
+    PngImagePlugin,
+    WebPImagePlugin,
+)
 
-from functools import cached_property
-from motes.io.reader import Georeference
-from motes.io.sidecars import sidecars
-from motes.utils.errors import MotesError, import_extra
-from motes.utils.ledger import Ledger
 from motes.io import jpeg
 from motes.io.arrays import ArrayReader, array_pixels
 from motes.io.pixels import Turn, crop, masked, resize
-from motes.io.reader import ImageReader, Pixels, Window
-from motes.utils.errors import ImageError
+from motes.io.reader import Georeference, ImageReader, Pixels, Window
+from motes.io.sidecars import sidecars
+from motes.utils.errors import ImageError, MotesError, import_extra
+from motes.utils.ledger import Ledger
 
 if TYPE_CHECKING:
     import torch
@@ -37,15 +44,14 @@ class _LargeJpegFile(JpegImagePlugin.JpegImageFile):
         file = cast(BinaryIO, self.fp)
         if (header := jpeg.read_header(file)) is None:
             file.seek(0)
-            return super()._open()
+            super()._open()
+            return
         file.seek(0)
         start = bytearray(file.read(header.length))
         start[header.size_position : header.size_position + 4] = b"\0\1\0\1"
         self.fp = io.BytesIO(start)
         super()._open()
         self.fp, self._size = file, header.size
-        self.tile = [tile._replace(extents=(0, 0, *header.size)) for tile in self.tile]
-        return None
 
 
 # Called directly, because `Image.open` enforces a process-wide pixel limit that belongs to the host program.

@@ -75,11 +75,15 @@ def _read_layout(path: Path, *_version: int) -> Layout:
 
 
 def _check_complete(file: Any, path: Path) -> None:
-    file.filehandle.seek(file.pages.next_page_offset)
-    link = file.filehandle.read(file.tiff.offsetsize)
+    """tifffile stops quietly at a damaged link between pages, and skips tags that lie beyond the end of the file."""
+    handle, form = file.filehandle, file.tiff
+    handle.seek(file.pages.next_page_offset)
+    ends_well = handle.read(form.offsetsize) == bytes(form.offsetsize)
+    handle.seek(file.pages.first.offset)
+    lost_tags = struct.unpack(form.tagnoformat, handle.read(form.tagnosize))[0] - len(file.pages.first.tags)
+    if not ends_well or (lost_tags and len(file.pages) > 1 and not file.pages.first.description):
+        raise ImageError(f"{path}: the file is truncated or damaged, and pages or their metadata are missing")
     stated = (file.imagej_metadata or {}).get("images", 0)
-    if len(link) == file.tiff.offsetsize and struct.unpack(file.tiff.offsetformat, link)[0] >= file.filehandle.size:
-        raise ImageError(f"{path}: the file is truncated after page {len(file.pages)}")
     if stated > len(file.pages):
         raise ImageError(
             f"{path} has headers for {len(file.pages)} of its {stated} pages. If it is an ImageJ stack of over 4 GB, "
@@ -102,7 +106,7 @@ def _images(series: Any, pixel_size: float | None) -> Iterator[TiffImage]:
     sizes = [(level.keyframe.imagewidth, level.keyframe.imagelength) for level in levels]
     for offsets in zip(*map(_offsets_by_image, levels), strict=True):
         own = (tuple(None if offset == first else offset for offset in channels) for channels in offsets)
-        yield TiffImage(tuple(map(Level, sizes, own)), in_gdal, pixel_size)
+        yield TiffImage(tuple(map(Level, sizes, own, strict=True)), in_gdal, pixel_size)
 
 
 def _offsets_by_image(series: Any) -> list[list[int]]:

@@ -9,25 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from motes.utils.errors import MotesError
-from motes.utils.outputs import explaining_full_disk, numbered, register, scratch_place  # noqa: F401
-
-
-def refuse_unwritable(path: Path) -> None:
-    home = path if path.is_dir() else next(folder for folder in path.absolute().parents if folder.exists())
-    if not home.is_dir() or not os.access(home, os.W_OK):
-        raise MotesError(f"cannot write {path}: {home} is no folder that can be written to")
-
-
-def refuse_existing(path: Path, overwrite: bool) -> None:
-    """Raise if `path` is a file or a folder with something in it, unless the user asked to overwrite.
-
-    Also raise if it cannot be written, before any work is done.
-    """
-    refuse_unwritable(path)
-    taken = any(path.iterdir()) if path.is_dir() else path.exists()
-    if taken and not overwrite:
-        raise MotesError(f"{path} already exists: choose another path, or pass --overwrite to replace it")
+from motes.utils.outputs import explaining_full_disk, register, scratch_place
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 
 from motes.datasets.dataset import Dataset, Sample
 from motes.datasets.discovery.loading import open_dataset
-from motes.datasets.discovery.splitting import with_validation
+from motes.datasets.discovery.splitting import has_objects
 from motes.datasets.formats import visdrone
 from motes.datasets.parsing.text import first_rows
 from motes.evaluation.analysis import analyse
@@ -21,6 +21,7 @@ from motes.evaluation.count_errors import count_errors
 from motes.evaluation.metrics import Metrics
 from motes.evaluation.protocols import Protocol, find_protocol, protocol_for
 from motes.evaluation.scoring import Assessment, assess
+from motes.evaluation.splits import choose_split
 from motes.geometry.detections import Detections
 from motes.inference.config import BackendName, OtherSettings, PredictConfig, with_settings
 from motes.inference.detector import Detector, as_detector
@@ -28,12 +29,12 @@ from motes.inference.labelled import predict_samples
 from motes.results.files import read_predictions
 from motes.results.tally import Tally
 from motes.utils.errors import ImageError, MotesError, NothingRead
-from motes.utils.files import refuse_existing, write_text
+from motes.utils.files import write_text
+from motes.utils.outputs import claim_outputs
 
 logger = logging.getLogger(__name__)
 
 LOWEST_SCORE = 0.001
-_EVERY_IMAGE = "all"
 
 
 def evaluate(
@@ -58,7 +59,8 @@ def evaluate(
         model: a detector or a model file. None stands for the bundled weights, unless `predictions` are given.
         predictions: COCO results, a benchmark's submission files, or anything that `motes predict` writes.
         split: train, val, test or all. The default is val, else test. A dataset with neither scores a model on the
-            images that training holds out, and saved predictions on every image.
+            images that it was not trained on, and saved predictions on every image. A model's training images are
+            left out of val and test.
         protocol: the rules. The default is the benchmark's own, or `dense` for any other dataset.
         device, backend: as for `motes.load`.
         config, settings: see `PredictConfig`. They apply to the baseline model too. mAP takes every box down to a
@@ -76,54 +78,52 @@ def evaluate(
         raise MotesError("`predictions` are scored as they were saved: give them without a model or its settings")
     if baseline_model is not None and baseline_predictions is not None:
         raise MotesError("give `baseline_model` or `baseline_predictions`, not both")
-    if report is not None:
-        if Path(report).suffix.lower() not in (".html", ".htm") or Path(report).is_dir():
-            raise MotesError(f"a report is one file that ends in .html, which {report} is not")
-        refuse_existing(Path(report), overwrite)
+    if report is not None and (Path(report).suffix.lower() not in (".html", ".htm") or Path(report).is_dir()):
+        raise MotesError(f"a report is one file that ends in .html, which {report} is not")
     rules = find_protocol(protocol) if isinstance(protocol, str) else protocol
     data = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     rules = rules or protocol_for(data)
-    data, split = _choose_split(data, split, hold_out=predictions is None or baseline_model is not None)
-    samples = data.split(split)
-    if not _has_objects(samples):
-        raise MotesError(f"the {split} split of {data.root} has no labelled objects to score against")
-
     # Both are opened before either is run, so that a mistake in the second is reported at once.
-    jobs = [_open(model, predictions, data, split, rules, device, backend, config)]
-    if baseline_model is not None or baseline_predictions is not None:
-        jobs.append(_open(baseline_model, baseline_predictions, data, split, rules, device, backend, config))
-    ours, *others = (_with(each, counting=count_errors(each)) for each in (job() for job in jobs))
-    if report is not None:
-        ours, *others = (_with(each, analysis=analyse(each)) for each in (ours, *others))
-    if others:
-        ours = _compared(ours, others[0])
-    if report is not None:
-        from motes.report.scores import report as page
+    entrants: list[Detector | Path] = [
+        as_detector(model, device, backend) if predictions is None else Path(predictions)
+    ]
+    if baseline_model is not None:
+        entrants.append(as_detector(baseline_model, device, backend))
+    elif baseline_predictions is not None:
+        entrants.append(Path(baseline_predictions))
+    cards = [(entrant.name, entrant.card) for entrant in entrants if not isinstance(entrant, Path)]
+    data, split, trained_images = choose_split(data, split, cards)
+    if not has_objects(data.split(split)):
+        raise MotesError(f"the {split} split of {data.root} has no labelled objects to score against")
+    jobs = [_job(entrant, data, split, rules, config) for entrant in entrants]
+    with claim_outputs(report, inputs=data.inputs if report else (), overwrite=overwrite):
+        ours, *others = (
+            _with(each, counting=count_errors(each), trained_images=trained_images) for each in (job() for job in jobs)
+        )
+        if report is not None:
+            ours, *others = (_with(each, analysis=analyse(each)) for each in (ours, *others))
+        if others:
+            ours = _compared(ours, others[0])
+        if report is not None:
+            from motes.report.scores import report as page
 
-        write_text(Path(report), page(data, [ours, *others]))
-        logger.info("wrote %s", report)
+            write_text(Path(report), page(data, [ours, *others]))
+            logger.info("wrote %s", report)
     return ours.metrics
 
 
-def _open(
-    model: Detector | str | os.PathLike[str] | None,
-    predictions: str | os.PathLike[str] | None,
-    data: Dataset,
-    split: str,
-    rules: Protocol,
-    device: str | None,
-    backend: BackendName | None,
-    config: PredictConfig,
+def _job(
+    entrant: Detector | Path, data: Dataset, split: str, rules: Protocol, config: PredictConfig
 ) -> Callable[[], Assessment]:
-    """Read saved predictions or load a model, and return what scores them."""
+    """Read saved predictions or match a model's classes, and return the function that scores them."""
     samples = data.split(split)
-    if predictions is not None:
-        saved = read_predictions(predictions, data, split)
+    if isinstance(entrant, Path):
+        saved = read_predictions(entrant, data, split)
         if rules.cap_as_listed:
-            saved = _as_submitted(saved, Path(predictions))
-        return lambda: _with(assess(samples, saved, data.classes, rules), split=split, model=str(predictions))
+            saved = _as_submitted(saved, entrant)
+        return lambda: _with(assess(samples, saved, data.classes, rules), split=split, model=str(entrant))
 
-    detector = as_detector(model, device, backend)
+    detector = entrant
     labels = shared_classes(detector.card.classes, detector.name, data, rules)
     stored = dict(zip(labels.tolist(), detector.card.thresholds, strict=True))
     thresholds = [stored.get(label) for label in range(len(data.classes))]
@@ -148,26 +148,6 @@ def _compared(ours: Assessment, baseline: Assessment) -> Assessment:
     if (kind := ours.metrics.overlap) != baseline.metrics.overlap:
         logger.warning("the model is scored on %s boxes and the baseline is not, so they are not alike", kind)
     return _with(ours, comparison=comparison)
-
-
-def _has_objects(samples: Sequence[Sample]) -> bool:
-    return any(not sample.annotations.ignored.all() for sample in samples)
-
-
-def _choose_split(dataset: Dataset, split: str | None, hold_out: bool) -> tuple[Dataset, str]:
-    """The name of the split to score, and the dataset with that split in it."""
-    if split is None:
-        labelled = [name for name in ("val", "test") if _has_objects(dataset.splits.get(name, []))]
-        if labelled or "val" in dataset.splits:
-            return dataset, (*labelled, "val")[0]
-        if hold_out and "val" in (parted := with_validation(dataset)).splits:
-            logger.info("scoring those, since training leaves them out; `split='all'` scores every image")
-            return parted, "val"
-        split = _EVERY_IMAGE if len(dataset.splits) == 1 else "train"
-    if split == _EVERY_IMAGE:
-        return replace(dataset, splits={split: [sample for part in dataset.splits.values() for sample in part]}), split
-    split = {"valid": "val", "validation": "val"}.get(split, split)
-    return with_validation(dataset) if split == "val" else dataset, split
 
 
 def _as_submitted(found: list[Detections], path: Path) -> list[Detections]:

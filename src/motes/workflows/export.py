@@ -63,7 +63,7 @@ def export(
     if source.path is None:
         raise MotesError(f"{source.name} has no model file to export")
     refuse_exported(source.path, "exporting")
-    data = None if int8 is None else with_validation(int8 if isinstance(int8, Dataset) else open_dataset(int8))
+    data = None if int8 is None else int8 if isinstance(int8, Dataset) else open_dataset(int8)
     network, card = load_model(source.path)
     info = BackendInfo.of(network)
 
@@ -76,12 +76,13 @@ def export(
         result = Export(path)
         if data:
             data = replace(data, benchmark=None)  # Not every benchmark's protocol has size bands.
-            before = evaluate(source, data)
-            graph = quantise(graph, _calibration(data, card, network.stride).tiles, format)
+            # Naming the split lets a model that learnt from every image be compared with its export all the same.
+            before = evaluate(source, data, split="val")
+            graph = quantise(graph, _calibration(with_validation(data), card, network.stride).tiles, format)
             # The card's scores were measured in float32.
             write_exported(draft, graph, replace(card, scores={}), info)
             quantised = Detector(read_exported(draft)[0], card, str(path))
-            result = Export(path, before, _judged(evaluate(quantised, data), before))
+            result = Export(path, before, _judged(evaluate(quantised, data, split="val"), before))
         for written, part in zip(parts(draft), parts(path), strict=True):
             with atomic(part, durable=True) as scratch:
                 scratch.write_bytes(written.read_bytes())

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from motes.datasets.dataset import Annotations, Dataset, Sample
 from motes.datasets.discovery.loading import open_dataset
 from motes.datasets.discovery.splitting import with_validation
+from motes.datasets.names import split_of_file, split_of_folder
 
 
 def dataset(names, label=lambda name: 0):
@@ -80,3 +81,22 @@ def test_no_real_drone_sequence_is_on_both_sides(real_data):
     train, val = divide(open_dataset(real_data / "visdrone/VisDrone2019-DET-train"))
     assert not {name[:7] for name in train} & {name[:7] for name in val}
     assert 0.1 < len(val) / len(train + val) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [
+        ("dev", "val"),
+        ("Eval", "val"),
+        ("evaluation_set", "val"),
+        ("holdout", "test"),
+        ("held-out", "test"),
+        ("Train and Validation", "trainval"),
+        ("train_val", "trainval"),
+        ("VisDrone2019-DET-test-dev", "test"),
+        ("medieval", None),
+        ("devon", None),
+    ],
+)
+def test_other_names_for_the_splits(name, split):
+    assert split_of_folder(("images", name)) == split_of_file(name) == split
