@@ -7,28 +7,26 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import rasterio
 import rasterio.env
 import rasterio.windows
-from rasterio.errors import CRSError, NotGeoreferencedWarning
 from rasterio import Affine
 from rasterio.crs import CRS
+from rasterio.errors import CRSError, NotGeoreferencedWarning
 from rasterio.io import DatasetReader
 
-from motes.io.reader import check_band_count
-from motes.io.sidecars import sidecars
-from motes.io.windowed import WindowedReader
-from motes.utils.ledger import Ledger
 from motes.io.crs import GDAL_ERRORS, locate
-from motes.io.pixels import Turn, masked, resize
+from motes.io.pixels import Turn
 from motes.io.raster_bands import Bands
-from motes.io.reader import MAX_BANDS, Georeference, ImageReader, Pixels, Window
+from motes.io.reader import Georeference, ImageReader, Pixels, Window, check_band_count
+from motes.io.sidecars import sidecars
 from motes.io.strip_cache import StripCache
+from motes.io.windowed import WindowedReader
 from motes.utils.errors import ImageError
+from motes.utils.ledger import Ledger
 
 CACHE_BYTES = 64 << 20
 _UPRIGHT = Turn()

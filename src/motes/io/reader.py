@@ -126,7 +126,11 @@ class ReaderView(ImageReader):
         self._image = image
         self.name, self.width, self.height, self.turn = image.name, image.width, image.height, image.turn
         self.bands, self.dtype, self.full_scale = image.bands, image.dtype, image.full_scale
-        self.pixel_size, self.block_pixels, self.alpha_is_data = image.pixel_size, image.block_pixels, image.alpha_is_data
+        self.pixel_size, self.block_pixels, self.alpha_is_data = (
+            image.pixel_size,
+            image.block_pixels,
+            image.alpha_is_data,
+        )
 
     @property
     def georeference(self) -> Georeference | None:

@@ -1,7 +1,6 @@
 """TIFF pages in a compression that GDAL lacks, above all the JPEG 2000 tiles of whole slides."""
 
 import math
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
