@@ -32,7 +32,7 @@ class Turn(NamedTuple):
         return Window(*self.size(left, top), *self.size(window.width, window.height))
 
     def to_stored(self, width: int, height: int) -> np.ndarray:
-        """The (3, 3) matrix from positions in the upright `width` x `height` image to positions among the stored pixels."""
+        """The (3, 3) matrix from positions in the upright `width` x `height` image to stored positions."""
         x = (-1, 0, width) if self.mirror_x else (1, 0, 0)
         y = (0, -1, height) if self.mirror_y else (0, 1, 0)
         return np.array([y, x, (0, 0, 1)] if self.swap else [x, y, (0, 0, 1)], float)
