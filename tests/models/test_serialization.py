@@ -91,3 +91,9 @@ def test_the_bundled_weights_find_the_cars_in_real_photos(real_data):
 def test_a_name_that_yolo_would_download_gets_the_next_step():
     with pytest.raises(motes.MotesError, match=r"does not download.*motes import yolo11n\.pt"):
         motes.load("yolo11n.pt")
+
+
+def test_a_bug_in_building_a_network_is_not_called_a_damaged_file(monkeypatch):
+    monkeypatch.setattr("motes.models.families.mote.MoteConfig.head", lambda *_: {}["bug"])
+    with pytest.raises(KeyError, match="bug"):
+        motes.load(device="cpu")

@@ -1,6 +1,8 @@
 """`motes.train` from Python: typed settings, callbacks, early stopping and freezing."""
 
-from dataclasses import replace
+import re
+from dataclasses import fields, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,3 +147,8 @@ def test_the_fingerprint_covers_ignored_regions_and_corners(data):
     changes = {}, {"ignored": ~labels.ignored}, {"corners": corners}, {"corners": corners + 1}
     samples = (replace(sample, annotations=replace(labels, **change)) for change in changes)
     assert len({fingerprint(replace(data, splits={"train": [one]})) for one in samples}) == len(changes)
+
+
+def test_the_manual_names_every_setting():
+    page = (Path(__file__).parents[2] / "docs/training.md").read_text(encoding="utf-8")
+    assert {field.name for field in fields(TrainConfig)} <= set(re.findall(r"`(\w+)`", page))

@@ -182,12 +182,14 @@ def test_the_cache_serves_when_the_hub_is_out_of_reach(hub, published, monkeypat
     ],
 )
 def test_what_cannot_be_loaded_gets_one_line(cli, published, name, message):
+    Path("photo.jpg").touch()
     [line] = cli("predict", "photo.jpg", "--model", name).err.splitlines()
     assert message in line
 
 
 def test_a_mistyped_path_never_reaches_the_network(cli, hub, published, scenes):
     Path("runs").mkdir()
+    Path("photo.jpg").touch()
     for name, hinted in [("runs/pests", False), ("best/model.safetensors", False), ("ann/pests", True)]:
         for command in (["predict", "photo.jpg", "--model"], ["train", scenes, "--model"], ["export", "--out=m.onnx"]):
             error = cli(*command, name).err
