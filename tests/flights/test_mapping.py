@@ -57,7 +57,9 @@ def test_close_neighbours_stay_apart_and_each_is_counted_once(mapped, rendered):
 )
 def test_hard_flights(tmp_path, hardship):
     rendered = fly(tmp_path, SCENE, BOXES, seed=1, **hardship)
-    assert_each_object_once(map_flights(rendered.predictions), rendered, metres=6)
+    mapped = map_flights(rendered.predictions)
+    assert_each_object_once(mapped, rendered, metres=6)
+    assert mapped.flights[0].placement.cameras[0].distortion == pytest.approx(hardship.get("distortion", 0), abs=0.015)
 
 
 def test_the_objects_own_pattern_matches_photos_of_blank_ground(tmp_path):

@@ -1,5 +1,6 @@
 """Bundle adjustment: the cameras and tie points that agree best with the photos and their tags."""
 
+import logging
 import math
 from collections.abc import Sequence
 from copy import replace
@@ -12,6 +13,8 @@ from scipy.spatial.transform import Rotation
 
 from motes.flights.camera import Camera, turned
 from motes.flights.matching import Link
+
+logger = logging.getLogger(__name__)
 
 # The standard errors of what tags state.
 GPS_METRES = 3.0
@@ -106,6 +109,9 @@ def adjust(guesses: Sequence[Guess], cameras: Sequence[Camera], seen: Observatio
     for iteration in range(_MAX_ITERATIONS):
         if bundle.step(first=not iteration) < 1e-3 * bundle.flying_height and iteration > 2:
             break
+    if not (bundle.positions[:, 2] > 0.2 * bundle.tag_positions[:, 2]).all():
+        logger.warning("the photos do not fit their tags' height, pitch or focal length, so the map may be inaccurate")
+        return list(cameras)
     return bundle.cameras()
 
 
@@ -129,7 +135,10 @@ class _Bundle:
 
         sizes = np.array([camera.size for camera in cameras])[seen.photos]
         self.offsets = seen.pixels - sizes / 2
-        self.radii_squared = ((self.offsets**2).sum(axis=1) * 4 / (sizes**2).sum(axis=1))[:, None]
+        radii = 2 * self.offsets / np.linalg.norm(sizes, axis=1, keepdims=True)
+        self.radii_squared = (radii**2).sum(axis=1, keepdims=True)
+        # (M, 2, 2): how a unit of distortion stretches the photo around each observation.
+        self.stretch = self.radii_squared[..., None] * np.eye(2) + 2 * radii[:, :, None] * radii[:, None]
         ground = ground_of(cameras, seen)
         views = np.bincount(seen.points)
         self.points = np.column_stack([seen.total(ground) / views[:, None], np.zeros(len(views))])
@@ -179,9 +188,15 @@ class _Bundle:
         in_front = rays[:, 2] > 0.05 * self.flying_height
         depths = np.where(in_front, rays[:, 2], 1)[:, None]
         projected = rays[:, :2] / depths
+        # Errors are measured in the photo's own pixels, or a distortion that shrinks the photo would shrink them too.
+        to_photo = np.linalg.inv(np.eye(2) + distortion[:, None, None] * self.stretch)
         errors = focals * projected - self.offsets * (1 + distortion[:, None] * self.radii_squared)
-        by_point = (focals / depths)[..., None] * (rotations[:, :2] - projected[..., None] * rotations[:, 2:])
-        by_lens = np.stack([focals * projected, -self.offsets * self.radii_squared], axis=2)
+        errors = np.matvec(to_photo, errors)
+        by_point = to_photo @ (
+            (focals / depths)[..., None] * (rotations[:, :2] - projected[..., None] * rotations[:, 2:])
+        )
+        by_distortion = -self.offsets * self.radii_squared - np.matvec(self.stretch, errors)
+        by_lens = to_photo @ np.stack([focals * projected, by_distortion], axis=2)
         by_camera = np.concatenate([np.cross(by_point, towards[:, None]), -by_point, by_lens], axis=2)
 
         misfits = np.linalg.norm(errors, axis=1) / self.seen.noise
