@@ -172,7 +172,7 @@ def commands(options):
 
 
 def python(options):
-    for module in "geopandas", "norfair", "supervision":
+    for module in "geopandas", "supervision":
         importlib.import_module(module)
     names = {"motes": motes, "track": track, "device": options.device}
     rows = ((f"`{line}`", seconds(partial(exec, line, names))) for line in LINES)

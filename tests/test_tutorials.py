@@ -15,8 +15,9 @@ import motes
 from motes.datasets.synthetic import CLASSES, make_scene
 from motes.io.video import read_frames
 from motes.survey import SampleFolder
-from motes.workflows import track
+from motes.workflows import predict, track
 from tests.datasets.maps import UTM, place, save_zones
+from tests.flights.rendering import fly, small_scene
 from tests.io.pictures import save_raster, save_video
 from tests.made import SMALL, painted, stand_in
 
@@ -124,8 +125,7 @@ def test_export(follow):
 def test_traffic(follow, monkeypatch):
     """The bundled weights know real vehicles, so the stand-in takes their place. A frame lasts a second."""
     pytest.importorskip("av")
-    pytest.importorskip("norfair")
-    monkeypatch.setattr(track, "load", lambda *_: stand_in(classes=("car", "pedestrian", "van", "truck", "bus")))
+    monkeypatch.setattr(track, "as_detector", lambda *_: stand_in(classes=("car", "pedestrian", "van", "truck", "bus")))
     lanes = {100: (0, range(270, 400, 10)), 160: (30, [*range(280, 320, 8), *[320] * 40, *range(326, 380, 6)])}
     lanes[220] = 20, range(370, 250, -10)
     frames = []
@@ -142,3 +142,13 @@ def test_traffic(follow, monkeypatch):
         "road.mp4,1,right,60.0,90.0,1,1,0,0,0",
     ]
     assert sum(1 for _ in read_frames("drawn/road.mp4")) == 90
+
+
+def test_flight(follow, monkeypatch):
+    monkeypatch.setattr(predict, "as_detector", lambda *_, **__: stand_in(classes=("car", "van", "truck", "bus")))
+    rendered = fly(Path("flight"), *small_scene())
+    plot = shapely.to_wkb([shapely.multipoints(rendered.degrees).buffer(0.001)])
+    pyogrio.raw.write("plots.gpkg", plot, [], [], crs="EPSG:4326", geometry_type="Polygon")
+    follow("flight.md")
+    cars = pyogrio.read_info("cars.gpkg", layer="detections")["features"]
+    assert cars == int(rows_of("plots.csv")[0]["car"]) == pytest.approx(rendered.count, rel=0.03)

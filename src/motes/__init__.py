@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from motes.datasets.formats.registry import register_format
     from motes.datasets.label_options import LabelOptions
     from motes.evaluation.metrics import Metrics
+    from motes.flights.config import FlightConfig
+    from motes.flights.mapping import map_flights
     from motes.geometry.detections import Detections
     from motes.inference.cluster.api import on_cluster
     from motes.inference.config import PredictConfig
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from motes.io.prediction import Prediction
     from motes.models.registry import Family, register_family
     from motes.results.adapters import from_supervision, to_geopandas, to_pandas, to_supervision
+    from motes.tracking.sequences import track_frames
     from motes.training.callbacks import Callback, Status, StopTraining
     from motes.training.config import TrainConfig
     from motes.workflows.check import check
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
     from motes.workflows.push import push
     from motes.workflows.sample import extend_sample, sample
     from motes.workflows.serve import serve
+    from motes.workflows.track import track
     from motes.workflows.train import train
 
 __all__ = [
@@ -43,6 +47,7 @@ __all__ = [
     "Detections",
     "Detector",
     "Family",
+    "FlightConfig",
     "Format",
     "ImageError",
     "LabelOptions",
@@ -64,6 +69,7 @@ __all__ = [
     "inspect",
     "list_models",
     "load",
+    "map_flights",
     "on_cluster",
     "open_dataset",
     "predict",
@@ -75,6 +81,8 @@ __all__ = [
     "to_geopandas",
     "to_pandas",
     "to_supervision",
+    "track",
+    "track_frames",
     "train",
 ]
 
@@ -87,6 +95,7 @@ _HOMES = {
     "Family": "models.registry",
     "Format": "datasets.formats.format",
     "LabelOptions": "datasets.label_options",
+    "FlightConfig": "flights.config",
     "Metrics": "evaluation.metrics",
     "PredictConfig": "inference.config",
     "Prediction": "io.prediction",
@@ -104,6 +113,7 @@ _HOMES = {
     "inspect": "workflows.inspect",
     "list_models": "workflows.models",
     "load": "inference.detector",
+    "map_flights": "flights.mapping",
     "on_cluster": "inference.cluster.api",
     "open_dataset": "datasets.discovery.loading",
     "predict": "workflows.predict",
@@ -115,6 +125,8 @@ _HOMES = {
     "to_geopandas": "results.adapters",
     "to_pandas": "results.adapters",
     "to_supervision": "results.adapters",
+    "track": "workflows.track",
+    "track_frames": "tracking.sequences",
     "train": "workflows.train",
 }
 

@@ -207,7 +207,7 @@ def test_one_layer_of_several_is_chosen_by_name(cli):
         (["--zones", "far.gpkg"], "no zone of far.gpkg lies on a raster"),
         (["--zones", "z.gpkg", "--zone-field", "plot"], "choose from: species, Parcel_No"),
         (["--zones", "z.gpkg", "--zone-layer", "plots"], "choose from: z"),
-        (["--zones", "z.gpkg", "--out", "z.gpkg", "--overwrite"], "holds the zones"),
+        (["--zones", "z.gpkg", "--out", "z.gpkg", "--overwrite"], "is an input"),
         (["--zone-field", "species"], "need --zones"),
     ],
 )

@@ -10,9 +10,9 @@ from PIL import Image
 from pyproj import Transformer
 
 from motes.datasets.formats.geo import write_geojson, write_geopackage
+from motes.flights.config import FlightConfig
 from motes.flights.mapping import map_flights
 from motes.flights.merging import confirmed
-from motes.flights.planning import FlightConfig
 from motes.geometry.detections import Detections
 from motes.io.prediction import Prediction
 from tests.flights.rendering import colonies, dji, fly, small_scene
@@ -33,7 +33,7 @@ def mapped(rendered):
 def assert_each_object_once(mapped, rendered, metres=4):
     ids = np.hstack([photo.detections.objects for photo in mapped.predictions])
     pairs = np.unique(np.column_stack([ids, np.hstack(rendered.truth)]), axis=0)
-    assert len(pairs) == len(mapped) == rendered.count > 50 and ids.min() == 1
+    assert len(pairs) == mapped.count == rendered.count > 50 and ids.min() == 1
     [flight] = mapped.flights
     truth = np.transpose(Transformer.from_crs(4326, flight.crs, always_xy=True).transform(*rendered.degrees.T))
     assert np.linalg.norm(flight.objects.centres - truth[pairs[:, 1]], axis=1).mean() < metres
@@ -69,7 +69,7 @@ def test_the_objects_own_pattern_matches_photos_of_blank_ground(tmp_path):
 
 def test_photos_that_do_not_match_are_named_and_merged_by_gps(tmp_path, caplog):
     rendered = fly(tmp_path, 0 * SCENE, [(200, 200, 208, 208), (560, 400, 568, 408)])
-    assert len(map_flights(rendered.predictions)) == 2
+    assert map_flights(rendered.predictions).count == 2
     assert "could not be matched to all that they overlap (0000.jpg, " in caplog.text
 
 
@@ -82,7 +82,7 @@ def test_views_settle_the_class_and_drop_false_positives(rendered):
         wrong = np.full(len(boxes), photo.name == "0005.jpg")
         noisy.append(replace(photo, detections=Detections(boxes, 0.6 + 0.3 * wrong, wrong.astype(int), ("a", "b"))))
     mapped, everything = map_flights(noisy), map_flights(noisy, FlightConfig(min_sightings=1))
-    assert len(mapped) == pytest.approx(rendered.count, rel=0.03) and len(everything) > 1.15 * rendered.count
+    assert mapped.count == pytest.approx(rendered.count, rel=0.03) and everything.count > 1.15 * rendered.count
     objects = mapped.flights[0].objects
     assert len(noisy[5].detections) > 10 and not objects.labels[objects.sightings > 2].any()
     assert "boxes were left out" in str(mapped)
@@ -101,7 +101,7 @@ def test_an_animal_that_moves_by_its_length_is_still_one(tmp_path):
         replace(photo, detections=replace(photo.detections, boxes=photo.detections.boxes + step * (number > 5)))
         for number, photo in enumerate(still.predictions)
     ]
-    assert len(map_flights(moved, FlightConfig(min_sightings=1))) == 1
+    assert map_flights(moved, FlightConfig(min_sightings=1)).count == 1
 
 
 def test_the_photos_shares_show_all_the_ground_once(mapped, rendered):
@@ -148,7 +148,7 @@ def test_maps_hold_each_object_once_and_the_area_seen(mapped, rendered, tmp_path
 
 def test_a_flight_without_objects(rendered):
     mapped = map_flights(replace(photo, detections=photo.detections[:0]) for photo in rendered.predictions[:3])
-    assert len(mapped) == 0 and "0 distinct objects from 0 sightings in 3 photos" in str(mapped)
+    assert mapped.count == 0 and "0 distinct objects from 0 sightings in 3 photos" in str(mapped)
 
 
 def test_the_real_flight_whose_middle_strip_was_turned_in_an_editor(real_data):

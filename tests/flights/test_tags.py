@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 from motes.flights.camera import Camera, camera_rotation
-from motes.flights.planning import FlightConfig, tagged_photo
+from motes.flights.config import FlightConfig
+from motes.flights.planning import tagged_photo
 from motes.flights.tags import read_tags
 from motes.utils.errors import MotesError
 from tests.flights.rendering import dji, save_photo

@@ -1,15 +1,12 @@
 from pathlib import Path
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from motes.geometry.detections import Detections
 from motes.io.prediction import Prediction
-from motes.tracking.tracker import _Tracker, track
-
-pytest.importorskip("norfair")
+from motes.tracking.tracker import Tracker, track
 
 
 def frame(points, path="a.mp4", number=None, score=0.2, label=0):
@@ -52,11 +49,14 @@ def test_every_detection_gets_an_identity_of_its_own(scenes):
         assert len(set(tracks) - {0}) == len(points)
 
 
-def test_a_crowd_is_paired_as_by_norfair_itself():
-    ours, theirs, random = _Tracker(), _Tracker(), np.random.default_rng(0)
-    del theirs._tracker.match_dets_and_objs
-    points = random.integers(0, 120, (80, 2))
-    for _ in range(12):
-        points += random.integers(-4, 5, points.shape)
-        found = frame(random.permutation(points)[:70]).detections
-        assert ours.identify(found).tolist() == theirs.identify(found).tolist()
+def test_a_crowd_keeps_its_identities_and_velocities_while_the_camera_jumps():
+    random, tracker = np.random.default_rng(0), Tracker()
+    places, velocity = np.mgrid[:1200:30, :1200:30].reshape(2, -1).T + random.uniform(0, 9, (1600, 2)), (3, -1)
+    before = np.zeros(2)
+    for step in range(12):
+        pan, order = random.uniform(-60, 60, 2), random.permutation(len(places)) if step else np.arange(len(places))
+        corners = (places + np.multiply(velocity, step) + pan + random.normal(0, 0.3, places.shape))[order]
+        motion, before = np.array([(1, 0, (pan - before)[0]), (0, 1, (pan - before)[1]), (0, 0, 1)]), pan
+        identities, velocities = tracker.update(np.hstack([corners, corners + 8]), motion=motion)
+        assert (identities == order + 1).all() and np.isnan(velocities).all() == (step < 5)
+    assert np.abs(velocities - velocity).max() < 0.5

@@ -8,10 +8,7 @@ from PIL import Image
 
 from motes.inference import detector as detectors
 from motes.results.resume import Journal
-from motes.workflows import track
 from tests.made import painted, plain_card, stand_in
-
-pytest.importorskip("norfair")
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +17,7 @@ def detector(monkeypatch, tmp_path):
     found = stand_in(classes=("car", "van", "bus"), resolution=0.1)
     found.path = tmp_path / "model"
     found.path.touch()
-    for module in detectors, track:
-        monkeypatch.setattr(module, "load", lambda *_, **__: found)
+    monkeypatch.setattr(detectors, "load", lambda *_, **__: found)
     return found
 
 

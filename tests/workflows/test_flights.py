@@ -1,14 +1,21 @@
 """Commands on a rendered survey flight."""
 
+import csv
+import io
 import json
+import shutil
 
 import numpy as np
+import pyogrio
 import pytest
 import shapely
+from PIL import Image
 
 import motes
 from motes.results.files import write_predictions
+from motes.workflows import predict as workflow
 from tests.flights.rendering import TO_DEGREES, fly, small_scene
+from tests.made import stand_in
 from tests.survey.sites import read_rows, write_rows
 
 SCENE, BOXES = small_scene()
@@ -35,6 +42,52 @@ def zones(rendered, photos):
     (file := photos.with_name("plots.geojson")).write_text(json.dumps({"features": features}))
     seen = rendered.degrees[np.unique(np.hstack(rendered.truth))]
     return file, {name: int(shapely.contains_xy(plot, seen).sum()) for name, plot in plots.items()}
+
+
+@pytest.fixture(autouse=True)
+def detector(monkeypatch):
+    monkeypatch.setattr(workflow, "as_detector", lambda *_, **__: stand_in())
+
+
+def test_maps_and_zones_hold_each_object_once(cli, rendered, photos, zones, tmp_path):
+    outcome = cli("predict", photos, "--zones", zones[0], "--out", tmp_path / "a.gpkg", "--draw", tmp_path / "drawn")
+    rows = {row["zone"]: row for row in csv.DictReader(io.StringIO(outcome.out))}
+    assert {name: int(row["total"]) for name, row in rows.items()} == pytest.approx(zones[1], abs=2), outcome.err
+    table = pyogrio.read_dataframe(tmp_path / "a.gpkg", layer="detections")
+    assert f"{len(table)} distinct objects from {table.sightings.sum()} sightings in 12 photos" in outcome.err
+    assert sum(int(row["sightings"]) for row in rows.values()) == table.sightings.sum() > 2 * len(table)
+    seen = sum(float(row["area_ha"]) * float(row["coverage"]) for row in rows.values())
+    assert seen == pytest.approx(SCENE[..., 0].size * 1e-6, rel=0.1) and len(list(tmp_path.glob("drawn/*.jpg"))) == 12
+
+
+def test_boxes_gain_an_object_id_and_other_photos_are_named(cli, photos, tmp_path):
+    for name in "0000.jpg", "0001.jpg":
+        shutil.copy(photos / name, tmp_path)
+    Image.fromarray(SCENE).save(tmp_path / "plain.jpg")
+    outcome = cli("predict", tmp_path)
+    rows = list(csv.DictReader(io.StringIO(outcome.out)))
+    first, second, plain = (
+        {x["object_id"] for x in rows if x["image"] == y} for y in ("0000.jpg", "0001.jpg", "plain.jpg")
+    )
+    assert len(first & second) > 10 and plain == {""} and outcome.code == 0
+    assert "plain.jpg cannot be placed" in outcome.err and f"{len(first | second)} distinct objects" in outcome.err
+    assert "object_id" not in cli("predict", tmp_path, "--no-merge").out
+    outcome = cli("predict", tmp_path, "--out", tmp_path / "a.geojson")
+    assert outcome.code == 1 and len(json.loads((tmp_path / "a.geojson").read_text())["features"]) == len(
+        first | second
+    )
+
+
+def test_an_option_gives_the_height_that_the_tags_lack(cli, tmp_path):
+    rendered = fly(tmp_path / "photos", SCENE[:470, :480], BOXES, xmp=lambda *_: 'Camera:Yaw="0" Camera:Pitch="0">')
+    assert "counted in each" in cli("predict", tmp_path / "photos").err
+    arguments = "predict", tmp_path / "photos", "--out", tmp_path / "a.gpkg"
+    outcome = cli(*arguments)
+    assert outcome.code == 1 and "give --height or --ground-elevation" in outcome.err
+    assert cli(*arguments, "--ground-elevation", 100).code == 0
+    assert pyogrio.read_info(tmp_path / "a.gpkg", layer="detections")["features"] == pytest.approx(
+        rendered.count, abs=2
+    )
 
 
 @pytest.mark.parametrize("zoned", [False, True])

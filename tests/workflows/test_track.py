@@ -11,7 +11,6 @@ from tests.io.pictures import save_timed_video, save_video
 from tests.made import painted, stand_in
 
 pytest.importorskip("av")
-pytest.importorskip("norfair")
 
 LEFTS = range(10, 630, 10)
 FRAMES = [np.dstack([painted((640, 64), (left, 30, left + 6, 36))] * 3) for left in LEFTS]
@@ -20,7 +19,7 @@ FRAMES = [np.dstack([painted((640, 64), (left, 30, left + 6, 36))] * 3) for left
 @pytest.fixture(autouse=True)
 def detector(monkeypatch):
     found = stand_in(jitter=0.5, largest=8)
-    monkeypatch.setattr(workflow, "load", lambda *_: found)
+    monkeypatch.setattr(workflow, "as_detector", lambda *_: found)
     return found
 
 

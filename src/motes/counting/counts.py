@@ -3,10 +3,10 @@
 import csv
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from motes.datasets.parsing.writing import open_text
 from motes.io.prediction import Prediction
 from motes.io.reader import Georeference
 from motes.utils.errors import MotesError
-from motes.utils.files import atomic
+from motes.utils.files import atomic, write_text
+from motes.utils.outputs import adopt
 
 
 class Extent(NamedTuple):
@@ -35,11 +36,13 @@ class CountTable:
         out: None for standard output.
         classes: all that the model knows.
         chosen: the names that the user asked for, or None for all.
+        live: whether each row should reach the file at once.
     """
 
     out: Path | None
     classes: Sequence[str]
     chosen: str | int | Collection[str | int] | None = None
+    live: bool = False
 
     def __post_init__(self) -> None:
         if self.out and (self.out.suffix.lower() != ".csv" or self.out.is_dir()):
@@ -56,15 +59,31 @@ class CountTable:
     @contextmanager
     def writing(self, *header: str) -> Iterator[Callable[..., None]]:
         """Yields a function that writes its arguments as a row, None as an empty cell."""
-        with ExitStack() as stack:
-            stream = stack.enter_context(open_text(stack.enter_context(atomic(self.out)))) if self.out else sys.stdout
+        with text_output(self.out, self.live) as stream:
             writer = csv.writer(stream, lineterminator="\n")
 
             def write(*cells: object) -> None:
                 writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+                if self.live:
+                    stream.flush()
 
             write(*_distinct(header))
             yield write
+
+
+@contextmanager
+def text_output(path: Path | None, live: bool) -> Iterator[TextIO]:
+    """Standard output, or a file that appears when it is complete. A `live` one appears at once, and grows."""
+    if path is None:
+        yield sys.stdout
+    elif live:
+        write_text(path, "")
+        with open_text(path, "a") as stream:
+            yield stream
+        adopt([path])
+    else:
+        with atomic(path) as scratch, open_text(scratch) as stream:
+            yield stream
 
 
 def _distinct(header: Sequence[str]) -> list[str]:

@@ -65,7 +65,7 @@ class Sheet:
         shapely.prepare(ground)
         folder = prediction.path.parent.as_posix()
         return cls(
-            prediction.name, folder, ground, points[3:], reach, prediction.detections.labels, np.ones(len(boxes))
+            prediction.name, folder, ground, points[3:], reach, prediction.detections.labels, np.ones(len(boxes), int)
         )
 
     @classmethod

@@ -1,7 +1,7 @@
 """Boxes on pixels, legible whether there are three or three thousand."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import cv2
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from motes.datasets.parsing.builder import box_corners
 from motes.drawing.text import Colour, can_write, lettering, write
 from motes.geometry.detections import Detections
-from motes.geometry.lines import Line
 
 # Bright, and far apart in hue from one to the next, to stand out from soil, plants and asphalt.
 _PALETTE = "ff3838 00e5ff ffe600 39ff14 ff4dff ff9500 4d88ff ffffff b388ff 00bf8f ffb3c7 c6e08b".split()  # noqa: SIM905
@@ -17,6 +16,7 @@ _GOLDEN_TURN = 0.618034
 _MOST_CAPTIONS = 40
 _LONGEST_NAME = 32
 _SUBPIXEL_BITS = 4
+_FAR_PIXELS = 1e6
 # A line gets a dark rim on ground that is brighter than this, or nearer than this to its own colour.
 _BRIGHT_GROUND, _LEAST_CONTRAST = 180, 100
 
@@ -30,28 +30,28 @@ def class_colour(label: int) -> Colour:
     return red, green, blue
 
 
-def draw(pixels: np.ndarray, detections: Detections, lines: Sequence[Line] = ()) -> np.ndarray:
-    """A copy of (H, W, 3) uint8 RGB `pixels` with the detections outlined, and any counting `lines` numbered.
+def draw(pixels: np.ndarray, detections: Detections, marks: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+    """A copy of (H, W, 3) uint8 RGB `pixels` with the detections outlined, and any `marks`: (N, 2) paths by name.
 
     A few boxes get captions. Where those would not all fit, a legend with counts takes their place. Tracked boxes
-    always have the legend, and their identities wherever there is room.
+    and those of a flight always have the legend, and their ids wherever there is room.
     """
     if pixels.ndim != 3 or pixels.shape[2] != 3 or pixels.dtype != np.uint8:
         raise ValueError(f"expected (height, width, 3) uint8 pixels, got {pixels.shape} {pixels.dtype}")
     canvas = np.array(pixels, order="C")
     line = max(14, round((canvas.shape[0] * canvas.shape[1]) ** 0.5 / 60))
-    _mark(canvas, lines, line)
+    _mark(canvas, marks or {}, line)
     if not len(detections):
         return canvas
     found = detections[np.argsort(-detections.scores, kind="stable")]
     captions = []
-    if found.tracks is not None:
-        captions = _place([str(track) for track in found.tracks.tolist()], found, line * 4 // 5, canvas)
+    if (ids := found.objects if found.tracks is None else found.tracks) is not None:
+        captions = _place([str(number or "?") for number in ids.tolist()], found, line * 4 // 5, canvas)
     elif len(found) <= _MOST_CAPTIONS:
         texts = [f"{_name(found, label)} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
         captions = _place(texts, found, line, canvas)
         captions = captions if len(captions) == len(found) else []
-    if found.tracks is not None or not captions:
+    if ids is not None or not captions:
         legend(canvas, found, line)
     outline(canvas, found)
     for ink, label, left, top in captions:
@@ -60,15 +60,14 @@ def draw(pixels: np.ndarray, detections: Detections, lines: Sequence[Line] = ())
     return canvas
 
 
-def _mark(canvas: np.ndarray, lines: Sequence[Line], text_height: int) -> None:
-    """White on black, which shows on any ground. A line's number stands beside the middle of its visible part."""
-    for number, line in enumerate(lines, 1):
-        x1, y1, x2, y2 = map(round, line)
-        visible, *ends = cv2.clipLine((0, 0, *canvas.shape[1::-1]), (x1, y1), (x2, y2))
-        if visible:
-            cv2.line(canvas, ends[0], ends[1], (0, 0, 0), text_height // 7 + 2)
-            cv2.line(canvas, ends[0], ends[1], (255, 255, 255), text_height // 7)
-            ink, (left, top) = lettering(str(number), text_height), (np.sum(ends, axis=0) // 2 + 3).tolist()
+def _mark(canvas: np.ndarray, marks: Mapping[str, np.ndarray], text_height: int) -> None:
+    """White on black, which shows on any ground. A path's name stands beside the middle of its visible part."""
+    for name, path in marks.items():
+        points = path[(abs(path) < _FAR_PIXELS).all(axis=1)].round().astype(np.int32)
+        cv2.polylines(canvas, [points], False, (0, 0, 0), text_height // 7 + 2)
+        cv2.polylines(canvas, [points], False, (255, 255, 255), text_height // 7)
+        if len(visible := points[((points >= 0) & (points < canvas.shape[1::-1])).all(axis=1)]):
+            ink, (left, top) = lettering(name, text_height), (visible[len(visible) // 2] + 3).tolist()
             canvas[top : top + ink.shape[0], left : left + ink.shape[1]] = 0
             write(canvas, ink, left, top, (255, 255, 255))
 

@@ -1,7 +1,7 @@
 """Any picture, with its detections, as a file that any viewer opens."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from motes.drawing.boxes import draw
 from motes.geometry.detections import Detections
-from motes.geometry.lines import Line
 from motes.io.reader import ImageReader, Pixels
 from motes.utils.errors import MotesError, unknown
 from motes.utils.files import atomic
@@ -26,7 +25,9 @@ _STRETCH_PERCENTILES = (0.1, 99.9)
 _STRETCH_SAMPLES = 250_000
 
 
-def save_drawing(picture: ImageReader, detections: Detections, out: Path, lines: Sequence[Line] = ()) -> None:
+def save_drawing(
+    picture: ImageReader, detections: Detections, out: Path, marks: Mapping[str, np.ndarray] | None = None
+) -> None:
     """Write a .jpg or .png of at most MAX_SIDE pixels a side, or MAX_DEEP_SIDE above three bytes a pixel."""
     if out.suffix.lower() not in ENCODINGS:
         raise unknown("kind of drawing", out.suffix, ENCODINGS)
@@ -38,8 +39,8 @@ def save_drawing(picture: ImageReader, detections: Detections, out: Path, lines:
         scale = np.divide(size, (picture.width, picture.height))
         corners = None if detections.corners is None else detections.corners * scale
         detections = replace(detections, boxes=detections.boxes * np.tile(scale, 2), corners=corners)
-        lines = [Line(*np.tile(scale, 2) * line) for line in lines]
-    save_pixels(draw(viewable(picture.read(size=size)), detections, lines), out)
+        marks = {name: path * scale for name, path in (marks or {}).items()}
+    save_pixels(draw(viewable(picture.read(size=size)), detections, marks), out)
 
 
 def save_pixels(canvas: np.ndarray, out: Path) -> None:

@@ -13,9 +13,10 @@ import shapely
 from motes.datasets.parsing.builder import box_corners
 from motes.flights.adjustment import HEADING_DEGREES, TILT_DEGREES, Guess
 from motes.flights.camera import Camera, turned
+from motes.flights.config import FlightConfig
 from motes.flights.merging import Merged, Sightings, confirmed, merge, sightings_of
 from motes.flights.placing import Placement, place
-from motes.flights.planning import FlightConfig, TaggedPhoto
+from motes.flights.planning import TaggedPhoto
 from motes.geometry.detections import Detections
 from motes.io.crs import WGS84, reproject
 from motes.io.prediction import Prediction

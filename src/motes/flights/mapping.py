@@ -1,7 +1,7 @@
 """From the predictions for a folder of photos to flights on a map."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from copy import replace
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from motes.flights.config import FlightConfig
 from motes.flights.flight import Flight, map_flight
-from motes.flights.planning import FlightConfig, TaggedPhoto, Unplaced, split_into_flights, tagged_photos
+from motes.flights.planning import Tagged, TaggedPhoto, Unplaced, split_into_flights, tagged_photos
 from motes.io.prediction import Prediction
 from motes.io.reader import Georeference
 from motes.utils.progress import progress_bar
@@ -22,7 +23,7 @@ _NAMES_SHOWN = 5
 
 @dataclass(frozen=True, eq=False)
 class FlightMap:
-    """What `map_flights` found. Its length is the number of distinct objects.
+    """What `map_flights` found.
 
     Attributes:
         predictions: all that were given, in their order. Those of placed photos have `detections.objects`.
@@ -33,7 +34,9 @@ class FlightMap:
     predictions: list[Prediction]
     unplaced: dict[str, str]
 
-    def __len__(self) -> int:
+    @property
+    def count(self) -> int:
+        """The number of distinct objects."""
         return sum(len(flight.objects) for flight in self.flights)
 
     def on_map(self) -> Iterator[Prediction]:
@@ -47,7 +50,7 @@ class FlightMap:
             for position, (photo, rows) in enumerate(zip(flight.photos, np.split(order, starts), strict=True)):
                 area_seen = None if position else flight.area_seen
                 yield replace(photo, detections=flight.objects[rows], georeference=place, area_seen=area_seen)
-        count = len(self)
+        count = self.count
         for raster in self.predictions:
             if raster.georeference:
                 ones = np.ones(len(raster.detections), np.int64)
@@ -59,7 +62,7 @@ class FlightMap:
         photos = [photo for flight in self.flights for photo in flight.photos]
         ids = np.hstack([[], *(photo.detections.columns()["objects"] for photo in photos)])
         hectares = sum(flight.area_seen.area for flight in self.flights) / 1e4
-        text = f"{len(self)} distinct object{'s' * (len(self) != 1)} from {np.count_nonzero(ids)} sightings"
+        text = f"{self.count} distinct object{'s' * (self.count != 1)} from {np.count_nonzero(ids)} sightings"
         text += f" in {len(photos)} photo{'s' * (len(photos) != 1)} of {hectares:.3g} ha"
         text += f", in {len(self.flights)} flights that are counted apart" * (len(self.flights) > 1)
         left_out = int(np.count_nonzero(ids == 0))
@@ -78,9 +81,7 @@ def map_flights(predictions: Iterable[Prediction], config: FlightConfig | None =
     return map_tagged(predictions, tagged_photos(paths, config), config)
 
 
-def map_tagged(
-    predictions: list[Prediction], tagged: Mapping[Path, TaggedPhoto | Unplaced], config: FlightConfig
-) -> FlightMap:
+def map_tagged(predictions: list[Prediction], tagged: Tagged, config: FlightConfig) -> FlightMap:
     """`map_flights`, for photos whose tags have been read."""
     by_path = {x.path: x for x in predictions if x.path and isinstance(tagged.get(x.path), TaggedPhoto)}
     photos = [photo for path in by_path if isinstance(photo := tagged[path], TaggedPhoto)]

@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -13,54 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from motes.flights.camera import Camera, camera_rotation
+from motes.flights.config import MIN_HEIGHT_METRES, FlightConfig
 from motes.flights.tags import Tags, focal_from_35mm, read_tags
 from motes.io.images import open_image
 from motes.io.reader import Georeference
 from motes.io.video import is_video
-from motes.utils.errors import ImageError, MotesError
+from motes.utils.errors import ImageError
 
 logger = logging.getLogger(__name__)
 
-_MIN_HEIGHT_METRES = 1.0
 _METRES_A_DEGREE = 111_000
 _MAX_PAUSE = timedelta(hours=3)
 _MAX_JUMP_DEGREES = 0.2
-
-
-@dataclass(frozen=True, kw_only=True)
-class FlightConfig:
-    """How to place the photos of a survey flight. A value that is given replaces the photos' tags.
-
-    Attributes:
-        height: metres above the ground.
-        ground_elevation: metres above sea level, which turns each photo's GPS altitude into a height.
-        pitch: degrees from the horizon, -90 for straight down. That is assumed where the tags give none.
-        focal_35mm: the 35 mm equivalent focal length, in millimetres.
-        min_sightings: keep objects that this many photos detect, or all that had them in view if those are fewer.
-            By default an object is dropped if implausibly many photos missed it.
-        merge: false treats drone photos like any others: each on its own, and not on a map.
-    """
-
-    height: float | None = None
-    ground_elevation: float | None = None
-    pitch: float | None = None
-    focal_35mm: float | None = None
-    min_sightings: int | None = None
-    merge: bool = True
-
-    def __post_init__(self) -> None:
-        limits = {
-            "height": (self.height, _MIN_HEIGHT_METRES, 20_000),
-            "ground_elevation": (self.ground_elevation, -500, 9_000),
-            "pitch": (self.pitch, -90, -20),
-            "focal_35mm": (self.focal_35mm, 8, 2_000),
-            "min_sightings": (self.min_sightings, 1, 1_000),
-        }
-        for name, (value, low, high) in limits.items():
-            if value is not None and not low <= value <= high:
-                raise MotesError(f"`{name}` must be from {low:g} to {high:g}, not {value:g}")
-        if self.height is not None and self.ground_elevation is not None:
-            raise MotesError("give `height` or `ground_elevation`, not both")
 
 
 class TaggedPhoto(NamedTuple):
@@ -86,7 +49,11 @@ class Unplaced(NamedTuple):
     aerial: bool = False
 
 
-def tagged_photos(paths: Iterable[Path | None], config: FlightConfig) -> dict[Path, TaggedPhoto | Unplaced]:
+NO_POSITION = Unplaced("it has no georeference or GPS position")
+type Tagged = Mapping[Path, TaggedPhoto | Unplaced]
+
+
+def tagged_photos(paths: Iterable[Path | None], config: FlightConfig) -> Tagged:
     """What the tags say of each image file. Videos are left out, and so are unreadable files, for others to name."""
     tagged = {}
     for path in paths:
@@ -96,7 +63,7 @@ def tagged_photos(paths: Iterable[Path | None], config: FlightConfig) -> dict[Pa
     return tagged
 
 
-def is_flight(tagged: Mapping[Path, TaggedPhoto | Unplaced], least: int = 2) -> bool:
+def is_flight(tagged: Tagged, least: int = 2) -> bool:
     """Whether `least` photos can be placed. If not, drone photos that lack a tag get a warning."""
     if sum(isinstance(photo, TaggedPhoto) for photo in tagged.values()) >= least:
         return True
@@ -112,7 +79,7 @@ def is_flight(tagged: Mapping[Path, TaggedPhoto | Unplaced], least: int = 2) -> 
 def tagged_photo(path: Path, config: FlightConfig) -> TaggedPhoto | Unplaced:
     """Raises ImageError if the file cannot be read."""
     if (tags := read_tags(path)) is None:
-        return Unplaced("it has no georeference or GPS position")
+        return NO_POSITION
     with open_image(path) as reader:
         size = reader.width, reader.height
         if reader.georeference:
@@ -125,7 +92,7 @@ def tagged_photo(path: Path, config: FlightConfig) -> TaggedPhoto | Unplaced:
         height = tags.altitude - config.ground_elevation
     if height is None:
         return Unplaced("its tags give no height above the ground (give `height` or `ground_elevation`)", aerial)
-    if height < _MIN_HEIGHT_METRES:
+    if height < MIN_HEIGHT_METRES:
         return Unplaced(f"its height above the ground is {height:.1f} m (give `height` if that is wrong)", aerial)
     focal = focal_from_35mm(config.focal_35mm, size) if config.focal_35mm else tags.focal
     if not focal or not 0.2 < focal < 100:

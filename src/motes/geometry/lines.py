@@ -1,6 +1,7 @@
 """Straight lines across a picture, at which traffic is counted."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,13 +21,14 @@ class Line(NamedTuple):
     y2: float
 
     @classmethod
-    def parse(cls, text: str) -> Self:
-        try:
-            line = cls(*map(float, text.split(",")))
-        except TypeError, ValueError:
-            raise MotesError(f"a line is X1,Y1,X2,Y2 in pixels, such as 0,400,1920,400, not {text!r}") from None
+    def of(cls, numbers: Sequence[float]) -> Self:
+        """From a user's numbers, checked."""
+        text = ",".join(f"{number:g}" for number in numbers)
+        if len(numbers) != len(cls._fields):
+            raise MotesError(f"a line is X1,Y1,X2,Y2 in pixels, such as 0,400,1920,400, not {text}")
+        line = cls(*numbers)
         if not all(abs(value) <= _FARTHEST_PIXELS for value in line) or line.length < _SHORTEST_PIXELS:
-            raise MotesError(f"the line {text} needs two ends that are apart, in pixels of the picture")
+            raise MotesError(f"the line {text} needs two ends that are apart, in pixels of the first frame")
         return line
 
     @property

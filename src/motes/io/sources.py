@@ -109,8 +109,11 @@ def _images(item: object) -> Iterable[object]:
 
 def _files(path: Path, ledger: Ledger) -> list[tuple[str, Path]]:
     if not path.exists():
+        from motes.io.streams import is_address, redacted
         from motes.io.video import is_video
 
+        if is_address(path):
+            raise MotesError(f"{redacted(path)}: Motes reads only local files here; `motes track` reads live streams")
         matches = map(Path, sorted(glob.iglob(str(path), recursive=True), key=natural_key))  # noqa: PTH207
         if not (files := [file for file in matches if is_image(file) or is_video(file)]):
             pattern = glob.escape(str(path)) != str(path)

@@ -1,7 +1,7 @@
 """Reading and writing video, through PyAV."""
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from motes.io.frames import Frame
 from motes.io.images import has_suffix, local_file
 from motes.io.pixels import Turn
 from motes.io.reader import Pixels
@@ -29,45 +30,68 @@ def is_video(path: str | os.PathLike[str]) -> bool:
     return has_suffix(path, VIDEO_SUFFIXES)
 
 
-def read_frames(path: str | os.PathLike[str]) -> Generator[np.ndarray]:
-    """Upright (H, W, 3) uint8 RGB frames. A truncated or damaged file raises ImageError where the damage starts."""
+def read_video(path: str | os.PathLike[str]) -> Generator[Frame]:
+    """The frames and their times. A truncated or damaged file raises ImageError where the damage starts."""
     with _opened(path) as (container, stream):
-        turn = None
-        for frame in _decoded(container, stream):
-            turn = turn or _turn_of(frame)
-            yield np.ascontiguousarray(turn.apply(Pixels(frame.to_ndarray(format="rgb24"))).values)
-        if turn is None:
+        frame = None
+        for number, (decoded, start, end) in enumerate(timed(_decoded(container, stream), stream), 1):
+            yield (frame := Frame(upright_pixels(decoded), number, start, end))
+        if frame is None:
             raise ImageError(f"{path}: the video has no frames")
 
 
-def frame_times(path: str | os.PathLike[str]) -> Generator[tuple[float, float]]:
-    """When each frame of `read_frames` appears and ends, in seconds from the first.
+def read_frames(path: str | os.PathLike[str]) -> Generator[np.ndarray]:
+    """The pixels of `read_video`."""
+    return (frame.pixels for frame in read_video(path))
 
-    A frame whose time is missing or runs backwards follows the one before.
-    """
+
+def frame_times(path: str | os.PathLike[str]) -> Generator[tuple[float, float]]:
+    """The start and end of each frame of `read_video`, sooner than it could give them."""
     with _opened(path) as (container, stream):
         # Only decoding tells which packets become frames, but the pixels need not be right.
         stream.codec_context.options = {"skip_loop_filter": "all", "skip_idct": "all"}
-        start, length, last = None, 1 / _rate_of(stream), None
-        for frame in _decoded(container, stream):
-            stamp = frame.dts if container.format.name == "avi" else frame.pts  # AVI stores no times of display.
-            gap = 0 if stamp is None or last is None else (stamp - last) * stream.time_base
-            start = Fraction(0) if start is None else start + (gap if gap > 0 else length)
-            last, length = stamp, (frame.duration or 0) * stream.time_base or length
-            yield float(start), float(start + length)
+        yield from ((start, end) for _, start, end in timed(_decoded(container, stream), stream))
+
+
+def estimate_frame_count(path: str | os.PathLike[str]) -> int | None:
+    """From the header, which may be wrong or silent."""
+    with _opened(path) as (container, stream):
+        return int(stream.frames or (container.duration or 0) / 1e6 * _rate_of(stream)) or None
+
+
+def timed(frames: Iterable[Any], stream: Any) -> Iterator[tuple[Any, float, float]]:
+    """PyAV's frames, with their start and end in seconds from the first.
+
+    A frame whose time is missing or runs backwards follows the one before.
+    """
+    start, length, last = None, 1 / _rate_of(stream), None
+    for frame in frames:
+        stamp = frame.dts if stream.container.format.name == "avi" else frame.pts  # AVI stores no times of display.
+        gap = 0 if stamp is None or last is None else (stamp - last) * stream.time_base
+        start = Fraction(0) if start is None else start + (gap if gap > 0 else length)
+        last, length = stamp, (frame.duration or 0) * stream.time_base or length
+        yield frame, float(start), float(start + length)
+
+
+def upright_pixels(frame: Any) -> np.ndarray:
+    """One of PyAV's frames as (H, W, 3) uint8 RGB, turned as a player would show it."""
+    return np.ascontiguousarray(_turn_of(frame).apply(Pixels(frame.to_ndarray(format="rgb24"))).values)
 
 
 class VideoWriter:
-    """Writes H.264 at the frame rate of the video `like`. The file appears when the `with` block ends well.
+    """Writes H.264 at the frame rate of the video `like`, or else at 30 frames a second.
 
+    The file appears when the `with` block ends well.
     Most players need even sides, so an odd one grows by a copy of its last row or column.
     """
 
-    def __init__(self, out: Path, like: str | os.PathLike[str]) -> None:
+    def __init__(self, out: Path, like: str | os.PathLike[str] | None = None) -> None:
         self._out = out
         self._av = import_extra("av", "video")
-        with _opened(like) as (_, source):
-            self._rate = _rate_of(source).limit_denominator(1001)
+        self._rate, self._position = _USUAL_RATE, 0
+        if like is not None:
+            with _opened(like) as (_, source):
+                self._rate = _rate_of(source).limit_denominator(1001)
         self._stream: Any = None
 
     def __enter__(self) -> Self:
@@ -79,14 +103,17 @@ class VideoWriter:
             self._stack = stack.pop_all()
         return self
 
-    def write(self, frame: np.ndarray) -> None:
-        """Append an (H, W, 3) uint8 RGB frame."""
+    def write(self, frame: np.ndarray, time: float | None = None) -> None:
+        """Append an (H, W, 3) uint8 RGB frame, to be shown next or, if that is later, at `time` seconds."""
         height, width = frame.shape[:2]
         if height % 2 or width % 2:
             frame = np.pad(frame, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
         if self._stream is None:
             self._stream = self._add_stream(frame.shape[1], frame.shape[0])
-        self._container.mux(self._stream.encode(self._av.VideoFrame.from_ndarray(frame, format="rgb24")))
+        encoded = self._av.VideoFrame.from_ndarray(frame, format="rgb24")
+        encoded.pts, encoded.time_base = max(self._position, round((time or 0) * self._rate)), 1 / self._rate
+        self._position = encoded.pts + 1
+        self._container.mux(self._stream.encode(encoded))
 
     def __exit__(self, *failure: Any) -> None:
         self._stack.__exit__(*failure)

@@ -1,13 +1,15 @@
 """Keeping count, and showing progress, as predictions go by."""
 
 import logging
+import math
 import time
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from motes.io.prediction import Prediction
-from motes.io.video import is_video
+from motes.io.video import estimate_frame_count, is_video
 from motes.utils.errors import ImageError, NothingRead
 from motes.utils.progress import progress_bar
 
@@ -26,18 +28,19 @@ class Tally:
         logger.error("%s", error)
         self.failures.append(error)
 
-    def watch(
-        self, predictions: Iterable[Prediction], paths: Sequence[Path | None], title: str
-    ) -> Generator[Prediction]:
-        """Pass on the predictions for the files `paths`, under a progress bar."""
+    def watch[P: Prediction](self, predictions: Iterable[P], paths: Sequence[Path | None], title: str) -> Generator[P]:
+        """Pass on the predictions for the files `paths`, under a progress bar. A live stream has no paths."""
         began, order = time.monotonic(), {path: position for position, path in enumerate(paths)}
+        frames_in = cache(estimate_frame_count)
         with progress_bar(title) as update:
             for prediction in predictions:
                 self.images += 1
                 self.objects += len(prediction.detections)
-                in_video = prediction.path is not None and is_video(prediction.path)
-                done = (order[prediction.path] + (not in_video)) / len(paths)
-                update(done, None if in_video else (time.monotonic() - began) * (1 / done - 1), str(self))
+                path, part = prediction.path, 1.0
+                if path and prediction.frame and is_video(path):
+                    part = min(1, prediction.frame / (frames_in(path) or math.inf))
+                done = (order[path] + part) / len(paths) if paths else None
+                update(done, (time.monotonic() - began) * (1 / done - 1) if done else None, str(self))
                 yield prediction
         if not self.images:  # Raised here, before an empty result can replace an earlier one.
             raise NothingRead("no image could be used")

@@ -12,8 +12,8 @@ _LINE_EVERY_SECONDS = 30
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[float, float | None, str], None]]:
-    """Yields a function of the share done, the seconds left if known, and a note."""
+def progress_bar(title: str) -> Iterator[Callable[[float | None, float | None, str], None]]:
+    """Yields a function of the fraction done and the seconds left, where they are known, and a note."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -22,14 +22,14 @@ def progress_bar(title: str) -> Iterator[Callable[[float, float | None, str], No
     columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
     last_line = time.monotonic()
     with Progress(*columns, console=console, transient=True, disable=not live, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=1)
+        task = bar.add_task("", total=None)
 
-        def update(done: float, seconds_left: float | None, note: str) -> None:
+        def update(done: float | None, seconds_left: float | None, note: str) -> None:
             nonlocal last_line
             text = note if seconds_left is None else f"{timedelta(seconds=max(0, round(seconds_left)))} left, {note}"
-            bar.update(task, completed=done, description=text)
+            bar.update(task, total=None if done is None else 1, completed=done, description=text)
             if not live and time.monotonic() - last_line >= _LINE_EVERY_SECONDS:
                 last_line = time.monotonic()
-                logger.info("%s: %.0f%%, %s", title, 100 * done, text)
+                logger.info("%s: %s", title, text if done is None else f"{done:.0%}, {text}")
 
         yield update

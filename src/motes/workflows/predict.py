@@ -9,12 +9,14 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from io import TextIOBase
 from pathlib import Path
-from typing import TextIO, Unpack, cast
+from typing import TYPE_CHECKING, TextIO, Unpack, cast
 
 from motes.counting.counts import CountTable, Extent, counted
 from motes.datasets.formats.coco_results import read_image_ids
 from motes.datasets.formats.registry import format_of_suffix
 from motes.drawing.recording import record, refuse_drawing_over
+from motes.flights.config import FlightConfig
+from motes.flights.planning import NO_POSITION, Tagged, TaggedPhoto, is_flight, tagged_photos
 from motes.inference.cluster.api import on_cluster
 from motes.inference.cluster.connect import check_address
 from motes.inference.config import BackendName, PredictConfig, PredictSettings, with_settings
@@ -29,16 +31,23 @@ from motes.results.tally import Tally
 from motes.utils.errors import ImageError, MotesError, NothingRead
 from motes.utils.outputs import AnyPath, OutputFolder, check_replaceable, claim_outputs
 
+if TYPE_CHECKING:
+    from motes.flights.mapping import FlightMap
+
 logger = logging.getLogger(__name__)
 
 _PER_IMAGE_SUFFIXES = {"yolo": ".txt", "visdrone": ".txt", "voc": ".xml"}
 
 
 class Predictions(list[Prediction]):
-    """A list with one `Prediction` for each image or frame. `tally` has the totals, and the inputs that failed."""
+    """A list with one `Prediction` for each image or frame. `tally` has the totals, and the inputs that failed.
+
+    If the images are a survey flight's photos, `flights` has its distinct objects.
+    """
 
     def __init__(self) -> None:
         self.tally = Tally()
+        self.flights: FlightMap | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,7 @@ def predict(
     zone_field: str | None = None,
     zone_layer: str | None = None,
     image_ids: AnyPath | None = None,
+    flight: FlightConfig | None = None,
     device: str | None = None,
     backend: BackendName | None = None,
     cluster: str | None = None,
@@ -90,6 +100,7 @@ def predict(
         zones: a GeoPackage, GeoJSON or shapefile of polygons to count in. Without `counts`, the counts are printed.
         zone_field, zone_layer: the attribute that names the zones, and their layer in a GeoPackage.
         image_ids: a COCO file whose image ids the format "coco-results" uses.
+        flight: how to place overlapping drone photos, whose objects are merged for maps and zones.
         cluster: the address of a Ray cluster to spread the work over, as for `motes.on_cluster`.
         overwrite: replace earlier results.
         keep_results: if false, the returned list stays empty, so that memory does not grow with the run.
@@ -106,9 +117,13 @@ def predict(
         check_address(cluster)  # Before the model is loaded, so that a mistake is reported at once.
     detector = as_detector(model, device if cluster is None else "cpu", backend)
     card, table = detector.card, CountTable(outputs.counts, detector.card.classes, config.classes)
-    if outputs.zones or format in ("geojson", "gpkg"):
+    flight, is_map = flight or FlightConfig(), format in ("geojson", "gpkg")
+    needs_places = is_map or bool(outputs.zones)
+    # Second classes are for measuring mAP, and merging would drop them.
+    tagged = tagged_photos((x.path for x in listed), flight) if needs_places or not config.multi_label else {}
+    if needs_places:
         purpose = "be counted by zone: leave `zones` out" if outputs.zones else "go on a map: write .csv or .json"
-        rasters = dict(_mappable(listed, tally, purpose))
+        rasters = dict(_mappable(listed, tagged, tally, purpose))
         if not (listed := list(rasters)):
             raise NothingRead("no image has a georeference")
     if outputs.zones:
@@ -134,14 +149,22 @@ def predict(
 
         predictions = _resuming(journal, listed, stream, card.classes) if journal else stream(listed)
         predictions = stack.enter_context(closing(tally.watch(predictions, [x.path for x in listed], "predicting")))
+        if is_flight(tagged, 1 if needs_places else 2):
+            results.flights = _merged(predictions, tagged, flight, tally if needs_places else None)
+            predictions = iter(results.flights.predictions)
         if keep_results:
             predictions = _appended(predictions, results)
         if outputs.draw:
             predictions = record(predictions, outputs.draw)
         if outputs.zones:
-            predictions = counted_in_zones(predictions, polygons, table)
+            predictions = counted_in_zones(
+                predictions, polygons, table, results.flights.flights if results.flights else ()
+            )
         elif outputs.counts:
             predictions = counted(predictions, table, any(map(_is_video, listed)))
+        if results.flights and is_map:
+            deque(predictions, maxlen=0)
+            predictions = results.flights.on_map()
         if target := outputs.out or out_stream:
             write_predictions(predictions, target, format, card.classes, card.class_ids, ids)
         else:
@@ -149,6 +172,23 @@ def predict(
         if journal:
             journal.discard()
     return results
+
+
+def _merged(
+    predictions: Iterable[Prediction], tagged: Tagged, config: FlightConfig, failures: Tally | None
+) -> FlightMap:
+    """Photos that cannot be placed are named: as `failures` if the outputs need their places."""
+    from motes.flights.mapping import map_tagged
+
+    mapped = map_tagged(list(predictions), tagged, config)
+    for name, reason in mapped.unplaced.items():
+        if failures:
+            failures.fail(ImageError(f"{name} cannot be placed on the map: {reason}"))
+        else:
+            logger.warning("%s cannot be placed, so its objects are not among the distinct ones: %s", name, reason)
+    if failures and len(mapped.unplaced) == len(mapped.predictions):
+        raise NothingRead("no photo could be placed")
+    return mapped
 
 
 def _appended(predictions: Iterable[Prediction], results: list[Prediction]) -> Iterator[Prediction]:
@@ -211,15 +251,21 @@ def _resuming(
     return heapq.merge(recalled, journal.note(fresh), key=lambda prediction: order[prediction.path])
 
 
-def _mappable(sources: Sequence[Source], tally: Tally, purpose: str) -> Iterator[tuple[Source, Extent]]:
-    """The georeferenced rasters. The other sources are reported before any time is spent on them."""
+def _mappable(sources: Sequence[Source], tagged: Tagged, tally: Tally, purpose: str) -> Iterator[tuple[Source, Extent]]:
+    """The rasters and drone photos that have a place. The others are reported before any time is spent on them."""
     for source in sources:
+        photo = tagged.get(source.path) if source.path else None
         try:
+            if isinstance(photo, TaggedPhoto):
+                yield source, Extent(source.name, (1, 1), photo.rough_place())
+                continue
             if not _is_video(source):
                 with open_image(source.content) as image:
                     if image.georeference:
                         yield source, Extent(source.name, (image.width, image.height), image.georeference)
                         continue
+            if photo and photo != NO_POSITION:
+                raise ImageError(f"{source.path} cannot be placed on the map: {photo.reason}")
             raise ImageError(f"{source.path or source.name} has no georeference, so it cannot {purpose}")
         except ImageError as error:
             tally.fail(error)

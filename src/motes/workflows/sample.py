@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +12,8 @@ import numpy as np
 
 from motes.datasets.dataset import Annotations, Dataset, Sample
 from motes.datasets.names import choose_classes, loose
-from motes.flights.planning import FlightConfig, TaggedPhoto, Unplaced, is_flight, tagged_photos
+from motes.flights.config import FlightConfig
+from motes.flights.planning import Tagged, TaggedPhoto, is_flight, tagged_photos
 from motes.geometry.detections import Detections
 from motes.io.images import open_image
 from motes.io.prediction import Prediction
@@ -121,7 +122,7 @@ def _zones(
     field: str | None,
     layer: str | None,
     images: Sequence[Prediction],
-    tagged: Mapping[Path, TaggedPhoto | Unplaced],
+    tagged: Tagged,
 ) -> Zones:
     from motes.counting.counts import Extent
     from motes.counting.zone_counts import zones_over
@@ -177,7 +178,7 @@ def _regions(
     results: list[Prediction],
     zones: Zones | None,
     gsd: float | None,
-    tagged: Mapping[Path, TaggedPhoto | Unplaced],
+    tagged: Tagged,
     config: FlightConfig,
 ) -> list[Region]:
     """Photos count whole, unless they are `tagged` as a flight's. Ground that several images show counts in one."""

@@ -6,16 +6,20 @@ from typing import Annotated, cast
 
 import typer
 
+from motes.cli.flight_options import places_flights
 from motes.cli.options import Backend, Device, Model, Overwrite, predicts
+from motes.flights.config import FlightConfig
 from motes.inference.config import PredictConfig
 
 logger = logging.getLogger(__name__)
 
 
+@places_flights()
 @predicts()
 def run(
     sources: Annotated[list[Path], typer.Argument(help="Photos, rasters, videos, folders or glob patterns.")],
     config: PredictConfig,
+    flight: FlightConfig,
     model: Model = None,
     out: Annotated[
         Path | None, typer.Option(help="A .csv, .json, .geojson or .gpkg file, or a folder. Default: print CSV.")
@@ -44,7 +48,7 @@ def run(
     """Find objects in images of any size."""
     from motes.workflows.predict import predict
 
-    tally = predict(
+    results = predict(
         sources,
         model,
         out=out if out or counts or draw or zones else cast(TextIOBase, sys.stdout),
@@ -55,13 +59,16 @@ def run(
         zone_field=zone_field,
         zone_layer=zone_layer,
         image_ids=image_ids,
+        flight=flight,
         device=device,
         backend=backend,
         cluster=cluster,
         overwrite=overwrite,
         keep_results=False,
         config=config,
-    ).tally
-    logger.info("%s", tally)
-    if tally.failures:
+    )
+    logger.info("%s", results.tally)
+    if results.flights:
+        logger.info("%s", results.flights)
+    if results.tally.failures:
         raise typer.Exit(1)

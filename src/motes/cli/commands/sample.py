@@ -4,14 +4,17 @@ from typing import Annotated
 
 import typer
 
-from motes.cli.flight_options import Focal35mm, GroundElevation, Height, Merge, Pitch
+from motes.cli.flight_options import places_flights
 from motes.cli.options import Device, Gsd, KeptClasses, Model, Overwrite, class_names
+from motes.flights.config import FlightConfig
 from motes.utils.errors import MotesError
 
 logger = logging.getLogger(__name__)
 
 
+@places_flights("min_sightings")
 def run(
+    flight: FlightConfig,
     out: Annotated[Path, typer.Option(help="A folder for the patches' pictures and their table, patches.csv.")],
     sources: Annotated[list[Path] | None, typer.Argument(help="Photos, rasters, or folders of them.")] = None,
     model: Model = None,
@@ -31,16 +34,10 @@ def run(
     zone_layer: Annotated[str | None, typer.Option(help="The zones' layer, if the GeoPackage has several.")] = None,
     classes: KeptClasses = None,
     gsd: Gsd = None,
-    height: Height = None,
-    ground_elevation: GroundElevation = None,
-    pitch: Pitch = None,
-    focal_35mm: Focal35mm = None,
-    merge: Merge = True,
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw patches to check by eye, from which `motes estimate` gives counts with intervals."""
-    from motes.flights.planning import FlightConfig
     from motes.workflows.sample import extend_sample, sample
 
     if add is not None:
@@ -63,9 +60,7 @@ def run(
             zone_layer=zone_layer,
             classes=class_names(classes),
             gsd=gsd,
-            flight=FlightConfig(
-                height=height, ground_elevation=ground_elevation, pitch=pitch, focal_35mm=focal_35mm, merge=merge
-            ),
+            flight=flight,
             device=device,
             overwrite=overwrite,
         )
