@@ -102,17 +102,14 @@ def test_log_gabor_filters_answer_a_grating_as_the_equation_says(down, across, a
 def test_the_drawn_spectrum_peaks_at_the_gratings_frequency(shape, down, across):
     pixels = np.dstack([(127.5 + 100 * grating(down, across, shape).numpy()).round().astype(np.uint8)] * 3)
     view = View("grating", Window(0, 0, *shape[::-1]), pixels, None, np.zeros((*shape, 2), np.float32))
-    panels = {axes.get_title(): axes.images[0] for axes in figures.transforms(view).axes}
-    left, right, bottom, top = panels["FFT"].get_extent()
-    rows, columns = np.nonzero(panels["FFT"].get_array() > -20)
-    peaks = np.stack(
-        [top + (rows + 0.5) * (bottom - top) / shape[0], left + (columns + 0.5) * (right - left) / shape[1]]
-    )
-    assert peaks == pytest.approx(np.array([[-down, down], [-across, across]]))
+    panels = {panel.title: panel.pixels.mean(2) for panel in figures.transforms(view)}
+    # The page draws its rings around the pixel at half the size, rounded down.
+    peaks = (np.argwhere(panels["FFT"] > 180) - np.array(shape) // 2) / shape
+    assert peaks == pytest.approx(np.array([[-down, -across], [down, across]]))
     if not (down and across):
         along, athwart = (0, 90) if down else (90, 0)
-        assert panels[f"Log-Gabor, edges at {along}°"].get_array().max() > 0.3
-        assert panels[f"Log-Gabor, edges at {athwart}°"].get_array().max() < 1e-5
+        assert panels[f"Log-Gabor, edges at {along}°"].max() > 200
+        assert panels[f"Log-Gabor, edges at {athwart}°"].max() < 2
 
 
 def test_the_fft_costs_what_the_papers_table_says():

@@ -38,5 +38,5 @@ def viewer_data(page):
 
 
 def pictures(page):
-    files = map(base64.b64decode, re.findall('"data:image/jpeg;base64,([^"]*)"', page))
+    files = map(base64.b64decode, re.findall('<img src="data:image/jpeg;base64,([^"]*)"', page))
     return [np.asarray(Image.open(io.BytesIO(file))) for file in files]

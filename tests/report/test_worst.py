@@ -76,7 +76,7 @@ def test_the_page_has_a_bounded_size(tmp_path, monkeypatch):
     document = page_of(samples, [found] * 9, thresholds=[0.45] * 3)
     model = viewer_data(document)["models"][0]
     assert len(pictures(document)) == 2 and model["steps"][0] == 0.3
-    assert [len(view) for view in model["found"]] == [20, 20] and model["claimed"][0] == 9 * 20
+    assert [len(view) for view in model["found"]] == [20, 20] and model["tallies"][0]["claimed"][0] == 9 * 20
 
 
 def test_outlines_are_those_of_the_labels():

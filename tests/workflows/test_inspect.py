@@ -152,9 +152,9 @@ def test_two_models_make_one_page_that_loads_nothing(cli, tmp_path, scenes):
     blocks = ["WDG gates", "DyFrFPN bands", "D2FM dilations"]
     assert [(row["model"], row["sections"]) for row in result["left_out"]] == [(plain["name"], blocks)]
     assert re.findall("<h2>(.*)</h2>", page)[-4:] == [*blocks, "Left out"]
-    assert page.count("<img") == 9
+    assert page.count("How to read it") == 8 and page.count("<h3>Heat map") == 2
     assert "&lt;script&gt;$" in page
-    assert not re.search(r'<script|(src|href)="(?!data:|#)', page)
+    assert not re.search(r'<script>|(src|href)="(?!data:|#)', page)
     assert "already exists" in cli(*arguments, "--out", tmp_path / "page.html").err
 
 
@@ -165,7 +165,11 @@ def test_a_preset_needs_no_images_and_replaces_no_page(cli, tmp_path, monkeypatc
     assert re.search(r"^body\.stem +ConvNorm +16x32x32 +448 ", outcome.out, re.M)
     assert "a preset has no weights: Energy by layer; Features" in outcome.err
     assert (tmp_path / "inspection.html").read_text() == "mine"
-    assert re.findall("<h2>(.*)</h2>", (tmp_path / "inspection-2.html").read_text()) == ["Layers", "Left out"]
+    assert re.findall("<h2>(.*)</h2>", (tmp_path / "inspection-2.html").read_text()) == [
+        "Overview",
+        "Layers",
+        "Left out",
+    ]
 
 
 def test_a_folder_without_labels_is_inspected_around_a_broken_image(cli, tmp_path, tiny):
@@ -210,7 +214,7 @@ def test_the_layer_at_which_a_model_overflows_is_named(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", {family(PRESETS[name]).name: name for name in reversed(PRESETS)}.values())
+@pytest.mark.parametrize("preset", {family(PRESETS[name]).name: name for name in reversed([*PRESETS])}.values())
 def test_every_family_can_be_inspected(tmp_path, preset):
     model = untrained(tmp_path / "m.safetensors", PRESETS[preset], bands=3)
     [findings] = inspect(model, speckle(100, 128, 3), side=128, device="cpu").models

@@ -12,7 +12,7 @@ from torch import Tensor
 from motes.inspection.layers import clock, repeated
 from motes.inspection.probe import Findings
 from motes.inspection.spectra import BAND_EDGES, TRANSFORMS
-from motes.inspection.windows import View
+from motes.inspection.windows import Overview, View
 
 # Of the square root of a box's area, in the image's pixels.
 SIZE_EDGES = (0, 8, 16, 32, 64, 128, None)
@@ -35,6 +35,7 @@ class Inspection:
         source: what the images came from, if there were any.
         images, windows: how many were measured.
         views: the windows that are pictured.
+        overviews: the image around each of those.
         objects: (N, 3), as `windows.object_energies` gives them.
         transforms: the cost of each on the first view.
     """
@@ -45,6 +46,7 @@ class Inspection:
     images: int = 0
     windows: int = 0
     views: list[View] = field(default_factory=list)
+    overviews: list[Overview] = field(default_factory=list)
     objects: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
     transforms: list[dict[str, Any]] = field(default_factory=list)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from motes.datasets.parsing.builder import box_corners
 from motes.drawing.images import viewable
 from motes.inspection.spectra import band_shares
 from motes.io.reader import ImageReader, Pixels, Window
+from motes.report.crops import window_around
 from motes.utils.errors import ImageError
 
 MOST_OBJECTS = 256
@@ -21,6 +23,8 @@ _LONGEST_PATCH = 512
 _LEAST_DATA_IN_PATCH = 0.9
 _TRIES = 32
 _SHORTEST_SIDE = 8
+# An overview shows at most this many pixels of its image each way, which bounds the work for a large raster.
+_OVERVIEW_SPAN, _OVERVIEW_SIDE = 8192, 1600
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +50,22 @@ class View:
     def place(self, corners: np.ndarray) -> np.ndarray:
         """(N, 4, 2) from the image's pixels to those of `picture`."""
         return _placed(corners, self.window, self.picture.shape[1::-1])
+
+
+class Overview(NamedTuple):
+    """A `window` around a view, which is the whole image unless that is huge, as (H, W, 3) uint8 `pixels`."""
+
+    window: Window
+    pixels: np.ndarray
+    is_whole: bool
+
+
+def overview(reader: ImageReader, view: View) -> Overview:
+    whole = Window(0, 0, reader.width, reader.height)
+    centre = np.add(view.window[:2], np.divide(view.window[2:], 2))
+    window = window_around(centre, np.maximum(view.window[2:], _OVERVIEW_SPAN), whole)
+    width, height = (max(1, round(side * min(1, _OVERVIEW_SIDE / max(window[2:])))) for side in window[2:])
+    return Overview(window, viewable(reader.read(window, (width, height))).copy(), window == whole)
 
 
 def corners_of(boxes: np.ndarray, corners: np.ndarray | None) -> np.ndarray:
@@ -77,7 +97,7 @@ def draw_views(
     drawn, tries = 0, min(count, room) * (_TRIES if room > 1 else 1)
     for attempt in range(tries):
         least_data = 0.5 if not len(centres) and attempt < tries // 2 else 0
-        window = _around(centres[0], size, region) if len(centres) else _anywhere(size, region, random)
+        window = window_around(centres[0], size, region) if len(centres) else _anywhere(size, region, random)
         centres = centres[1:][((centres[1:] < window[:2]) | (centres[1:] > size + window[:2])).any(1)]
         pixels = picture.read(window, (int(shown[0]), int(shown[1])))
         if pixels.valid is None or pixels.valid.mean() > least_data:
@@ -101,7 +121,7 @@ def object_energies(
     for box in random.permutation(boxes)[:MOST_OBJECTS]:
         sides = box[2:] - box[:2]
         size = np.minimum(sides.round().clip(1, _LONGEST_PATCH).astype(int), region[2:])
-        windows = _around(box[:2] + sides / 2, size, region), _anywhere(size, region, random)
+        windows = window_around(box[:2] + sides / 2, size, region), _anywhere(size, region, random)
         rows.append([math.sqrt(sides.prod()), *(_high_share(picture.read(window)) for window in windows)])
     return np.reshape(rows, (-1, 3))
 
@@ -115,11 +135,6 @@ def _high_share(pixels: Pixels) -> float:
         values[~pixels.valid] = values[pixels.valid].mean(0)
     shares = band_shares(torch.from_numpy(values).permute(2, 0, 1))
     return math.nan if shares is None else float(shares[2])
-
-
-def _around(centre: np.ndarray, size: np.ndarray, region: Window) -> Window:
-    corner = np.clip(np.round(centre - size / 2), region[:2], np.add(region[:2], region[2:]) - size)
-    return Window(*corner.astype(int).tolist(), *size.tolist())
 
 
 def _anywhere(size: np.ndarray, region: Window, random: np.random.Generator) -> Window:

@@ -18,21 +18,24 @@ from motes.evaluation.outcomes import OPERATING_IOU
 from motes.evaluation.protocols import PROTOCOLS, Protocol, SizeRange
 from motes.evaluation.scoring import Assessment, Scorer
 from motes.evaluation.tables import image_order
-from motes.report.page import Section, page, render, table
+from motes.report.errors import KINDS, Errors, find_errors
+from motes.report.examples import errors_by_class
+from motes.report.page import VIEWER, Section, page, render, table
 from motes.report.worst import viewer
 
 _ROLES = ("Model", "Baseline")
 _MATRIX_CLASSES = 20
 _RECALLS = np.linspace(0, 1, 101)
+_NAMED_CLASSES = 3
 _ERRORS = {
     "Cls": ("Wrong class", "on an object, with another class"),
     "Loc": ("Poor location", "the right class, but too far off"),
     "Both": ("Wrong class and location", "near an object of another class"),
     "Dupe": ("Duplicate", "on an object that is already found"),
     "Bkg": ("Background", "on nothing that is labelled"),
-    "Miss": ("Missed", "an object that no detection comes near"),
-    "FalsePos": ("All false alarms", "if every hit scored above them"),
-    "FalseNeg": ("All misses", "if they did not count"),
+    "Miss": ("Never detected", "an object that no detection of any score comes near"),
+    "FalsePos": ("All false positives", "if every true positive scored above them"),
+    "FalseNeg": ("All false negatives", "if they did not count"),
 }
 
 
@@ -43,39 +46,64 @@ def report(dataset: Dataset, assessments: Sequence[Assessment]) -> str:
     analyses = [model.analysis for model in models if model.analysis]
     samples = dataset.split(str(metrics.split))
     roles = _ROLES[: len(models)] if metrics.comparison else ("",)
-    names = [samples[at].name for at in image_order(samples)]
+    samples = [samples[at] for at in image_order(samples)]
+    errors = [find_errors(assessment) for assessment in assessments]
     # Points have no size of their own.
     bands = protocol.bands or (() if protocol.by_distance or dataset.points else PROTOCOLS["dense"].bands)
     sections = [
-        _summary(metrics, analyses[0]),
+        _summary(metrics, analyses[0], errors[0]),
         *([_differences(metrics, metrics.comparison)] if metrics.comparison else []),
-        Section("Classes", [_classes(model, role) for model, role in zip(models, roles, strict=True)]),
+        Section("Classes", [_classes(model, role) for model, role in zip(models, roles, strict=True)], True),
+        errors_by_class(assessments, errors, roles, samples),
+        Section("Worst images", [render("worst.html", **viewer(assessments, errors[0], samples))], True),
         *([_sizes(assessments, protocol, bands)] if bands else []),
         _curves(assessments, protocol, bands),
         _errors(analyses, protocol),
         _confusion(assessments[0].names, analyses, roles),
-        _counting(assessments, analyses, roles, names),
-        Section("Worst images", [render("viewer.html", **viewer(assessments, samples))]),
+        _counting(assessments, analyses, roles, [sample.name for sample in samples]),
     ]
     facts = {role: model.model for role, model in zip(_ROLES, models, strict=False)}
     facts |= {"Split": f"{metrics.split}: {metrics.images_and_objects}"}
     facts |= {"Protocol": "; for the baseline, ".join(dict.fromkeys(model.rules for model in models))}
     title = f"Evaluation on {dataset.root.resolve().name}"
-    return page(title, sections, facts, ["scores.css", "viewer.css", "sort.js", "viewer.js"])
+    return page(
+        title,
+        sections,
+        facts,
+        ["scores.css", "worst.css", "sort.js", "filter.js", VIEWER, "worst.js"],
+        assessments[0].names,
+    )
 
 
-def _summary(metrics: Metrics, analysis: Analysis) -> Section:
+def _summary(metrics: Metrics, analysis: Analysis, errors: Errors) -> Section:
     shown = ("AP", "AP50", "AP75", "precision", "recall", "F1", "count_bias")
     figures = {name: metrics.summary[name] for name in shown if name in metrics.summary}
     others = {name: value for name, value in metrics.summary.items() if name.startswith("AR") or name == "AP25"}
     differences = metrics.comparison.summary if metrics.comparison else {}
-    tiles = render("summary.html", figures=figures, others=others, differences=differences)
+    by_class = ({name: getattr(row, name) for name in figures if hasattr(row, name)} for row in metrics.per_class)
+    groups = [(-1, figures), *(enumerate(by_class) if len(metrics.per_class) > 1 else ())]
+    tiles = render("summary.html", groups=groups, others=others, differences=differences)
     note = f"In percent. Precision, recall, F1 and count bias are at {metrics.operating_rule}"
     flattered = ", which flatters them" * (metrics.operating_point == "best")
     gains = {words[0].lower(): analysis.tide[name] or 0 for name, words in _ERRORS.items() if "False" not in name}
     worst = max(gains, key=gains.__getitem__)
     cause = f' The costliest kind of error is "{worst}", at {gains[worst]:.1f} points of AP50.' * (gains[worst] >= 0.05)
-    return Section("Summary", [tiles, f"{note}{flattered}.{cause}"])
+    return Section("Summary", [tiles, f"{note}{flattered}.{cause}", *_weakest_classes(metrics, errors)], True)
+
+
+def _weakest_classes(metrics: Metrics, errors: Errors) -> list[Markup]:
+    """Those of lowest AP, each with its commonest kind of error."""
+    scored = sorted((row.AP, label) for label, row in enumerate(metrics.per_class) if row.AP is not None)
+    items = []
+    for precision, label in scored[: min(_NAMED_CLASSES, len(scored) - 1)]:
+        row, kinds = metrics.per_class[label], np.bincount(errors.kinds[errors.labels == label], minlength=1)
+        commonest = (
+            f' Its commonest error is "{list(KINDS)[kinds.argmax()].lower()}": {kinds.max():,} of {kinds.sum():,}.'
+        )
+        text = f"has an AP of {precision:.1f}, on {row.objects:,} objects.{commonest if kinds.any() else ''}"
+        items.append(Markup("<li><b>{}</b> {}</li>").format(row.name, text))
+    listed = Markup('<div class="weakest" data-only="-1"><h3>The worst classes</h3><ol>{}</ol></div>')
+    return [listed.format(Markup().join(items))] if items else []
 
 
 def _differences(metrics: Metrics, comparison: Comparison) -> Section:
@@ -113,7 +141,7 @@ def _classes(metrics: Metrics, role: str) -> Markup:
     for row in metrics.per_class:
         name, objects, precision, *rest, threshold = astuple(row)
         rows.append([name, objects, _meter(precision), *rest, None if threshold is None else f"{threshold:.3f}"])
-    return table(header, rows, role)
+    return table(header, rows, role, range(len(rows)))
 
 
 def _sizes(assessments: Sequence[Assessment], protocol: Protocol, bands: Sequence[SizeRange]) -> Section:
@@ -149,7 +177,13 @@ def _curves(assessments: Sequence[Assessment], protocol: Protocol, bands: Sequen
             chosen, weights = precisions[rows], scorer.class_weights()[rows]
             if (known := ~np.isnan(chosen[:, 0])).any():
                 lines.append((100 * np.average(chosen[known], 0, weights[known])).round(1).tolist())
-        return {"name": name, "lines": lines, "dot": dot if iou == OPERATING_IOU and dot and None not in dot else None}
+        label = rows[0] if dot else -1
+        return {
+            "name": name,
+            "label": label,
+            "lines": lines,
+            "dot": dot if iou == OPERATING_IOU and dot and None not in dot else None,
+        }
 
     everything, whole = slice(None), [curves(scorer, protocol.scope) for scorer in scorers]
     means = [chart("all classes", whole, everything)] if len(metrics.per_class) > 1 else []
@@ -161,7 +195,7 @@ def _curves(assessments: Sequence[Assessment], protocol: Protocol, bands: Sequen
     note += " A dot marks the class's threshold." * (iou == OPERATING_IOU)
     groups = [means, classes] if bands and len(classes) > 1 else [means + classes]
     drawn = [[each for each in group if each["lines"]] for group in groups]
-    return Section("Curves", [note, render("curves.html", groups=drawn)])
+    return Section("Curves", [note, render("curves.html", groups=drawn)], True)
 
 
 def _errors(analyses: Sequence[Analysis], protocol: Protocol) -> Section:
@@ -171,9 +205,11 @@ def _errors(analyses: Sequence[Analysis], protocol: Protocol) -> Section:
     hit, far = ("half a label's size", "0.9 of it") if protocol.by_distance else ("IoU 0.5", "0.1")
     note = (
         "The points of AP50 to gain by putting right one kind of error alone, at any score (TIDE). They do not add up. "
-        f"Hits end at {hit}, and background begins at {far}."
+        f"True positives end at {hit}, and background begins at {far}."
     )
-    return Section("Errors", [note, render("errors.html", rows=rows, reach=reach, bases=[x["AP50"] for x in tides])])
+    return Section(
+        "Cost of errors", [note, render("errors.html", rows=rows, reach=reach, bases=[x["AP50"] for x in tides])]
+    )
 
 
 def _confusion(classes: Sequence[str], analyses: Sequence[Analysis], roles: Sequence[str]) -> Section:
@@ -183,7 +219,10 @@ def _confusion(classes: Sequence[str], analyses: Sequence[Analysis], roles: Sequ
     del blame[None]
     worst = dict(blame.most_common(_MATRIX_CLASSES))
     shown = [name for name in classes if name in worst]
-    note = "Rows are labels and columns detections, at the thresholds. A cell's shade is its share of the row."
+    note = "Rows are labels and columns detections, at the thresholds. A cell's shade is its fraction of the row."
+    note += (
+        ' "No match" holds the rest: unmatched objects in the last column, and unmatched detections in the last row.'
+    )
     note += f" These are the {len(shown)} classes with most errors, of {len(blame):,}." * (len(shown) < len(blame))
     parts = [note]
     for analysis, role in zip(analyses, roles, strict=True):

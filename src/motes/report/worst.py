@@ -3,26 +3,26 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise, starmap
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 
 from motes.datasets.dataset import ANY_CLASS, Sample
 from motes.drawing.images import viewable
 from motes.evaluation.scoring import Assessment
-from motes.evaluation.tables import image_order
-from motes.evaluation.tide import KINDS, diagnose
 from motes.geometry.iou import Shapes
 from motes.io.area import extent, open_within
 from motes.io.reader import Window
-from motes.report.page import data_url
+from motes.report.crops import jpeg_url, window_around
+from motes.report.errors import KINDS, Errors, best_first, nearby_objects
 from motes.utils.errors import ImageError
 
 logger = logging.getLogger(__name__)
 
 MOST_VIEWS = 24
+# This many classes each get their own worst image, so that the class filter has something to show for a rare one.
+_MOST_CLASSES = 12
 VIEW_SIDE = 2048
 # Of text, for all pictures together.
 _PICTURE_BYTES = 10_000_000
@@ -42,12 +42,11 @@ class ErrorView(NamedTuple):
     shrink: float
 
 
-def viewer(assessments: Sequence[Assessment], samples: Sequence[Sample]) -> dict[str, Any]:
-    """The values of the template viewer.html. The first assessment decides what is worst."""
-    samples = [samples[at] for at in image_order(samples)]
+def viewer(assessments: Sequence[Assessment], errors: Errors, samples: Sequence[Sample]) -> dict[str, Any]:
+    """The values of the template worst.html. `errors` are the first model's, and `samples` in the tables' order."""
     views: list[ErrorView] = []
     pictures, spent = [], 0
-    for view in worst_views(assessments[0], samples):
+    for view in worst_views(assessments[0], errors, samples):
         picture = _picture(samples[view.image], view)
         if (spent := spent + len(picture or "")) > _PICTURE_BYTES and views:
             break
@@ -60,23 +59,23 @@ def viewer(assessments: Sequence[Assessment], samples: Sequence[Sample]) -> dict
         "models": [_marks(assessment, views) for assessment in assessments],
         "points": protocol.by_distance,
     }
-    return {"data": data, "pictures": pictures}
+    return {"data": data, "pictures": pictures, "kinds": list(KINDS)}
 
 
-def worst_views(assessment: Assessment, samples: Sequence[Sample]) -> list[ErrorView]:
-    """Ranked by false alarms plus misses. `samples` are in the order of the tables."""
+def worst_views(assessment: Assessment, errors: Errors, samples: Sequence[Sample]) -> list[ErrorView]:
+    """The worst image of each of the worst classes, and then those with most errors."""
     outcomes, kept = assessment.outcomes, assessment.kept
     objects, found = outcomes.objects, outcomes.found
-    alarms, misses = kept & ~outcomes.hits, outcomes.missed(kept)
-    homes = np.concatenate([found.images[alarms], objects.images[misses]])
-    errors = np.concatenate([_centres(found.shapes[alarms]), _centres(objects.shapes[misses])])
-    counts = (np.bincount(rows, minlength=len(samples)) for rows in (objects.images[outcomes.wanted], homes))
-    worst = np.lexsort([-count for count in counts])[:MOST_VIEWS].tolist()
+    centres = (errors.boxes[:, :2] + errors.boxes[:, 2:]) / 2
+    counts = (np.bincount(rows, minlength=len(samples)) for rows in (objects.images[outcomes.wanted], errors.images))
+    classes = errors.worst_classes()[:_MOST_CLASSES]
+    of_classes = [int(np.bincount(errors.images[errors.labels == label]).argmax()) for label in classes]
+    worst = list(dict.fromkeys([*of_classes, *np.lexsort([-count for count in counts]).tolist()]))[:MOST_VIEWS]
     views = []
     for image in worst:
         own = objects.shapes[outcomes.wanted & (objects.images == image)]
         shrink = float(np.clip(np.median(own.areas) ** 0.5 / _CLEAR_SIDE, 1, _MOST_SHRINK)) if len(own) else 1.0
-        wrong, side = errors[homes == image], round(VIEW_SIDE * shrink)
+        wrong, side = centres[errors.images == image], round(VIEW_SIDE * shrink)
         width, height = samples[image].size
         if not samples[image].readable:  # Then the size may only be as far as the labels reach.
             _, _, x2, y2 = found.shapes[kept & (found.images == image)].sides
@@ -90,9 +89,9 @@ def worst_views(assessment: Assessment, samples: Sequence[Sample]) -> list[Error
             views += [ErrorView(count, image, window, shrink) for window, count in windows]
         else:
             views.append(
-                ErrorView(0, image, _around(_centres(own)[0] if len(own) else np.zeros(2), whole, side), shrink)
+                ErrorView(0, image, window_around(_centres(own)[0] if len(own) else np.zeros(2), side, whole), shrink)
             )
-    return sorted(views, key=lambda view: -view.errors)
+    return sorted(views, key=lambda view: (view.image not in of_classes, -view.errors))
 
 
 def _crowded_windows(spots: np.ndarray, whole: Window, side: int) -> Iterator[tuple[Window, int]]:
@@ -104,16 +103,10 @@ def _crowded_windows(spots: np.ndarray, whole: Window, side: int) -> Iterator[tu
         keys = starts[..., 0] + 1j * starts[..., 1]
         candidates, votes = np.unique(keys, return_counts=True)
         chosen = (keys == candidates[votes.argmax()]).any(1)
-        window = _around((spots[chosen].min(0) + spots[chosen].max(0)) / 2, whole, side)
+        window = window_around((spots[chosen].min(0) + spots[chosen].max(0)) / 2, side, whole)
         chosen |= ((spots >= window[:2]) & (spots <= np.add(window[:2], window[2:]))).all(1)
         yield window, int(chosen.sum())
         spots = spots[~chosen]
-
-
-def _around(centre: np.ndarray, whole: Window, side: int) -> Window:
-    size = np.minimum(whole[2:], side)
-    corner = (centre - size / 2).round().clip(whole[:2], np.add(whole[:2], whole[2:]) - size)
-    return Window(*map(int, (*corner, *size)))
 
 
 def _centres(shapes: Shapes) -> np.ndarray:
@@ -131,8 +124,7 @@ def _picture(sample: Sample, view: ErrorView) -> str | None:
     except ImageError as error:
         logger.warning("%s; the report shows its boxes alone", error)
         return None
-    encoded = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 85])[1]
-    return data_url(encoded.tobytes(), "jpeg")
+    return jpeg_url(pixels)
 
 
 def _describe(sample: Sample, view: ErrorView, with_regions: bool) -> dict[str, Any]:
@@ -144,10 +136,11 @@ def _describe(sample: Sample, view: ErrorView, with_regions: bool) -> dict[str, 
 
 
 def _marks(assessment: Assessment, views: Sequence[ErrorView]) -> dict[str, Any]:
-    """One model's objects and detections in each view, and its hits and false alarms at each step of the slider.
+    """One model's objects and detections in each view, and each class's tallies at each step of the slider.
 
-    An object is [outline, class, wanted, score of its hit or null, whether that hit is kept].
-    A detection is [outline, class, score, kept, "hit" or a kind of error, class of the object meant].
+    An object is [outline, class, wanted, score of its true positive or null, whether that is kept].
+    A detection is [outline, class, score, kept, nearby], best first. `nearby` is null for a true positive, and else
+    lists [position among the view's objects or -1, kind] as `nearby_objects` gives them.
     """
     outcomes, metrics = assessment.outcomes, assessment.metrics
     objects, found, hits, kept = outcomes.objects, outcomes.found, outcomes.hits, assessment.kept
@@ -159,12 +152,9 @@ def _marks(assessment: Assessment, views: Sequence[ErrorView]) -> dict[str, Any]
     faint = np.sort(np.concatenate([scores[rows[~kept[rows]]] for rows in inside]))
     if len(faint) > _MOST_FAINT:
         steps = steps[min(steps.searchsorted(faint[-_MOST_FAINT - 1], "right"), len(steps) - 1) :]
-    inside = [rows[kept[rows] | (scores[rows] >= steps[0])] for rows in inside]
-
-    fates, meant = np.full(len(scores), "hit", "U4"), np.full(len(scores), -1)
-    wrong = np.unique(np.concatenate([rows[~hits[rows]] for rows in inside]))
-    kinds, targets = diagnose(outcomes, wrong)
-    fates[wrong], meant[wrong] = np.array(KINDS)[kinds], np.append(objects.labels, -1)[targets]
+    inside = [best_first(outcomes, rows[kept[rows] | (scores[rows] >= steps[0])]) for rows in inside]
+    labelled = np.where(objects.labels == ANY_CLASS, -1, objects.images)
+    shown = [_rows_in(objects.shapes, labelled, view) for view in views]
     hit_scores, hit_kept = np.full(len(objects.labels), None), np.zeros(len(objects.labels), int)
     hit_scores[outcomes.targets[hits]], hit_kept[outcomes.targets[hits]] = scores[hits], kept[hits]
 
@@ -172,22 +162,33 @@ def _marks(assessment: Assessment, views: Sequence[ErrorView]) -> dict[str, Any]
         outlines = _outlines(shapes[rows], outcomes.protocol.inclusive)
         return list(zip(outlines, *(column[rows].tolist() for column in columns), strict=True))
 
-    def at_steps(rows: np.ndarray) -> list[int]:
-        return (rows.sum() - np.sort(scores[rows]).searchsorted(steps)).tolist()
+    def detections(rows: np.ndarray, own_objects: np.ndarray) -> list[tuple[Any, ...]]:
+        positions = {row: at for at, row in enumerate(own_objects.tolist())}
+        wrong = rows[~hits[rows]]
+        nearby: dict[int, list[tuple[int, int]]] = {row: [] for row in wrong.tolist()}
+        i, j, kinds = nearby_objects(outcomes, wrong)
+        for row, target, kind in zip(wrong[i].tolist(), j.tolist(), kinds.tolist(), strict=True):
+            nearby[row].append((positions.get(target, -1), kind))
+        listed = records(found.shapes, rows, found.labels, scores, kept.astype(int))
+        return [(*record, nearby.get(row)) for record, row in zip(listed, rows.tolist(), strict=True)]
 
-    labelled = np.where(objects.labels == ANY_CLASS, -1, objects.images)
+    def at_steps(chosen: np.ndarray, own: slice) -> list[int]:
+        """How many reach each step and, last, their class's own threshold."""
+        passing = np.sort(scores[own][chosen[own]])
+        return [*(len(passing) - passing.searchsorted(steps)).tolist(), int(kept[own][chosen[own]].sum())]
+
+    by_class = starmap(slice, pairwise(found.labels.searchsorted(np.arange(len(metrics.per_class) + 1))))
     of_objects = objects.labels, outcomes.wanted.astype(int), hit_scores, hit_kept
-    of_found = found.labels, scores, kept.astype(int), fates, meant
     thresholds = [row.threshold for row in metrics.per_class if row.threshold is not None]
     return {
-        "objects": [records(objects.shapes, _rows_in(objects.shapes, labelled, view), *of_objects) for view in views],
-        "found": [records(found.shapes, rows, *of_found) for rows in inside],
+        "objects": [records(objects.shapes, rows, *of_objects) for rows in shown],
+        "found": list(map(detections, inside, shown, strict=True)),
         "steps": steps.tolist(),
         "start": float(np.median(thresholds or [0.5])),
-        "wanted": metrics.objects,
-        "hits": at_steps(hits),
-        "claimed": at_steps(outcomes.counted),
-        "tuned": [int((kept & hits).sum()), int(kept.sum())],
+        "tallies": [
+            {"objects": row.objects, "correct": at_steps(hits, own), "claimed": at_steps(outcomes.counted, own)}
+            for row, own in zip(metrics.per_class, by_class, strict=True)
+        ],
     }
 
 

@@ -19,7 +19,7 @@ from motes.inference.config import PredictConfig
 from motes.inference.detector import Detector, load
 from motes.inspection.inspection import Inspection, transform_costs
 from motes.inspection.probe import Probe
-from motes.inspection.windows import draw_views, object_energies
+from motes.inspection.windows import draw_views, object_energies, overview
 from motes.io.area import extent, open_within
 from motes.io.images import is_image
 from motes.io.reader import ImageReader
@@ -182,6 +182,7 @@ class _Survey:
             # Every model must take the window before any counts it, so that they are compared on the same ones.
             inputs = {probe: probe.feed(picture, view.window, scale) for probe, scale in scales.items()}
             if pictured := len(inspection.views) < _PICTURED:
+                inspection.overviews.append(overview(picture, view))
                 inspection.views.append(view)
             for probe, (batch, tile) in inputs.items():
                 probe.look(view, batch, tile, pictured)

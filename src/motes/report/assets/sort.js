@@ -1,5 +1,4 @@
 // A click on a column's name sorts a long table by it. Cells without a number come last.
-"use strict";
 
 for (const table of document.querySelectorAll("table:not(.matrix)")) {
   const body = table.tBodies[0];
