@@ -30,6 +30,8 @@ def predict_samples(
     config = with_settings(config, settings)
     config = with_settings(config, {"multi_label": config.multi_label in (None, True)})
     sources = [Source(str(at), x.path, x.path, area=x.area) for at, x in enumerate(samples) if x.readable]
+    # Calibration can shrink low scores, which must not shorten the tail of the precision-recall curve.
+    min_score = min(min_score, float(detector.card.calibrated_scores([min_score] * len(detector.card.classes)).min()))
     done, lowest = -1, min_score
     reported: set[str] = set()
 

@@ -84,7 +84,7 @@ class Pipeline:
 
     @cached_property
     def thresholds(self) -> np.ndarray:
-        """The lowest score to keep, for each class. It is infinite for a class that is left out."""
+        """The lowest calibrated score to keep, for each class. It is infinite for a class that is left out."""
         thresholds, given = np.full(len(self.card.classes), np.inf), self.config.threshold
         for label in choose_classes(self.card.classes, self.config.classes):
             thresholds[label] = self.card.thresholds[label] if given is None else given
@@ -190,7 +190,8 @@ class Pipeline:
         if not (ready := [(item.job, item.loaded) for item in batch if item.loaded]):
             return lambda: batch
         images = self.backend.make_batch([loaded for _, loaded in ready], self.card)
-        postprocessor = Postprocessor(self.backend, self.card, float(self.thresholds.min()), self.config)
+        lowest = self.card.raw_scores(self.thresholds * (1 - 1e-6)).min()  # Calibrated scores are rounded to float32.
+        postprocessor = Postprocessor(self.backend, self.card, float(lowest), self.config)
         results = postprocessor.submit(images, [loaded.tile.size for _, loaded in ready])
 
         def finish() -> list[TileJob]:
@@ -220,6 +221,9 @@ class Pipeline:
             runner_up, iou = np.ones(len(found), bool), max(SAME_OBJECT_IOU, config.nms_iou)
             runner_up[nms(found.boxes, found.scores, 0 * found.labels, iou, found.corners)] = False
             found = replace(found, runner_up=runner_up) if config.multi_label else found[~runner_up]
+        if calibration := self.card.calibration:
+            found = replace(found, scores=calibration.apply(found.scores, found.labels))
+            found = found[np.argsort(-found.scores, stable=True)]
         found = found[found.scores >= self.thresholds.astype(np.float32)[found.labels]]
         return Prediction(source.name, size, found, source.path, job.image.georeference, source.frame)
 

@@ -24,7 +24,7 @@ _MIN_CONFIDENT_SCORE = 0.1
 
 @dataclass(frozen=True)
 class Postprocessor:
-    """Runs the network and keeps the boxes that score `threshold`. A crowded tile is run again in four parts."""
+    """Runs the network and keeps the boxes whose raw score reaches `threshold`. A crowded tile is rerun in parts."""
 
     backend: Backend
     card: ModelCard
@@ -36,7 +36,8 @@ class Postprocessor:
 
         `sizes` are the tiles' widths and heights without the padding.
         """
-        capacity, confident = self.backend.info.capacity, np.maximum(self.card.thresholds, _MIN_CONFIDENT_SCORE)
+        capacity = self.backend.info.capacity
+        confident = self.card.raw_scores(self.card.thresholds).clip(min=_MIN_CONFIDENT_SCORE)
         lowest = self.threshold if capacity is None else min(self.threshold, float(confident.min()))
         candidates = self.backend.submit(batch, lowest_voter(lowest) if self._votes else lowest)
 

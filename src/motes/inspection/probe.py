@@ -185,9 +185,10 @@ class Probe:
     def _find(self, images: Tensor, tile: Tile) -> np.ndarray:
         """(N, 4, 2) in the image's pixels: one box an object, at the model's own thresholds."""
         assert self.card
-        postprocessor = Postprocessor(self._backend, self.card, min(self.card.thresholds), PredictConfig())
+        thresholds = self.card.raw_scores(self.card.thresholds)
+        postprocessor = Postprocessor(self._backend, self.card, float(thresholds.min()), PredictConfig())
         [found] = postprocessor.submit(images, [tile.size])()
         found = owned_in_source(found, tile)
         found = found[nms(found.boxes, found.scores, 0 * found.labels, SAME_OBJECT_IOU, found.corners)]
-        found = found[found.scores >= np.array(self.card.thresholds, np.float32)[found.labels]]
+        found = found[found.scores >= thresholds.astype(np.float32)[found.labels]]
         return corners_of(found.boxes, found.corners)
