@@ -66,7 +66,13 @@ def main():
         replace(detector.card, calibration=None),
     )
     raw = [result.detections.distinct() for result in predict_samples(detector, samples, LOWEST_SCORE, print)]
-    card = replace(detector.card, **report(samples, raw, detector.card.classes)._asdict())
+    calibration, thresholds = report(samples, raw, detector.card.classes)
+    found = [replace(part, scores=calibration.apply(part.scores, part.labels)) for part in raw]
+    assessment = assess(samples, found, detector.card.classes, PROTOCOLS["dense"], thresholds)
+    scores = detector.card.scores | {"F1": assessment.metrics.summary["F1"]}
+    card = replace(detector.card, calibration=calibration, thresholds=thresholds, scores=scores)
+    for row in assessment.metrics.per_class:
+        print(f"Tuned on both halves, {row.name}: F1 {row.F1:.1f}, bias {row.count_bias:+.0f}%")
     if arguments.save:
         from safetensors.numpy import load_file, save_file
 

@@ -9,6 +9,7 @@ from PIL import Image
 from torchvision.ops import box_iou
 
 import motes
+from motes.checkpoint.calibration import Calibration
 from motes.datasets.dataset import Dataset
 from motes.datasets.synthetic import make_scene
 from motes.geometry.candidates import Candidates
@@ -98,6 +99,16 @@ def test_each_class_has_its_own_default_threshold(detector):
     assert sheep.min() < middle and bushes.min() < middle
     assert found.scores[found.labels == 0].tolist() == sheep.tolist()
     assert found.scores[found.labels == 2].tolist() == bushes[bushes >= middle].tolist()
+
+
+def test_scores_and_thresholds_are_calibrated():
+    detector = stand_in(calibration=Calibration((1.0,), (np.log(4),)))
+    image = painted((200, 50), [(x, 10, x + 9, 19) for x in range(5, 190, 20)])
+    raw = stand_in().predict(image)
+    expected = 4 * raw.scores / (1 + 3 * raw.scores)
+    found = detector.predict(image, float(expected[4:6].mean()))
+    assert found.scores == pytest.approx(expected[:5])
+    assert_same_boxes(found.boxes, raw.boxes[:5], within=1e-3)
 
 
 class Undecided(BlobFinder):

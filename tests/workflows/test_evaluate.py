@@ -1,7 +1,7 @@
 import json
 import subprocess
 import sys
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from PIL import Image
 import motes
 from motes.inference.detector import Detector
 from motes.io.prediction import Prediction
+from tests.made import plain_card
 
 MOTH, FLY = [10, 10, 20, 20], [40, 30, 6, 6]
 
@@ -46,7 +47,7 @@ class Perfect(Detector):
     """Finds the fly as its class 0, a wasp as class 1 and the moth as class 2, all with a score of 0.5."""
 
     def __init__(self, classes=("Fruit_Fly", "wasp", "moth")):
-        super().__init__(None, SimpleNamespace(classes=classes, thresholds=(0.6, 0.1, 0.4), trained_on=None), "perfect")
+        super().__init__(None, replace(plain_card(classes=classes), thresholds=(0.6, 0.1, 0.4)), "perfect")
 
     def stream(self, sources, on_error, **settings):
         boxes = np.float32([[40, 30, 46, 36], [0, 0, 5, 5], [10, 10, 30, 30]])
