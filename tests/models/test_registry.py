@@ -44,6 +44,7 @@ def install(folder, monkeypatch, target):
     monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
 
 
+@pytest.mark.slow
 def test_an_entry_point_serves_every_command(cli, tmp_path, monkeypatch):
     install(tmp_path, monkeypatch, f"{__name__}:FAMILY")
     write_scenes(data := tmp_path / "data", {"train": 2, "val": 1})
@@ -88,6 +89,7 @@ def test_a_clash_or_a_wrong_preset_is_refused(changes, message):
         motes.register_family(replace(FAMILY, **changes))
 
 
+@pytest.mark.slow
 def test_the_tutorial_adds_a_block_and_compares_the_two_models(cli, tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs/tutorials/custom-block.md").read_text(encoding="utf-8")
     blocks = {kind: re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("python", "toml", "sh")}

@@ -1,4 +1,4 @@
-"""What a model file says besides its weights."""
+"""The model card: what a model file holds besides its weights."""
 
 import json
 from collections.abc import Sequence
@@ -22,20 +22,20 @@ THRESHOLD_DECIMALS = 6
 
 @dataclass(frozen=True)
 class ModelCard:
-    """How to rebuild a network, feed it and read its answers.
+    """How to rebuild a network, prepare its input and interpret its output.
 
     Attributes:
-        architecture: the whole description, from `presets.describe`.
+        architecture: the family and every field of the model's config, under their stored keys.
         class_ids: each class's id in the training labels.
         band_means, band_spreads: the network sees (value / full scale - mean) / spread in each band.
         thresholds: for each class, the lowest calibrated score that prediction keeps by default.
         scale: the factor by which images are enlarged before the network sees them.
         imgsz: if set, images are resized to this longer side instead.
-        resolution: metres a pixel in the training rasters, if they were georeferenced.
+        resolution: metres per pixel in the training rasters, if they were georeferenced.
         largest: the longest side of any training object, in the network's pixels.
         tile: if set, the network sees only squares of this side, as it did in training.
-        license: under which the weights may be used.
-        scores: on validation, in percent, and the number of `images` behind them.
+        license: the terms under which the weights may be used.
+        scores: validation metrics in percent, and the number of `images` that they cover.
         calibration: maps the network's raw scores to those that prediction gives. None leaves them as they are.
         trained_on: hashes of the images that the weights have learnt from, in this run or in one that it fine-tuned,
             as the text of an `ImageSet`. None if the file has no such record.

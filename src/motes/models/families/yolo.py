@@ -186,7 +186,7 @@ _LOSS: dict[str, Any] = {
 }
 
 
-def host(layers: YOLOConfig) -> OneStageConfig:
+def base_detector(layers: YOLOConfig) -> OneStageConfig:
     return OneStageConfig(layers, bins=BINS, loss=LossConfig(**_LOSS))
 
 
@@ -206,10 +206,10 @@ _LAYERS = {
     "yolo12-m": replace(_V12, widths=_MEDIUM, nested=True),
 }
 
-PRESETS = {name: host(layers) for name, layers in _LAYERS.items()}
+PRESETS = {name: base_detector(layers) for name, layers in _LAYERS.items()}
 # The last row of DERNet's Table 2.
 PRESETS |= {
-    f"{name}-der": host(replace(_LAYERS[name], p2=True, coarsest=8, plugins=ALL_PLUGINS))
+    f"{name}-der": base_detector(replace(_LAYERS[name], p2=True, coarsest=8, plugins=ALL_PLUGINS))
     for name in ("yolo11-n", "yolo11-s", "yolo11-m")
 }
 PRESETS |= {f"d2{name}": replace(PRESETS[name], encoding=HIERARCHY) for name in ("yolov8-s", "yolo11-s", "yolo12-s")}

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from motes.models.families.pickles import PickledModule
-from motes.models.families.yolo import YOLOBody, YOLOConfig, YOLOHead, host
+from motes.models.families.yolo import YOLOBody, YOLOConfig, YOLOHead, base_detector
 from motes.models.one_stage.network import OneStageConfig
 from motes.nn import C2PSA, CSP, SPPF, AreaStage, ConvNorm, Deep, Residual
 from motes.nn.attention import Attention, Transformer
@@ -50,7 +50,11 @@ def recognise(model: PickledModule) -> tuple[OneStageConfig, int, int]:
         p2=p2,
         coarsest=(2 if p2 else 4) * 2 ** len(head["cv3"].parts),
     )
-    return replace(host(config), bins=len(head["cv2.0.2.weight"]) // 4), layers[0]["conv.weight"].shape[1], classes
+    return (
+        replace(base_detector(config), bins=len(head["cv2.0.2.weight"]) // 4),
+        layers[0]["conv.weight"].shape[1],
+        classes,
+    )
 
 
 @torch.no_grad()
