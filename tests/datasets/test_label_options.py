@@ -67,7 +67,7 @@ def test_saved_predictions_follow(cli, street, tmp_path, options, suffix):
     listed = [record | {"image_id": 0, "score": 0.9} for record in RECORDS]
     write(tmp_path, {"found.csv": "image,label,score,x1,y1,x2,y2\n" + rows, "found.json": listed})
     outcome = cli("eval", street, "--predictions", tmp_path / f"found.{suffix}", "--json", *options)
-    assert (json.loads(outcome.out)["AP"], outcome.err) == (100, "")
+    assert json.loads(outcome.out)["AP"] == 100 and "warning" not in outcome.err
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_label_field_picks_a_column_and_its_table(tmp_path):
     table = "image,label,Growth Stage,x1,y1,x2,y2\na.png,oak,young,20,10,60,40\n"
     write(tmp_path, {"a.png": IMAGE, "a.xml": voc(), "trees.csv": table})
     assert names(open_dataset(tmp_path, label_field="growth_stage")) == ["young"]
-    with pytest.raises(MotesError, match="choose from: image, label, Growth Stage, x1"):
+    with pytest.raises(MotesError, match="choose from: label, Growth Stage"):
         open_dataset(tmp_path, label_field="age")
 
 
@@ -186,7 +186,7 @@ def test_points_become_squares(cli, tmp_path, table):
         assert contents(dataset)["train"] == {"a.png": [("cell", [-4, 24, 8, 36], False)]}
         assert (dataset.points, dataset.gsd) == (True, options.get("gsd"))
     assert "No problems" in cli("check", tmp_path, "--point-size", "12").out
-    for size, message in ((None, "pass --point-size"), ("1.5m", "pass --gsd"), (0.5, "write 0.5m"), (999, "no object")):
+    for size, message in ((None, "pass `point_size`"), ("1.5m", "pass `gsd`"), (0.5, "write 0.5m"), (999, "no object")):
         with pytest.raises(MotesError, match=message):
             open_dataset(tmp_path, point_size=size)
 
@@ -220,7 +220,7 @@ def test_plots_and_the_area_beside_the_labels_are_not_objects(survey, suffix):
     save_zones(survey / "Field plots 2.gpkg", HALF)
     assert len(names(open_dataset(survey))) == 2
     save_zones(survey / "done.gpkg", HALF)
-    with pytest.raises(MotesError, match=f"--labels with one of done.gpkg, trees.{suffix}"):
+    with pytest.raises(MotesError, match=f"`labels` with one of done.gpkg, trees.{suffix}"):
         open_dataset(survey)
     assert contents(open_dataset(survey, area=survey / "done.gpkg"))["train"] == {"ortho.tif": [("oak", BOX, False)]}
     with pytest.raises(MotesError, match="is the labelled area"):
@@ -233,7 +233,7 @@ def test_layers_of_one_geopackage(survey):
     for options, message in (
         ({}, "one of all.gpkg:trees, all.gpkg:done, all.gpkg:stands"),
         ({"labels": "all.gpkg:tree"}, "choose from: trees, done, stands"),
-        ({"area": "all.gpkg"}, "LAYER with one of trees, done, stands"),
+        ({"area": "all.gpkg"}, "LAYER` with one of trees, done, stands"),
         ({"area": "all.gpkg:done"}, "one of all.gpkg:trees, all.gpkg:stands"),
         ({"labels": "all.gpkg:trees", "label_field": "kind"}, "choose from: species, Parcel_No"),
     ):

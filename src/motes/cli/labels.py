@@ -1,7 +1,7 @@
 """The options that say how a dataset's labels are read."""
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,10 +18,14 @@ def _gather(
         list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a class, before --classes. Repeat it to merge.")
     ] = None,
     label_field: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The CSV column or GIS attribute that holds the class.")
+        str | None, typer.Option(metavar="NAME", help="The CSV column or GIS attribute with the class, or none.")
     ] = None,
     labels: Annotated[
-        str | None, typer.Option(metavar="FILE[:LAYER]", help="The labels to read, if the folder holds several.")
+        list[str] | None,
+        typer.Option(metavar="FILE[:LAYER]", help="The labels to read, if the folder holds several. May be repeated."),
+    ] = None,
+    unlabelled: Annotated[
+        Literal["skip", "background"] | None, typer.Option(help="What to do with images that have no labels.")
     ] = None,
     oriented: Annotated[
         bool | None,
@@ -34,9 +38,26 @@ def _gather(
     point_size: Annotated[
         str | None, typer.Option(metavar="SIZE", help="The width of objects that points mark: 12 pixels, or 1.5m.")
     ] = None,
+    stored_pixels: Annotated[
+        bool | None,
+        typer.Option(
+            "--stored-pixels/--upright-pixels",
+            help="Whether photos were labelled before or after their EXIF rotation.",
+            show_default=False,
+        ),
+    ] = None,
 ) -> LabelOptions:
     return LabelOptions(
-        class_names(classes), _renames(rename or []), label_field, labels, oriented, area, gsd, point_size
+        class_names(classes),
+        _renames(rename or []),
+        label_field,
+        labels,
+        oriented,
+        area,
+        gsd,
+        point_size,
+        unlabelled,
+        stored_pixels,
     )
 
 

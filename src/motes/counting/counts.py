@@ -10,8 +10,8 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from motes.datasets.formats.csv import as_text
 from motes.datasets.names import choose_classes
+from motes.datasets.parsing.table import as_text
 from motes.datasets.parsing.writing import open_text
 from motes.io.prediction import Prediction
 from motes.io.reader import Georeference

@@ -1,12 +1,13 @@
 """Labelled images, whatever format they came in."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from motes.utils.errors import MotesError
+from motes.utils.ledger import Ledger
 
 ANY_CLASS = -1
 
@@ -32,7 +33,7 @@ class Annotations:
     lines: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray) -> Annotations:
-        columns = (getattr(self, field.name) for field in fields(self))
+        columns = (getattr(self, column.name) for column in fields(self))
         return Annotations(*(column if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
 
 
@@ -44,7 +45,7 @@ class Sample:
         name: unique in its split: the path below the split's image folder, with forward slashes.
         size: width and height in pixels.
         source_id: the image's id in the label file, where it has one.
-        label_file: where the labels were read, if anywhere.
+        label_file: where the labels were read. None for an image that has none and counts as background.
         readable: false if the image is missing, has a broken header or is not the size that was labelled.
             The labels can still score saved predictions, and `size` is what the label file states,
             or else as far as the labels reach.
@@ -74,12 +75,13 @@ class Dataset:
     """Samples by split: train, val or test.
 
     Attributes:
-        format: the layout that was recognised.
+        format: the name of the labels' format.
         class_ids: each class's id in the label files.
         benchmark: the name of the public benchmark's protocol, if the dataset is one.
         points: whether the labels are points, each stored as a square of a stated size.
         gsd: metres a pixel in the images that have no georeference, if the user stated it.
         origins: the classes of the label files, if any was renamed or left out.
+        ledger: the files that were read, and everything that was left out or assumed, with the reason.
     """
 
     root: Path
@@ -92,10 +94,11 @@ class Dataset:
     points: bool = False
     gsd: float | None = None
     origins: tuple[Origin, ...] = ()
+    ledger: Ledger = field(default_factory=Ledger, repr=False)
 
     @property
     def samples(self) -> list[Sample]:
-        """Those of every split."""
+        """The samples of all splits."""
         return [sample for samples in self.splits.values() for sample in samples]
 
     @property

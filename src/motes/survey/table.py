@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from motes.datasets.formats.csv import as_text
+from motes.datasets.parsing.table import as_text
 from motes.datasets.parsing.text import read_text
 from motes.datasets.problems import Problems
 from motes.utils.errors import MotesError

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -70,16 +71,7 @@ class Ledger:
         self.entries.append(Entry("assumed", os.fspath(file), reason, part, count, line))
 
     def groups(self) -> dict[str, list[Entry]]:
-        """The entries of each kind under a heading, such as "left out 3 images: no label file". Losses come first."""
-        kinds: dict[tuple[Status, str, str], list[Entry]] = defaultdict(list)
-        for entry in sorted(self.entries, key=lambda entry: entry.status != "left out"):
-            kinds[entry.status, entry.part, entry.reason].append(entry)
-        groups = {}
-        for (status, part, reason), entries in kinds.items():
-            count = sum(entry.count for entry in entries)
-            verb = {"left out": "left out", "assumed": "assumed for", "not needed": "did not need"}[status]
-            groups[f"{verb} {count} {part}{'s' * (count != 1)}: {reason}"] = entries
-        return groups
+        return group(self.entries)
 
     def log(self) -> None:
         """Log one line for each kind of entry."""
@@ -87,3 +79,16 @@ class Ledger:
             places = ", ".join(entry.place for entry in entries[:_NAMED_IN_LOG])
             level = logging.WARNING if entries[0].status == "left out" else logging.INFO
             logger.log(level, "%s (%s%s)", heading, places, ", ..." * (len(entries) > _NAMED_IN_LOG))
+
+
+def group(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    """The entries of each kind under a heading, such as "left out 3 images: no labels". Losses come first."""
+    kinds: dict[tuple[Status, str, str], list[Entry]] = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: entry.status != "left out"):
+        kinds[entry.status, entry.part, entry.reason].append(entry)
+    groups = {}
+    for (status, part, reason), own in kinds.items():
+        count = sum(entry.count for entry in own)
+        verb = {"left out": "left out", "assumed": "assumed for", "not needed": "did not need"}[status]
+        groups[f"{verb} {count} {part}{'s' * (count != 1)}: {reason}"] = own
+    return groups

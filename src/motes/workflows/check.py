@@ -1,6 +1,7 @@
 """What is in a dataset, what is wrong with it, and how it would be trained."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from motes.datasets.label_options import AS_THEY_ARE, LabelOptions
 from motes.datasets.parsing.builder import is_upright
 from motes.datasets.problems import Problems
 from motes.training.data.sizing import choose_crop, choose_scale, measure
+from motes.utils.ledger import Entry
 
 SIZE_BANDS = {"under 8": 8, "8 to 16": 16, "16 to 32": 32, "32 to 96": 96, "96 and over": np.inf}
 _PERCENTILES = {"least": 0, "p10": 10, "median": 50, "p90": 90, "most": 100}
@@ -31,6 +33,8 @@ class Summary:
     Attributes:
         splits: the images and objects of each split.
         training: the scale, the crop on each kind of device, and the images trained and validated on.
+        ledger: every file, page, band, row and shape that was not simply used, with the reason.
+        files_used: how many files were read.
         missing_labels: what a model found where there is no label, best first. None without a model.
         doubtful_labels: every label of a class that the model knows, the most doubtful first. None without a model.
     """
@@ -49,6 +53,8 @@ class Summary:
     size_bands: dict[str, int]
     training: dict[str, float] | None
     problems: Problems
+    ledger: list[Entry]
+    files_used: int
     missing_labels: list[MissingLabel] | None
     doubtful_labels: list[DoubtfulLabel] | None
 
@@ -89,6 +95,7 @@ def _summarise(
 
     _check_boxes(dataset, owners, boxes, labels, problems)
     check_images(dataset, problems)
+    problems.record_losses()
     if not counted.any():
         problems.note("no objects", dataset.root, "there is no labelled object to train on or to score against")
 
@@ -115,6 +122,8 @@ def _summarise(
         size_bands=dict(zip(SIZE_BANDS, bands.tolist(), strict=True)),
         training=_training(dataset),
         problems=problems,
+        ledger=problems.ledger.entries,
+        files_used=len(problems.ledger.used),
         missing_labels=missing,
         doubtful_labels=doubtful,
     )
@@ -136,20 +145,20 @@ def _check_boxes(
     samples = dataset.samples
     firsts = np.searchsorted(owners, np.arange(len(samples)))
 
-    def report(kind: str, rows: np.ndarray, fault: str) -> None:
+    def report(kind: str, rows: np.ndarray, what: str) -> None:
         for row in rows.tolist():
             sample = samples[owners[row]]
             file, lines = sample.label_file or str(sample.path), sample.annotations.lines
-            line = None if lines is None else int(lines[row - firsts[owners[row]]])
+            line = None if lines is None else int(lines[row - firsts[owners[row]]]) or None
             box = "the box {:g}, {:g}, {:g}, {:g}".format(*boxes[row].round(1) + 0)
-            if file.lower().endswith(("json", ".gpkg", ".shp")):
+            if re.search(r"(json|\.shp|\.gpkg(:.*)?)$", file, re.I):
                 line, box = None, f"record {line}, {box}"
-            problems.note(kind, file, "{} on {} ({} x {}) {}".format(box, sample.name, *sample.size, fault), line)
+            problems.note(kind, file, "{} on {} ({} x {}) {}".format(box, sample.name, *sample.size, what), line)
 
     sizes = np.array([sample.size for sample in samples])[owners]
     outside = ((boxes[:, :2] < -_EDGE_TOLERANCE) | (boxes[:, 2:] > sizes + _EDGE_TOLERANCE)).any(axis=1)
     if dataset.oriented or dataset.points:
-        # The corner of a turned box may well cross the edge, and so may the square around a point.
+        # The corner of a rotated box may well cross the edge, and so may the square around a point.
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         outside &= ((centres < 0) | (centres > sizes)).any(axis=1) | (
             not dataset.points and is_upright(_corners(samples))

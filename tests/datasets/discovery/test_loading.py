@@ -20,6 +20,8 @@ YOLO = {
 ROBOFLOW = {"train/images/a.png": IMAGE, "valid/images/b.png": IMAGE}
 ROBOFLOW |= {"train/labels/a.txt": YOLO_ROW, "valid/labels/b.txt": YOLO_ROW}
 
+BOTH = coco(["a.png", "b.png"], [{}, {"image_id": 1}])
+
 LAYOUTS = {
     "yolo": YOLO | {"data.yaml": YAML},
     "yolo, another computer's paths": YOLO
@@ -39,7 +41,7 @@ LAYOUTS = {
     "coco": {"train2017/a.png": IMAGE, "val2017/b.png": IMAGE, "test2017/c.png": IMAGE}
     | {f"annotations/{task}_train2017.json": coco(["a.png"]) for task in ("instances", "person_keypoints")}
     | {"annotations/instances_val2017.json": coco(["b.png"]), "annotations/image_info_test2017.json": coco(["c.png"])},
-    "coco, whole and split": {"images/a.png": IMAGE, "images/b.png": IMAGE, "all.json": coco(["a.png", "b.png"])}
+    "coco, whole and split": {"images/a.png": IMAGE, "images/b.png": IMAGE, "all.json": BOTH}
     | {"train.json": coco(["C:\\photos\\a.png"]), "val.json": coco(["/mnt/x/b.png"])},
     "coco, trainval copies": {f"images/{name}.png": IMAGE for name in ("train/a", "val/b", "trainval/a", "trainval/b")}
     | {"annotations/x_train.json": coco(["a.png"]), "annotations/x_val.json": coco(["b.png"])}
@@ -140,7 +142,7 @@ def test_the_same_labels_twice_count_once(tmp_path, caplog):
     caplog.set_level("INFO", "motes")
     files = {"a.png": IMAGE, "a.xml": voc(), "a.csv": CSV.format("a.png")}
     assert contents(open_dataset(write(tmp_path, files))) == {"train": {"a.png": PERSON}}
-    assert "reading voc, and not csv" in caplog.text
+    assert "did not need 1 object: labelled the same in another file" in caplog.text
 
 
 def test_saved_predictions_beside_the_labels_are_not_labels(tmp_path):
@@ -168,6 +170,7 @@ def test_a_link_in_a_circle_is_not_followed(tmp_path):
         ({"data.yaml": YAML}, "cannot find the train images"),
         ({"data.yaml": YAML, "images/train/a.png": IMAGE}, "none of the 1 train images has a label file"),
         (YOLO | {"data.yaml": YAML + "nc: 3"}, "`nc` does not match"),
+        ({"y/a.png": IMAGE, "labels.json": coco(["x/a.png", "y/a.png"])}, "one of them is missing"),
         ({"one/data.yaml": YAML, "two/data.yaml": YAML}, "several datasets"),
         ({"x/a.png": IMAGE, "y/a.png": IMAGE, "labels.json": coco(["a.png"])}, "could be .*x/a.png or .*y/a.png"),
     ],

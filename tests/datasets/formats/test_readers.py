@@ -1,5 +1,6 @@
 """What each format means, and label files as people save them."""
 
+import json
 import math
 
 import numpy as np
@@ -37,7 +38,7 @@ def rows(dataset):
         ("a.txt", "1, 0.2, 0.25, 0.2, 0.3"),
         ("a.txt", "1;0,2;0,25;0,2;0,3;"),
         ("a.txt", "1 0,2 0,25 0,2 0,3"),
-        ("a.txt", "1 0.2 0.25 0.2 0.3 0.87"),
+        ("a.txt", "1 0.2 0.25 0.2 0.3 1.0"),
         ("a.txt", "1 0.1 0.1 0.3 0.1 0.3 0.3 0.2 0.4 0.1 0.3"),
         ("a.txt", "20,10,40,30,1,2,0,0,\r\n"),
         ("a.txt", "20; 10; 40; 30; 1; 2; 0; 0\n;;;\n"),
@@ -52,6 +53,10 @@ def rows(dataset):
         ),
         ("x.csv", "filename,width,height,class,xmin,ymin,xmax,ymax\na.png,200,100,person,20,10,60,40"),
         ("x.csv", "image,label,x_centre,y_centre,width,height\na.png,person,40,25,40,30"),
+        ("x.csv", "image,labels,x (%),y (%),width (%),height (%)\na.png,person,10,10,20,30"),
+        ("x.csv", "image,label,cx,cy,w,h\na.png,person,0.2,0.25,0.2,0.3"),
+        ("x.csv", HEADER[:-1] + ',confidence,note\na.png,person,20 px,10,60,40,high,"two\nlines"'),
+        ("x.json", json.dumps(coco(["a.png"], [{"score": 1.0}])).encode("utf-16")),
         ("x.csv", HEADER + HEADER + "A.PNG, person, 20, 10, 60, 40,"),
         (
             "x.json",
@@ -81,7 +86,14 @@ def test_any_spelling_gives_the_same_box(read, name, content):
         ("x.csv", HEADER + "a.png,car,1,2,3,4\na.png,car,1,5,2,3,4", "x.csv, line 3: the row has 7 cells"),
         ("x.csv", HEADER + 'a.png,car,1,2,"1,234",4', "line 2: '1,234' could be two different numbers"),
         ("x.csv", HEADER + "a.png,,1,2,3,4", "line 2: the box has no label"),
-        ("x.csv", HEADER + "a.png,car,0.1,0.2,0.3,0.4", "look like fractions"),
+        ("x.csv", HEADER.replace(",", "\t") + "a.png\tcar\t1\t2\t1,234\t4", "line 2: '1,234' could be two"),
+        ("x.csv", HEADER.replace(",", ";") + "a.png;car;1;2;1.234;4", "line 2: '1.234' could be two"),
+        ("x.csv", "image,label,x1 (ft),y1,x2,y2\na.png,car,1,2,3,4", "line 1: the coordinates are in ft"),
+        ("x.csv", "image,label,x1 (mm),y1,x2,y2\na.png,car,1,2,3,4", "in mm: pass `gsd`"),
+        ("x.csv", HEADER[:-1] + ',note\na.png,car,1,2,3,4,"big\na.png,car,5,6,7,8,', "line 2: a quote is left open"),
+        ("x.csv", HEADER[:-1] + ",split\na.png,car,1,2,3,4,fold 2", "line 2: the split 'fold 2' is none of"),
+        ("x.csv", HEADER.encode() + b"a.png,K\xe4fer,1,2,3,4", "line 2: this is not UTF-8"),
+        ("x.csv", (HEADER + "a.png,car,1,2,3,4").encode("utf-16"), "line 1: this is not UTF-8"),
         ("x.json", coco(["a.png"], [{}, {"category_id": 9}]), "entry 2 of `annotations`: category 9 is not among"),
         ("x.json", coco(["a.png"], [{"bbox": None}]), "entry 1 of `annotations`"),
         ("x.json", '{"images": [\n{"id": 1', "x.json, line 2: not valid JSON"),
@@ -101,12 +113,48 @@ def test_plain_yolo_rows_read_the_same_in_bulk_as_one_by_one(tmp_path_factory, t
         np.testing.assert_array_equal(getattr(bulk, column), getattr(single, column))
 
 
-def test_names_typed_box_by_box_join_their_usual_spelling(read, caplog):
-    names = ["CAR", "Sea\u00a0lion", "sea lion", "sea lion", "Sea lion.", "Q", "q"]
+def test_class_names_that_differ_stay_different(read, caplog):
+    names = ["CAR", "Sea\u00a0lion", "Sea lion", "sea lion", "CD4-", "CD4", "pie\u0300ge", "pi\u00e8ge"]
     dataset = read("x.csv", HEADER + "".join(f"a.png,{name},1,2,3,4\n" for name in names))
-    assert [row[0] for row in rows(dataset)] == ["car", *["sea lion"] * 4, "Q", "q"]
-    assert dataset.classes == ("car", "person", "Q", "q", "sea lion")
-    assert "'CAR' as 'car'" in caplog.text
+    expected = ["car", "Sea lion", "Sea lion", "sea lion", "CD4-", "CD4", "pi\u00e8ge", "pi\u00e8ge"]
+    assert [row[0] for row in rows(dataset)] == expected
+    assert "'Sea lion' and 'sea lion' are two classes" in caplog.text
+    assert [row[0] for row in rows(read("x.csv", HEADER + "a.png,Car,1,2,3,4\na.png,car,1,2,3,4"))] == ["Car", "car"]
+
+
+@pytest.mark.parametrize("text", ["# pests\ncar\nperson # on foot", "car,\r\nperson,\r\n", '"car"\n\n"person"'])
+def test_a_list_of_classes_as_people_type_it(tmp_path, text):
+    assert open_dataset(write(tmp_path, {"a.png": IMAGE, "a.txt": YOLO_ROW, "classes.txt": text})).classes == (
+        "car",
+        "person",
+    )
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells"),
+    [("\t", "1,200\t10.5"), (";", "1.200;10,5"), (";", "1 200;10,5"), (",", '"1,200.0",10.5'), (";", "1200,0;10,500")],
+)
+def test_thousands_are_read_if_the_table_shows_its_decimal_mark(read, delimiter, cells):
+    table = delimiter.join(["image", "label", "x", "y", "w", "h\na.png", "car", cells, "5", "5"])
+    assert rows(read("x.csv", table)) == [("car", [1200, 10.5, 1205, 15.5], False)]
+
+
+def test_lengths_become_pixels_through_gsd(tmp_path):
+    write(tmp_path, {"a.png": IMAGE, "x.csv": "image,label,X [\u00b5m],Y [\u00b5m],w,h\na.png,person,10,5,20,15"})
+    assert rows(open_dataset(tmp_path, gsd=5e-7)) == [("person", BOX, False)]
+
+
+def test_a_column_that_may_hold_the_classes_is_never_passed_over(tmp_path):
+    write(tmp_path, {"a.png": IMAGE, "x.csv": "image,Art,x1,y1,x2,y2\na.png,moth,1,2,3,4\na.png,fly,5,6,7,8"})
+    with pytest.raises(MotesError, match='Art may hold the classes: pass `label_field="Art"`'):
+        open_dataset(tmp_path)
+    assert [open_dataset(tmp_path, label_field=x).classes for x in ("Art", "none")] == [("fly", "moth"), ("object",)]
+
+
+@pytest.mark.parametrize("encoding", ["GBK", "Shift_JIS", "UTF-16"])
+def test_xml_follows_its_declared_encoding(read, encoding):
+    text = f'<?xml version="1.0" encoding="{encoding}"?>' + voc(name="\u866b")
+    assert rows(read("a.xml", text.encode(encoding))) == [("\u866b", BOX, False)]
 
 
 def test_visdrone_keeps_what_its_rules_need(tmp_path):

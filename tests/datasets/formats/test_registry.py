@@ -19,7 +19,7 @@ def rows(tree, files):
 
 def read_labels(tree, files, builder):
     for file, line, row in rows(tree, files):
-        image = builder.image(None, tree.locate(row["image"], file.folder, None), tree.path(file))
+        image = builder.image(None, tree.locate(row["image"], file, None), tree.path(file))
         for name, box in row["objects"]:
             builder.box(image, builder.label(name), box, line)
     return builder.build("jsonl")

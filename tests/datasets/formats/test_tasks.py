@@ -55,7 +55,9 @@ def test_predictions_come_back_as_labels_and_as_predictions(tmp_path, format, fi
     expected = [found, found[1:4], found[:0]]
     predictions = [Prediction(name, SIZE, own, tmp_path / name) for name, own in zip(NAMES, expected, strict=True)]
     write_predictions(predictions, tmp_path / file, format, CLASSES, (0, 1))
-    dataset = open_dataset(tmp_path)
+    with pytest.raises(MotesError, match="predictions, which are read as labels only if"):
+        open_dataset(tmp_path)
+    dataset = open_dataset(tmp_path, labels=file)
     assert (dataset.format, dataset.oriented, [x.name for x in dataset.samples]) == (format, oriented, list(NAMES))
     for sample, back, own in zip(
         dataset.samples, read_predictions(tmp_path / file, dataset, "train"), expected, strict=True
@@ -156,7 +158,7 @@ def test_label_studio_in_full(tmp_path, caplog):
     images = ("my a (1).png", "b.png", "c.png", "0a1b2c3d-empty.png", "skipped.png", "waiting.png")
     dataset = open_dataset(write(tmp_path, {"project-3.json": tasks} | dict.fromkeys(images, IMAGE)))
     assert contents(dataset)["train"] == {name: [("car", BOX, False)] for name in images[:3]} | {images[3]: []}
-    assert "left out 2 of 6 tasks" in caplog.text
+    assert "left out 2 tasks" in caplog.text
 
 
 def test_label_studio_json_min(tmp_path):
@@ -171,9 +173,11 @@ def test_label_studio_json_min(tmp_path):
     assert contents(open_dataset(tmp_path, point_size=10))["train"] == expected
 
 
-def test_the_later_of_two_exports_counts(tmp_path):
+def test_of_two_exports_that_differ_the_one_named_last_counts(tmp_path):
     write(tmp_path, {"a.png": IMAGE, "round-9.json": [task(answer(CAR, CAR))], "round-10.json": [task(answer(CAR))]})
-    assert len(open_dataset(tmp_path).samples[0].annotations.boxes) == 1
+    with pytest.raises(MotesError, match=r"label a\.png differently: pass `labels`"):
+        open_dataset(tmp_path)
+    assert len(open_dataset(tmp_path, labels=["round-9.json", "round-10.json"]).samples[0].annotations.boxes) == 1
 
 
 @pytest.mark.parametrize(
@@ -182,12 +186,12 @@ def test_the_later_of_two_exports_counts(tmp_path):
         ("x.xml", '\n<!DOCTYPE a [<!ENTITY b "car">]><annotations>&b;</annotations>', "line 2: XML entities"),
         ("x.xml", cvat()[:-9], "line 4: not valid XML"),
         ("x.xml", cvat(CVAT_BOX.format("").replace("60", "x")), "line 4: 'x' is not a number"),
-        ("x.xml", cvat('<points label="ant" points="9,9"/>'), "pass --point-size"),
+        ("x.xml", cvat('<points label="ant" points="9,9"/>'), "pass `point_size`"),
         ("x.xml", '<annotations><track label="car"/></annotations>', "CVAT for video"),
         ("x.json", [task(answer(CAR | {"rectanglelabels": []}))], "task 1: a region has no label"),
         ("x.json", [task(answer(CAR | {"width": -1}))], "task 1: the box has a negative width"),
         ("x.json", [task(answer(CAR), image="a.wav")], "task 1: it names no image"),
-        ("x.json", [task()], "found no labelled images"),
+        ("x.json", [task()], "skipped or not annotated"),
     ],
 )
 def test_faults_are_named(tmp_path, file, content, message):

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pyogrio.raw
 import pytest
@@ -27,13 +29,13 @@ def root(tmp_path):
     return tmp_path
 
 
-def save(path, shapes, crs=UTM, column="Species"):
+def save(path, shapes, crs=UTM, column="Species", value="oak"):
     """`shapes` are in the pixels of the western raster."""
 
     def to_map(points):
         return np.column_stack(transform(UTM, crs, WEST + points[:, 0] * STEP, NORTH - points[:, 1] * STEP))
 
-    names = [np.array(["oak"] * len(shapes), object)]
+    names = [np.array([value] * len(shapes), object if isinstance(value, str) else float)]
     shapes = shapely.to_wkb(shapely.transform(shapes, to_map))
     pyogrio.raw.write(path, shapes, names, [column], crs=crs, geometry_type="Unknown")
 
@@ -62,14 +64,14 @@ def test_turned_quadrilaterals_are_oriented_and_crowns_are_not(root):
 def test_the_same_layer_in_two_formats_counts_once_and_results_do_not(root):
     for suffix in ("shp", "geojson"):
         save(root / f"trees.{suffix}", [shapely.box(*BOX)])
-    save(root / "found.gpkg", [shapely.box(0, 0, 9, 9)], column="score")
+    save(root / "found.gpkg", [shapely.box(0, 0, 9, 9)], column="confidence", value=0.5)
     assert contents(open_dataset(root))["train"] == {"west.tif": [("oak", BOX, False)]}
 
 
 @pytest.mark.parametrize(
     ("shape", "message"),
     [
-        (shapely.Point(5, 5), "pass --point-size"),
+        (shapely.Point(5, 5), "pass `point_size`"),
         (shapely.LineString(DIAMOND), "feature 1 is a LineString"),
         (shapely.box(900, 0, 910, 9), "on no raster"),
     ],
@@ -99,3 +101,50 @@ def test_maps_of_detections_read_back(root, tmp_path_factory, suffix):
     [back] = read_predictions(out, open_dataset(root), "train")
     np.testing.assert_allclose(back.boxes, [BOX], atol=0.01)
     assert (back.names.tolist(), back.scores.tolist()) == (["oak"], [0.5])
+
+
+def feature(name="oak", box=BOX):
+    """In UTM coordinates, with the class in `label`."""
+    outline = shapely.transform(shapely.box(*box), lambda points: points * (STEP, -STEP) + (WEST, NORTH))
+    return {"type": "Feature", "properties": {"label": name}, "geometry": json.loads(shapely.to_geojson(outline))}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        feature(),
+        [feature()],
+        *(
+            {"type": "FeatureCollection", "crs": crs, "features": [feature()]}
+            for crs in (
+                {"type": "name", "properties": {"name": "urn:ogc:def:crs:EPSG:6.6:32617"}},
+                {"type": "name", "properties": {"name": "+proj=utm +zone=17 +datum=WGS84"}},
+                {"type": "EPSG", "properties": {"code": 32617}},
+            )
+        ),
+    ],
+)
+def test_any_geojson_is_read_whatever_its_suffix(root, content):
+    assert contents(open_dataset(write(root, {"trees.json": content})))["train"] == {"west.tif": [("oak", BOX, False)]}
+
+
+def test_a_geopackage_is_read_whatever_its_suffix(root):
+    save(root / "trees.gpkg", [shapely.box(*BOX)], "EPSG:3857")
+    (root / "trees.gpkg").rename(root / "trees.sqlite")
+    assert contents(open_dataset(root))["train"] == {"west.tif": [("oak", BOX, False)]}
+
+
+def test_a_coordinate_system_behind_a_link_is_refused(root):
+    crs = {"type": "link", "properties": {"href": "trees.crs", "type": "ogcwkt"}}
+    with pytest.raises(MotesError, match="coordinate system is a link"):
+        open_dataset(write(root, {"trees.geojson": {"type": "FeatureCollection", "crs": crs, "features": [feature()]}}))
+
+
+def test_a_layer_for_each_class_is_merged_but_not_the_stands_around_them(root):
+    write(root, {"oaks.geojson": feature(), "elms.geojson": feature("elm", [100, 10, 120, 30])})
+    assert sorted(contents(open_dataset(root))["train"]["west.tif"]) == [
+        ("elm", [100, 10, 120, 30], False),
+        ("oak", BOX, False),
+    ]
+    with pytest.raises(MotesError, match="several sets of labels"):
+        open_dataset(write(root, {"stands.geojson": feature("A", [0, 0, 90, 90])}))

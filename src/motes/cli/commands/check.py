@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from motes.cli.console import print_table, printable
+from motes.cli.console import handler, print_table, printable
 from motes.cli.labels import reads_labels
 from motes.cli.options import Device, Json, Overwrite
 from motes.datasets.label_options import LabelOptions
 from motes.utils.errors import MotesError, unknown
+from motes.utils.ledger import group
 from motes.utils.outputs import claim_outputs
 
 if TYPE_CHECKING:
@@ -89,18 +90,28 @@ def _print(summary: Summary) -> None:
         print(
             f"{plan} with crops of {{crop_cpu}} pixels on a CPU and {{crop_cuda}} on a GPU.".format(**summary.training)
         )
-    for kind, problems in summary.problems.by_kind().items():
+    for kind, problems in (kinds := summary.problems.by_kind()).items():
         print(f"\n{kind}: {len(problems)}")
-        for problem in problems[:_SHOWN_OF_A_KIND]:
-            print(f"  {printable(str(problem))}")
-        if len(problems) > _SHOWN_OF_A_KIND:
-            print(f"  and {len(problems) - _SHOWN_OF_A_KIND} more, which --json lists")
+        _print_some([handler.with_flags(str(problem)) for problem in problems], _SHOWN_OF_A_KIND)
+    # The problems above have named what was lost through them.
+    groups = group(entry for entry in summary.ledger if entry.reason not in kinds)
+    print(f"\n{summary.files_used} files were used.")
+    for heading, entries in groups.items():
+        print(f"\n{handler.with_flags(heading)}")
+        _print_some([entry.place for entry in entries], _SHOWN_OF_A_KIND if entries[0].status == "left out" else 3)
     if summary.missing_labels is not None:
         _print_missing(summary.missing_labels)
-    if not summary.problems and not summary.missing_labels:
+    if not (summary.problems or summary.missing_labels or any(entry.status == "left out" for entry in summary.ledger)):
         print("\nNo problems found.")
     if summary.doubtful_labels:
         _print_doubtful(summary.doubtful_labels)
+
+
+def _print_some(lines: list[str], most: int) -> None:
+    for line in lines[:most]:
+        print(f"  {printable(line)}")
+    if len(lines) > most:
+        print(f"  and {len(lines) - most} more, which --json lists")
 
 
 def _print_doubtful(ranked: list[DoubtfulLabel]) -> None:

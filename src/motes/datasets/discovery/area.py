@@ -1,10 +1,9 @@
 """Using only part of an image: what was labelled, or a block that is held out for validation.
 
-An area is a shapely geometry in the image's pixels. Outside it a picture holds no data, so nothing there is taught,
+An area is a shapely geometry in the image's pixels. Outside it an image holds no data, so nothing there is taught,
 predicted or scored.
 """
 
-import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,8 +19,7 @@ from motes.io.images import open_image
 from motes.io.reader import Window, map_matrix
 from motes.utils.errors import MotesError
 
-logger = logging.getLogger(__name__)
-
+_OUTSIDE = "outside the labelled area"
 # An object with less of its box inside the area is ignored.
 _LEAST_INSIDE = 0.7
 _HELD_OUT = 0.25
@@ -55,13 +53,14 @@ def within_labelled_area(dataset: Dataset, file: Path, layer_name: str | None = 
     """Limit a dataset to the polygons of a GIS file. Over an image with no georeference they are in its pixels."""
     import shapely
 
-    layer = read_polygons(file, layer_name, "areas", f"--area {file}:LAYER")
+    layer = read_polygons(file, layer_name, "areas", f"`area={file}:LAYER`")
+    dataset.ledger.use(file)
     splits: dict[str, list[Sample]] = {}
     by_system: dict[str | None, Any] = {}
     for name, samples in dataset.splits.items():
         for sample in (sample for sample in samples if sample.readable):
-            with open_image(sample.path) as picture:
-                place = picture.georeference
+            with open_image(sample.path) as image:
+                place = image.georeference
             if (crs := place.crs if place else None) not in by_system:
                 shapes = (shapely.make_valid(shape) for shape in layer.projected(crs) if shape)
                 by_system[crs] = shapely.union_all([polygon for shape in shapes for polygon in polygons_of(shape)])
@@ -69,11 +68,14 @@ def within_labelled_area(dataset: Dataset, file: Path, layer_name: str | None = 
             area = shapely.transform(by_system[crs], lambda points, m=to_pixels: points @ m[:2, :2].T + m[:2, 2])
             if part := restrict(sample, shapely.make_valid(area)):
                 splits.setdefault(name, []).append(part)
+            else:
+                dataset.ledger.not_needed(sample.path, _OUTSIDE, "image")
     limited = replace(dataset, splits=splits)
     before, after = (sum(map(_objects, data.samples)) for data in (dataset, limited))
     if not splits or (before and not after):
         raise MotesError(f"no polygon of {file} covers any labelled object of {dataset.root}")
-    logger.info("%s covers %d of %d objects; all outside it is left out", file, after, before)
+    if before > after:
+        dataset.ledger.not_needed(file, _OUTSIDE, "object", before - after)
     return limited
 
 
@@ -95,13 +97,13 @@ def _strips(sample: Sample) -> Iterator[tuple[Sample, Sample]]:
     boxes = sample.annotations.boxes[~sample.annotations.ignored]
     buffer = float(np.median((boxes[:, 2:] - boxes[:, :2]).max(1)))
     for axis in (0, 1):
-        for share in (_HELD_OUT, 1 - _HELD_OUT):
-            middle = np.quantile(boxes[:, axis] + boxes[:, axis + 2], share) / 2
+        for fraction in (_HELD_OUT, 1 - _HELD_OUT):
+            middle = np.quantile(boxes[:, axis] + boxes[:, axis + 2], fraction) / 2
             before, after = np.array([[-1.0, -1.0, *sample.size]] * 2)
             before[axis + 2], after[axis] = round(middle - buffer / 2), round(middle + buffer / 2)
             first, second = (restrict(sample, shapely.box(*bounds)) for bounds in (before, after))
             if first and second:
-                yield (second, first) if share == _HELD_OUT else (first, second)
+                yield (second, first) if fraction == _HELD_OUT else (first, second)
 
 
 def in_blocks(sample: Sample, side: float) -> list[Sample]:

@@ -1,6 +1,5 @@
 """COCO JSON, which TinyPerson, AI-TOD, SODA-D and Roboflow also use."""
 
-import logging
 import math
 import re
 from collections.abc import Callable
@@ -8,14 +7,13 @@ from typing import Any
 
 from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.names import TRAINVAL, loose, split_of_file
-from motes.datasets.parsing.builder import Builder
-from motes.datasets.parsing.pairing import ImageClaims
-from motes.datasets.parsing.text import FAULTS, glance, load
+from motes.datasets.parsing.builder import NOT_FOUR_CORNERS, Builder
+from motes.datasets.parsing.fields import is_score
+from motes.datasets.parsing.tasks import rotated_box
+from motes.datasets.parsing.text import FAULTS, explain, glance, load
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.problems import ORPHAN
 from motes.utils.errors import MotesError
-
-logger = logging.getLogger(__name__)
 
 _AITOD = {"airplane", "bridge", "storage-tank", "ship", "swimming-pool", "vehicle", "person", "wind-mill"}
 _SODA_D = {
@@ -28,12 +26,6 @@ _OTHER_TASKS = re.compile(
     r"(^|/)(captions|person_keypoints|stuff|panoptic|image_info|erase_with)_|_sw\d+_sh\d+|with_dense"
 )
 _UNSET = frozenset((None, 0, "0", "", "false", "False"))
-
-
-def explain(error: Exception) -> str:
-    if isinstance(error, KeyError):
-        return f"it has no {error}"
-    return str(error) if isinstance(error, ValueError) else "a value is of the wrong type"
 
 
 def key(value: object) -> str:
@@ -67,45 +59,83 @@ def _outline(record: dict[str, Any]) -> list[float]:
 
 def find(tree: Tree) -> list[File]:
     """The JSON files that open as COCO's do."""
-    files = [
-        file for file in tree.files("json") if not _OTHER_TASKS.search(file.key) and file.stem not in tree.image_names
-    ]
     found = []
-    for file in files:
+    for file in (file for file in tree.files("json") if not _OTHER_TASKS.search(file.key)):
         ends = glance(tree.path(file))
         # A split's file that is damaged must be reported, not passed over.
         damaged = ends[:1] != b"{" and split_of_file(file.stem)
-        if ends[:1] != b"[" and (damaged or re.search(rb'"(images|annotations|categories)"\s*:\s*\[', ends)):
+        lists = set(re.findall(rb'"(images|annotations|categories)"\s*:\s*\[', ends))
+        # Other tools' files, one for each image, have a list of annotations too.
+        if ends[:1] != b"[" and (len(lists) > 1 if tree.images_named(file.stem) else damaged or lists):
             found.append(file)
     return found
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    splits = {file: split_of_file(file.stem) or tree.split(file.folder) for file in files}
-    claims = ImageClaims()
     flags: set[str] = set()
+    official_splits = set()
 
     def precedence(file: File) -> tuple[bool, bool, bool, int]:
-        return splits[file] in (None, TRAINVAL), "v2" not in file.name, "task" not in file.folder, len(file.folder)
+        return (
+            _split(tree, file) in (None, TRAINVAL),
+            "v2" not in file.name,
+            "task" not in file.folder,
+            len(file.folder),
+        )
 
     for file in sorted(files, key=precedence):
-        known = len(builder.problems)
-        content = load(tree.path(file), builder.problems)
-        if len(builder.problems) > known:
-            continue
-        if not isinstance(content, dict) or not all(
-            isinstance(content.get(part, None if part == "images" else []), list)
-            for part in ("images", "annotations", "categories")
-        ):
-            builder.problems.malformed(tree.path(file), "COCO JSON holds lists of images, annotations and categories")
-            continue
-        if "annotations" not in content:
-            logger.warning("%s holds no annotations, so it is left out", tree.path(file))
-            continue
-        _read_file(tree, file, content, splits[file], claims, builder)
-        flags.update(*(record for record in content["annotations"][:1] if isinstance(record, dict)))
+        # AI-TOD and TinyPerson ship several versions of a split's labels, of which their protocols use one.
+        if (split := _split(tree, file)) and split in official_splits:
+            builder.ledger.leave_out(tree.path(file), "another version of a benchmark's labels")
+        elif read_content(tree, file, content := load(tree.path(file), builder.problems), builder):
+            flags.update(*(record for record in content["annotations"][:1] if isinstance(record, dict)))
+            if _benchmark(builder.classes, flags) in ("aitod", "tinyperson"):
+                official_splits.add(split)
     benchmark = None if builder.options.oriented else _benchmark(builder.classes, flags)
     return builder.build("coco", benchmark, only_if_turned=True)
+
+
+def _split(tree: Tree, file: File) -> str | None:
+    return split_of_file(file.stem) or tree.split(file.folder)
+
+
+def read_content(tree: Tree, file: File, content: Any, builder: Builder) -> bool:
+    """Add the labels of a file's parsed JSON, and return whether it holds any."""
+    source = tree.path(file)
+    if isinstance(content, list) and any(isinstance(x, dict) and "score" in x for x in content[:1]):
+        builder.ledger.leave_out(source, "a list of predictions, which does not name its images")
+    elif not isinstance(content, dict) or not all(
+        isinstance(content.get(part, None if part == "images" else []), list)
+        for part in ("images", "annotations", "categories")
+    ):
+        if not builder.problems or builder.problems[-1].file != source:
+            builder.problems.malformed(source, "COCO JSON holds lists of images, annotations and categories")
+    elif "annotations" not in content:
+        builder.ledger.leave_out(source, "a COCO file with no annotations")
+    elif not (any(map(_has_score, content["annotations"])) and builder.holds_results(source)):
+        _read_file(tree, file, content, builder)
+        return True
+    return False
+
+
+def _has_score(record: object) -> bool:
+    return (
+        isinstance(record, dict)
+        and ("score" in record or "confidence" in record)
+        and is_score(record.get("score") or record.get("confidence"))
+    )
+
+
+def _attribute(record: object, name: str) -> Any:
+    """One of the attributes that CVAT adds to each annotation."""
+    attributes = record.get("attributes") if isinstance(record, dict) else None
+    return attributes.get(name) if isinstance(attributes, dict) else None
+
+
+def _is_one_mask(record: dict[str, Any]) -> bool:
+    """CVAT marks each brush mask and ellipse as a crowd, since COCO allows run-length masks only for those."""
+    from_cvat = _attribute(record, "occluded") is not None and not _attribute(record, "is_crowd")
+    return from_cvat and isinstance(record.get("segmentation"), dict)
 
 
 def _benchmark(classes: list[str], flags: set[str]) -> str | None:
@@ -117,10 +147,10 @@ def _benchmark(classes: list[str], flags: set[str]) -> str | None:
     return "aitod" if names == _AITOD else "soda-d" if names == _SODA_D else None
 
 
-def _read_file(
-    tree: Tree, file: File, content: dict[str, Any], split: str | None, claims: ImageClaims, builder: Builder
-) -> None:
-    source = tree.path(file)
+def _read_file(tree: Tree, file: File, content: dict[str, Any], builder: Builder) -> None:
+    source, file_split, annotations = tree.path(file), _split(tree, file), content["annotations"]
+    # Label Studio shows a photo upright, but states its stored size.
+    stored_pixels = False if "Label Studio" in str(content.get("info")) else None
 
     def each(part: str, add: Callable[[dict[str, Any], int], None]) -> None:
         for number, record in enumerate(content.get(part, ()), 1):
@@ -132,7 +162,6 @@ def _read_file(
     categories: dict[str, dict[str, Any]] = {}
     each("categories", lambda record, _: categories.update({key(record["id"]): record | {"name": _name(record)}}))
     images: dict[str, int | None] = {}
-    own: dict[str, int] = {}
 
     def add_image(record: dict[str, Any], _: int) -> None:
         if "corner" in record:
@@ -140,20 +169,22 @@ def _read_file(
         if key(record["id"]) in images:
             raise ValueError(f"the id {record['id']} is given to two images")
         images[key(record["id"])] = None
-        path = tree.locate(record.get("file_name") or record["coco_url"], file.folder, split)
-        if path not in own and claims.take(path, split):
-            size = int(float(record.get("width") or 0)), int(float(record.get("height") or 0))
-            source_id = record["id"] if isinstance(record["id"], int) else key(record["id"])
-            own[path] = builder.image(split or tree.split_of(path), path, source, size, source_id)
-        images[key(record["id"])] = own.get(path)
+        split = split_of_file(str(record.get("split") or "")) or file_split
+        path = tree.locate(record.get("file_name") or record["coco_url"], file, split)
+        size = int(float(record.get("width") or 0)), int(float(record.get("height") or 0))
+        source_id = record["id"] if isinstance(record["id"], int) else key(record["id"])
+        image = builder.image(split or tree.split_of(path), path, source, size, source_id, stored_pixels)
+        images[key(record["id"])] = image
 
     each("images", add_image)
-    claims.log_skipped(source, sum(image is None for image in images.values()), len(images))
-    if images and not own:
-        return
-    labels = _labels(categories, content["annotations"], builder)
+    labels = _labels(categories, annotations, builder)
     # The benchmarks in this format have horizontal boxes, whatever outlines they add.
-    turned = not _benchmark(builder.classes, set()) and all(map(parse_quadrilateral, content["annotations"]))
+    outlined = [] if _benchmark(builder.classes, set()) else list(map(bool, map(parse_quadrilateral, annotations)))
+    turned = bool(outlined) and all(outlined)
+    wants_angles = builder.options.oriented or any(_attribute(record, "rotation") for record in annotations)
+    if not wants_angles and builder.options.oriented is None and sum(outlined) > len(outlined) / 2:
+        for number in (number for number, has_four in enumerate(outlined, 1) if not has_four):
+            builder.ledger.leave_out(source, NOT_FOUR_CORNERS, "angle", line=number)
 
     def add_annotation(record: dict[str, Any], number: int) -> None:
         image_id, class_id = key(record["image_id"]), key(record["category_id"])
@@ -161,13 +192,22 @@ def _read_file(
             raise ValueError(f"category {class_id} is not among the file's categories")
         if image_id not in images:
             builder.problems.note(ORPHAN, source, f"annotation {number} is of image {image_id}, which is unlisted")
-        elif (image := images[image_id]) is not None:
+        elif (image := images[image_id]) is None:
+            builder.ledger.leave_out(source, "its image has a malformed entry", "object", line=number)
+        else:
             ignored = not _UNSET.issuperset(map(record.get, ("iscrowd", "ignore", "uncertain")))
+            if ignored and _is_one_mask(record):
+                builder.ledger.assume(source, "a CVAT mask is one object, despite iscrowd", "object", line=number)
+                ignored = False
             area = math.nan if record.get("area") in (None, "") else float(record["area"])
-            builder.box(image, labels[class_id], parse_box(record), number, ignored, area)
+            box, label = parse_box(record), ANY_CLASS if "any_class" in record else labels[class_id]
+            if wants_angles and (degrees := float(_attribute(record, "rotation") or 0)) % 180:
+                builder.outline(image, label, rotated_box(box, degrees), number, ignored)
+                return
+            builder.box(image, label, box, number, ignored, area)
             if turned:
                 builder.turn_last(list(map(float, parse_quadrilateral(record) or ())))
-            elif builder.options.oriented and (outline := _outline(record)):
+            elif wants_angles and (outline := _outline(record)):
                 builder.turn_last(outline)
 
     each("annotations", add_annotation)

@@ -11,11 +11,11 @@ import numpy as np
 
 from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.formats import coco
-from motes.datasets.formats.coco import explain, key, parse_box, parse_quadrilateral
+from motes.datasets.formats.coco import key, parse_box, parse_quadrilateral
 from motes.datasets.formats.format import Format, ResultTarget
 from motes.datasets.names import Endings, path_parts
 from motes.datasets.parsing.result_builder import ImageId, ResultBuilder
-from motes.datasets.parsing.text import FAULTS, load
+from motes.datasets.parsing.text import FAULTS, explain, load
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import NUMBER, Page, format_rows, open_text
 from motes.datasets.problems import Problems

@@ -1,37 +1,34 @@
-"""CSV: a header, then a row a box or point."""
+"""CSV: a header, then a row for each box or point."""
 
 import csv
-import io
-import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
-from typing import Literal, NamedTuple, TextIO
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import islice
+from typing import TextIO
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats.format import Format, to_file
-from motes.datasets.names import TRAINVAL, split_of_file, split_of_root
-from motes.datasets.parsing.builder import Builder
+from motes.datasets.label_options import METRES
+from motes.datasets.names import split_of_file, split_of_root
+from motes.datasets.parsing.builder import UNKNOWN_SIZE, UNNAMED, Builder
 from motes.datasets.parsing.classes import declare_classes
-from motes.datasets.parsing.pairing import ImageClaims
+from motes.datasets.parsing.fields import CLASS_FIELDS, SCORE_FIELDS, class_field, is_score
 from motes.datasets.parsing.result_builder import ResultBuilder
-from motes.datasets.parsing.text import column_name, numbers, read_text
+from motes.datasets.parsing.table import Header, NumberReader, as_text, find_header, from_text, table_rows
+from motes.datasets.parsing.text import column_name, glance, is_number, numbers, read_text
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import Page, format_rows, lines, optional_cells
 from motes.datasets.problems import Problems
-from motes.utils.errors import unknown
-
-logger = logging.getLogger(__name__)
 
 CORNERS = tuple(f"corner{corner}_{axis}" for corner in range(1, 5) for axis in "xy")
-LABEL_COLUMNS = ("label", "class", "classname", "labelname", "category", "categoryname", "species", "name", "classid")
 _IMAGE_COLUMNS = (
     *("image", "imagepath", "imagename", "imagefile", "filename", "filepath", "file", "path"),
     *("img", "imgpath", "imgname", "imageid"),
 )
-# Each layout of a box, with the share of its width and height that lies before its x and y. The first to fit is taken.
+# Each layout of a box, with the fraction of its width and height that lies before its x and y. The first to fit wins.
 _LAYOUTS: dict[tuple[str, ...], float | None] = {
     tuple(name.replace("_", "") for name in CORNERS): None,
     ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"): None,
@@ -55,183 +52,202 @@ _POINTS = [
         *("pixel{}", "{}pixel", "pos{}", "{}pos", "{}coord", "{}coordinate"),
     )
 ] + [("col", "row"), ("column", "row")]
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
-_HEADER_WITHIN_LINES = 20
 _EXPECTED = "a header with the columns image, label, x1, y1, x2, y2"
+_SAMPLED_ROWS = 1000
+_PIXELS = ("", "px", "pix", "pixel", "pixels", "left", "top", "right", "bottom")
+# What to multiply by, for a fraction of the image.
+_FRACTIONS = {"%": 0.01, "percent": 0.01, "pct": 0.01}
+_FRACTIONS |= dict.fromkeys(("fraction", "norm", "normalised", "normalized", "rel", "relative", "0-1"), 1.0)
+_LARGEST_FRACTION = 1.05
 
-# Points with no class may well be the positions of a camera.
-Kind = Literal["boxes", "scores", "points", "positions"]
+
+def _layout(columns: set[str]) -> tuple[str, ...] | None:
+    """The columns of the coordinates, if there is also one for the image."""
+    layouts = (layout for layout in (*_LAYOUTS, *_POINTS) if columns.issuperset(layout))
+    return None if columns.isdisjoint(_IMAGE_COLUMNS) else next(layouts, None)
 
 
-class _Header(NamedTuple):
-    line: int
-    delimiter: str
-    columns: list[str]
-    box: tuple[str, ...]
-    spellings: list[str]
+class _Table:
+    """A file whose header has been understood. Raises ValueError if it cannot be."""
+
+    def __init__(self, file: str, text: str, problems: Problems) -> None:
+        if not (header := find_header(text, _layout)):
+            raise ValueError(f"expected {_EXPECTED}")
+        self.file, self.header, self._text, self._problems = file, header, text, problems
+        self.layout = _layout(set(header.columns)) or ()
+        self._image = self.position(*_IMAGE_COLUMNS) or 0
+        self._box = [self.position(name) or 0 for name in self.layout]
+        first = islice(self.rows(Problems(strict=False)), _SAMPLED_ROWS)
+        self.sample = [cell for _, _, box, _ in first for cell in box]
+        self.numbers = NumberReader(self.sample, header.delimiter)
+
+    def position(self, *names: str) -> int | None:
+        """That of the first of these columns that the table has."""
+        columns = self.header.columns
+        name = next((name for name in names if name in columns), None)
+        if name and columns.count(name) > 1:
+            raise ValueError(f"there are two columns {name!r}")
+        return columns.index(name) if name else None
+
+    def rows(self, problems: Problems | None = None) -> Iterator[tuple[int, str, list[str], list[str]]]:
+        """The line, image, coordinates and cells of each row. A row that only lists an image has no coordinates."""
+        for line, cells in table_rows(
+            self.file, self._text, self.header, self._problems if problems is None else problems
+        ):
+            image, box = cells[self._image], [cells[position] for position in self._box]
+            if not any(box):
+                if not image.startswith("#"):
+                    yield line, from_text(image), [], cells
+            elif cells != self.header.spellings:  # Joined files repeat their header.
+                yield line, from_text(image), box, cells
+
+    def values(self, column: str) -> Iterator[str]:
+        position = self.header.spellings.index(column)
+        return (cells[position] for _, _, box, cells in self.rows(Problems(strict=False)) if box)
 
     @property
-    def kind(self) -> Kind:
-        if len(self.box) > 2:
-            return "scores" if "score" in self.columns else "boxes"
-        return "points" if set(self.columns) & set(LABEL_COLUMNS) else "positions"
+    def other_columns(self) -> list[str]:
+        return [name for at, name in enumerate(self.header.spellings) if at not in (self._image, *self._box)]
+
+    @property
+    def unit(self) -> str:
+        units = {self.header.unit(column) for column in self.layout} - set(_PIXELS)
+        if len(units) > 1 or not units.issubset((*_FRACTIONS, *METRES)):
+            raise ValueError(f"the coordinates are in {' and '.join(sorted(units))}: give them all in pixels")
+        return units.pop() if units else ""
+
+    def corners(self, values: list[float]) -> list[float]:
+        """A row's coordinates as a point, a box x1, y1, x2, y2 or an outline."""
+        if (before := _LAYOUTS.get(self.layout)) is None:
+            return values
+        x, y, width, height = values
+        return [x - before * width, y - before * height, x + (1 - before) * width, y + (1 - before) * height]
 
 
-class Row(NamedTuple):
-    """`points` is empty in a row that only lists an image. `stated` is x, y, width, height, if a box is given so."""
-
-    image: str
-    label: str
-    points: list[float]
-    cells: dict[str, str]
-    line: int
-    stated: list[float]
-
-
-def as_text(value: str) -> str:
-    """A cell that a spreadsheet shows as it is, and never runs as a formula."""
-    return f"'{value}" if value.lstrip("' ").startswith(_FORMULA) else value
-
-
-def _from_text(cell: str) -> str:
-    return cell[1:] if cell[:1] == "'" and cell.lstrip("' ").startswith(_FORMULA) else cell
-
-
-def _header(text: str) -> _Header | None:
-    for line, content in enumerate(text[:100_000].splitlines()[:_HEADER_WITHIN_LINES], 1):
-        for delimiter in ",;\t| ":
-            cells = next(csv.reader([content.replace("\0", "")], delimiter=delimiter, skipinitialspace=True), [])
-            columns = [column_name(cell) for cell in cells]
-            box = next((layout for layout in (*_LAYOUTS, *_POINTS) if set(layout) <= set(columns)), None)
-            if box and set(columns) & set(_IMAGE_COLUMNS):
-                return _Header(line, delimiter, columns, box, [cell.strip() for cell in cells])
-    return None
+def _header_of(file: str) -> Header | None:
+    return find_header(glance(file).decode(errors="replace"), _layout)
 
 
 def find(tree: Tree) -> list[File]:
-    headers = {file: _header(read_text(tree.path(file), Problems(strict=False))) for file in tree.files("csv", "tsv")}
-    kinds = {file: header.kind for file, header in headers.items() if header}
-    best = min(kinds.values(), key=["boxes", "points", "positions", "scores"].index, default=None)
+    files = tree.files("csv", "tsv")
+    found = {file for file in files if _header_of(tree.path(file))}
     # A damaged val.csv must be reported, not passed over.
-    return [file for file in headers if best and (kinds.get(file) == best or split_of_root(file.stem))]
+    return [file for file in files if file in found or (found and split_of_root(file.stem))]
 
 
-def _parse(file: str, add: Callable[[Row], None], problems: Problems, field: str | None = None) -> None:
-    text = read_text(file, problems)
-    if not (header := _header(text)):
-        problems.malformed(file, f"expected {_EXPECTED}", 1)
-        return
-    image_column = next(name for name in _IMAGE_COLUMNS if name in header.columns)
-    label_column = column_name(field) if field else next((x for x in LABEL_COLUMNS if x in header.columns), "")
-    if field and not (label_column and label_column in header.columns):
-        raise unknown(f"column of {Path(file).name}", field, filter(None, header.spellings))
-    if repeated := [
-        name for name in (image_column, label_column, *header.box) if name and header.columns.count(name) > 1
-    ]:
-        problems.malformed(file, f"there are two columns {repeated[0]!r}", header.line)
-        return
-    stream = io.StringIO(text, newline="")
-    for _ in range(header.line):
-        stream.readline()
-    reader = csv.reader(stream, delimiter=header.delimiter, skipinitialspace=True)
-    try:
-        for values in reader:
-            line, values = header.line + reader.line_num, [value.strip() for value in values]
-            try:
-                if any(values[len(header.columns) :]):
-                    raise ValueError(f"the row has {len(values)} cells, but the header has {len(header.columns)}")
-                cells = dict(zip(header.columns, values, strict=False))
-                image, box = cells.get(image_column, ""), [cells.get(name, "") for name in header.box]
-                remark = image.startswith("#") or values == ["```"]
-                if not any(values) or (remark and not any(box)) or tuple(map(str.lower, box)) == header.box:
-                    continue
-                label = cells.get(label_column, "") if label_column else "object"
-                if any(box) and not label:
-                    raise ValueError("the box has no label")
-                points, stated = _points(box, header) if any(box) else ([], [])
-                add(Row(_from_text(image), _from_text(label), points, cells, line, stated))
-            except ValueError as error:
-                problems.malformed(file, error, line)
-    except csv.Error as error:
-        problems.malformed(file, f"not valid CSV: {error}", header.line + reader.line_num)
-
-
-def _number_cells(cells: list[str], header: _Header) -> list[str]:
-    """Where commas part cells, 1,234 may be a thousand. Elsewhere a comma marks decimals."""
-    if header.delimiter == "," and (doubtful := [cell for cell in cells if re.fullmatch(r"-?\d{1,3},\d{3}", cell)]):
-        raise ValueError(f"{doubtful[0]!r} could be two different numbers: write it with a point or no comma")
-    return [cell.replace(",", ".") for cell in cells]
-
-
-def _points(cells: list[str], header: _Header) -> tuple[list[float], list[float]]:
-    points = numbers(_number_cells(cells, header) if "," in "".join(cells) else cells)
-    if (before := _LAYOUTS.get(header.box)) is None:
-        return points, []
-    x, y, width, height = points
-    return [x - before * width, y - before * height, x + (1 - before) * width, y + (1 - before) * height], points
-
-
-def _is_point_with_image_size(row: Row, size: tuple[int, int] | None, expected: bool) -> bool:
-    """Beside x and y, a width and height may be the image's. A box of that size could only be all of the image."""
-    if not row.stated or not size:
-        return bool(row.stated) and expected
-    whole = all(abs(given - edge) <= 1 for given, edge in zip(row.points, (0, 0, *size), strict=True))
-    return tuple(row.stated[2:]) == size and (expected or not whole)
+def _holds_positions(file: str) -> bool:
+    """Points with no class may well be where a camera was."""
+    columns = set(header.columns if (header := _header_of(file)) else ())
+    return len(_layout(columns) or ()) == 2 and columns.isdisjoint(CLASS_FIELDS)
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    splits = {file: split_of_file(file.stem) or tree.split(file.folder) for file in files}
-    claims = ImageClaims()
-    declare_classes(tree, builder)
-    for file in sorted(files, key=lambda file: splits[file] in (None, TRAINVAL)):
-        _read_file(tree, file, splits[file], claims, builder)
-    if unlisted := sum(tree.path(image) not in claims for image in tree.images):
-        logger.info("left out %d images that have no row: a row with no box marks one as background", unlisted)
+    declare_classes(tree, files, builder)
+    options = builder.options
+    positions = {file for file in files if _holds_positions(tree.path(file))}
+    wanted = builder.asked or options.label_field or (options.point_size and len(positions) == len(files))
+    for file in files:
+        source, known = tree.path(file), len(builder.problems)
+        if file in positions and not wanted:
+            builder.ledger.leave_out(source, "points with no class, which are read with `labels` and `point_size`")
+            continue
+        text = read_text(source, builder.problems)
+        try:
+            if len(builder.problems) == known:
+                _read_table(tree, file, _Table(source, text, builder.problems), builder)
+        except ValueError as error:
+            builder.problems.malformed(source, error, 1)
     return builder.build("csv", only_if_turned=True)
 
 
-def _read_file(tree: Tree, file: File, own_split: str | None, claims: ImageClaims, builder: Builder) -> None:
-    source = tree.path(file)
-    images: dict[tuple[str, str], int | None] = {}
-    own: dict[tuple[str, str | None], int] = {}
-    reach = 0.0
+def _read_table(tree: Tree, file: File, table: _Table, builder: Builder) -> None:
+    source, file_split = table.file, split_of_file(file.stem) or tree.split(file.folder)
+    if (score := table.position(*SCORE_FIELDS)) is not None:
+        scores = table.values(table.header.spellings[score])
+        if any(map(is_score, scores)) and builder.holds_results(source):
+            return
+    field = class_field(source, table.other_columns, table.values, builder)
+    class_at, split_at = table.position(column_name(field)) if field else None, table.position("split", "set")
+    to_pixels = _scaler(table, builder)
+    images: dict[tuple[str, str], int] = {}
+    label_of = cache(lambda name: builder.label(from_text(name)))
 
-    def add(row: Row) -> None:
-        nonlocal reach
-        stated = row.cells.get("split") or row.cells.get("set") or ""
-        if (row.image, stated) not in images:
-            split = split_of_file(stated) or own_split
-            path = tree.locate(row.image, file.folder, split)
-            if (path, split) not in own and claims.take(path, split):
-                own[path, split] = builder.image(split or tree.split_of(path), path, source)
-            images[row.image, stated] = own.get((path, split))
-        if row.points and (image := images[row.image, stated]) is not None:
-            is_point = _is_point_with_image_size(row, builder.size(image), bool(builder.options.point_size))
-            points = row.stated[:2] if is_point else row.points
-            add_shape = builder.point if len(points) == 2 else builder.box if len(points) == 4 else builder.outline
-            add_shape(image, builder.label(row.label), points, row.line)
-            reach = max(reach, *points)
+    def add_image(name: str, stated: str) -> int:
+        if stated and not split_of_file(stated):
+            if "split" in table.header.columns:
+                raise ValueError(f"the split {stated!r} is none of train, val and test")
+            builder.ledger.assume(source, f"the set {stated!r} is not the name of a split", "image")
+        split = split_of_file(stated) or file_split
+        path = tree.locate(name, file, split)
+        return builder.image(split or tree.split_of(path), path, source)
 
-    _parse(source, add, builder.problems, builder.options.label_field)
-    if 0 < reach <= 1:
-        builder.problems.malformed(source, "the coordinates look like fractions of the image: give them in pixels")
-    claims.log_skipped(source, sum(image is None for image in images.values()), len(images))
+    for line, name, box, cells in table.rows():
+        try:
+            if (place := (name, "" if split_at is None else cells[split_at])) not in images:
+                images[place] = add_image(*place)
+            if not box:
+                continue
+            if not (label := UNNAMED if class_at is None else cells[class_at]):
+                raise ValueError("the box has no label")
+            image, values = images[place], table.numbers(box)
+            if to_pixels and not (values := to_pixels(values, builder.size(image))):
+                builder.ledger.leave_out(source, UNKNOWN_SIZE, "object", line=line)
+                continue
+            points = table.corners(values)
+            if points is not values and _is_point(values, points, builder.size(image), builder.options.point_size):
+                points = values[:2]
+            add = builder.point if len(points) == 2 else builder.box if len(points) == 4 else builder.outline
+            add(image, label_of(label), points, line)
+        except ValueError as error:
+            builder.problems.malformed(source, error, line)
+
+
+def _scaler(table: _Table, builder: Builder) -> Callable[[list[float], tuple[int, int] | None], list[float]] | None:
+    """What turns a row's coordinates into pixels of an image of a given size, if they are not in pixels already."""
+    unit, gsd = table.unit, builder.options.gsd
+    if unit in METRES:
+        if not gsd:
+            raise ValueError(f"the coordinates are in {unit}: pass `gsd` with a pixel's side in metres")
+        return lambda values, _: [value * METRES[unit] / gsd for value in values]
+    sample = [float(text) for cell in table.sample if is_number(text := cell.replace(",", "."))]
+    if not unit and 0 < max(sample, default=0) <= _LARGEST_FRACTION and not all(map(float.is_integer, sample)):
+        builder.ledger.assume(table.file, "the coordinates are fractions of the image, since none is above 1")
+        unit = "fraction"
+    if not unit:
+        return None
+
+    def to_pixels(values: list[float], size: tuple[int, int] | None) -> list[float]:
+        if max(values) * _FRACTIONS[unit] > 2:
+            raise ValueError(f"the coordinates are parts of the image, but {max(values):g} looks like pixels")
+        return [value * _FRACTIONS[unit] * size[at % 2] for at, value in enumerate(values)] if size else []
+
+    return to_pixels
+
+
+def _is_point(values: list[float], box: list[float], size: tuple[int, int] | None, expected: object) -> bool:
+    """Beside x and y, a width and height may be the image's. A box of that size could only be all of the image."""
+    if not size or (values[2], values[3]) != size:
+        return not size and bool(expected)
+    return bool(expected) or any(abs(given - edge) > 1 for given, edge in zip(box, (0, 0, *size), strict=True))
 
 
 def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
-    def add(row: Row) -> None:
-        image = findings.image(f"{row.image}#{row.cells['frame']}" if row.cells.get("frame") else row.image)
-        if len(row.points) == 2:
-            raise ValueError(f"expected boxes, under {_EXPECTED}")
-        if row.points:
-            score = row.cells.get("score") or row.cells.get("confidence") or row.cells.get("conf")
-            if not score:
-                raise ValueError("the box has no score")
-            findings.add(
-                image, row.label, numbers([score.replace(",", ".")])[0], row.points, row.cells.get("uncertainty")
-            )
-
-    _parse(tree.path(files[0]), add, findings.problems)
+    file, problems, line = tree.path(files[0]), findings.problems, 1
+    try:
+        table = _Table(file, read_text(file, problems), problems)
+        if len(table.layout) == 2 or table.unit:
+            raise ValueError(f"expected boxes in pixels, under {_EXPECTED}")
+        columns = [table.position(*names) for names in (CLASS_FIELDS, SCORE_FIELDS, ["frame"], ["uncertainty"])]
+        for line, name, box, cells in table.rows():  # noqa: B007 - an error names the line
+            label, score, frame, uncertainty = (None if at is None else cells[at] for at in columns)
+            image = findings.image(f"{name}#{frame}" if frame else name)
+            if box and (not score or label == ""):
+                raise ValueError(f"the box has no {'label' if score else 'score'}")
+            if box and score:
+                points, [number] = table.corners(table.numbers(box)), numbers([score.replace(",", ".")])
+                findings.add(image, from_text(label or UNNAMED), number, points, uncertainty)
+    except ValueError as error:
+        problems.malformed(file, error, line)
 
 
 def _cell(value: str) -> str:
@@ -243,7 +259,7 @@ def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None
     """The rows wait in a temporary file, since a video among photos adds columns to the header."""
     names, widths = [_cell(name) for name in classes], set()
     oriented = uncertain = framed = tracked = timed = merged = False
-    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="surrogateescape", newline="") as spool:
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="surrogateescape", newline="") as waiting:
         for page in pages:
             oriented |= page.corners is not None
             uncertain |= page.uncertainty is not None
@@ -260,18 +276,28 @@ def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None
             if page.objects is not None:
                 tracks = [f",{number or ''}" for number in page.objects.tolist()]
             cells = zip(page.labels.tolist(), rows, tracks, strict=True)
-            spool.write(lines(f"{image},{names[label]},{row}{frame}{track}" for label, row, track in cells))
+            waiting.write(lines(f"{image},{names[label]},{row}{frame}{track}" for label, row, track in cells))
             widths.add(7 + 8 * oriented + uncertain + framed + sum(x is not None for x in (page.tracks, page.objects)))
         header = ["image", "label", "score", "x1", "y1", "x2", "y2", *CORNERS * oriented]
         header += ["uncertainty"] * uncertain + ["frame"] * framed + ["track"] * tracked
         header += ["speed_kmh"] * timed + ["object_id"] * merged
         stream.write(",".join(header) + "\n")
-        spool.seek(0)
+        waiting.seek(0)
         if len(widths) > 1:
-            padded = (row + [""] * (len(header) - len(row)) for row in csv.reader(spool))
+            padded = (row + [""] * (len(header) - len(row)) for row in csv.reader(waiting))
             csv.writer(stream, lineterminator="\n").writerows(padded)
         else:
-            shutil.copyfileobj(spool, stream)
+            shutil.copyfileobj(waiting, stream)
 
 
-FORMATS = (Format("csv", ".csv", find=find, read_labels=read, read_results=read_results, write_results=to_file(write)),)
+FORMATS = (
+    Format(
+        "csv",
+        ".csv",
+        has_fields=True,
+        find=find,
+        read_labels=read,
+        read_results=read_results,
+        write_results=to_file(write),
+    ),
+)

@@ -5,26 +5,26 @@ import logging
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 from typing import TextIO
-from xml.parsers import expat
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats.format import Format, to_file
 from motes.datasets.names import split_of_file
 from motes.datasets.parsing.builder import Builder
+from motes.datasets.parsing.fields import is_score
 from motes.datasets.parsing.result_builder import ResultBuilder
-from motes.datasets.parsing.tasks import Shape, Task, add_results, read_tasks, rectangles, stills, turned
-from motes.datasets.parsing.text import glance, numbers, read_text
+from motes.datasets.parsing.tasks import Shape, Task, add_results, read_tasks, rectangles, rotated_box, stills, turned
+from motes.datasets.parsing.text import glance, is_number, numbers
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import Page, lines, optional_cells, xml_text
+from motes.datasets.parsing.xml import Element, load_xml, texts
 from motes.datasets.problems import Problems
 
 logger = logging.getLogger(__name__)
 
-_TASK_NAME = "<name>Motes pre-labels</name>"
+_TASK_NAME = "Motes pre-labels"
 _DECLARATION = (
     "<attribute><name>{}</name><mutable>False</mutable><input_type>text</input_type>"
     "<default_value></default_value><values></values></attribute>"
@@ -37,127 +37,92 @@ _BOX = (
 _CIRCLE = [(math.cos(step * math.pi / 32), math.sin(step * math.pi / 32)) for step in range(64)]
 
 
-@dataclass(slots=True)
-class _Element:
-    """Unlike ElementTree's, it knows its line."""
+def _value(element: Element, name: str) -> str:
+    if not (value := element.get(name, "").strip()):
+        raise ValueError(f"<{element.tag}> has no {name!r}")
+    return value
 
-    tag: str
-    line: int
-    values: dict[str, str]
-    text: list[str] = field(default_factory=list)
-    children: list[_Element] = field(default_factory=list)
 
-    def below(self, *tags: str) -> list[_Element]:
-        found = [self]
-        for tag in tags:
-            found = [child for element in found for child in element.children if tag in ("*", child.tag)]
-        return found
-
-    def value(self, name: str) -> str:
-        if not (value := self.values.get(name, "").strip()):
-            raise ValueError(f"<{self.tag}> has no `{name}`")
-        return value
-
-    def numbers(self, *names: str) -> list[float]:
-        return numbers([self.value(name) for name in names])
+def _numbers(element: Element, *names: str) -> list[float]:
+    return numbers([_value(element, name) for name in names])
 
 
 def find(tree: Tree) -> list[File]:
-    files = [file for file in tree.files("xml") if file.stem not in tree.image_names]
-    # Thousands of XML files are one an image.
+    files = tree.files("xml")
+    # Thousands of XML files are one for each image.
     files = [file for file in files if len(files) < 1000 or "annotations" in file.stem.lower()]
     return [file for file in files if re.search(rb"<annotations[\s>]", glance(tree.path(file)))]
 
 
-def _parse(file: str, problems: Problems) -> _Element:
-    known, text = len(problems), read_text(file, problems)
-    blank_lines = text.count("\n", 0, len(text) - len(text.lstrip()))
-    parser, document = expat.ParserCreate(), _Element("", 0, {})
-    unclosed = [document]
-
-    def start(tag: str, values: dict[str, str]) -> None:
-        if len(unclosed) > 100:
-            raise ValueError("its elements nest too deeply")
-        unclosed[-1].children.append(element := _Element(tag, parser.CurrentLineNumber + blank_lines, values))
-        unclosed.append(element)
-
-    def refuse(*_: object) -> None:
-        raise ValueError("XML entities are not allowed in a label file")
-
-    parser.StartElementHandler, parser.EndElementHandler = start, lambda _: unclosed.pop()
-    parser.CharacterDataHandler = lambda data: (
-        None if data.isspace() and not unclosed[-1].text else unclosed[-1].text.append(data)
-    )
-    parser.EntityDeclHandler = refuse
-    try:
-        if len(problems) == known:
-            parser.Parse(text.lstrip(), True)
-            return document.children[0]
-    except (expat.ExpatError, ValueError) as error:
-        cause = error if isinstance(error, ValueError) else f"not valid XML: {expat.ErrorString(error.code)}"
-        problems.malformed(file, cause, parser.CurrentLineNumber + blank_lines)
-    return _Element("annotations", 1, {})
-
-
-def _tasks(file: str, root: _Element, problems: Problems) -> Iterator[Task]:
-    def shapes(image: _Element, _: object) -> Iterator[tuple[int, Shape]]:
-        for element in image.children:
+def _tasks(file: str, root: Element, problems: Problems) -> Iterator[Task]:
+    def shapes(image: Element, _: object) -> Iterator[tuple[int, Shape]]:
+        for element in image:
             try:
-                if element.tag != "tag" and element.values.get("outside") != "1":
-                    yield element.line, _shape(element)
+                if element.tag == "tag" or element.get("outside") == "1":
+                    problems.ledger.not_needed(file, "a tag, or outside the frame", "shape", line=element.sourceline)
+                else:
+                    yield element.sourceline, _shape(element)
             except ValueError as error:
-                problems.malformed(file, error, element.line)
+                problems.malformed(file, error, element.sourceline)
 
-    for track in root.below("track")[:1]:
-        problems.malformed(file, "this is CVAT for video: export the task as CVAT for images", track.line)
-    for image in root.below("image"):
+    for track in root.findall("track")[:1]:
+        problems.malformed(file, "this is CVAT for video: export the task as CVAT for images", track.sourceline)
+    for image in root.iterchildren("image"):
         try:
-            width, height = map(int, image.numbers("width", "height")) if "width" in image.values else (0, 0)
+            width, height = map(int, _numbers(image, "width", "height")) if image.get("width") else (0, 0)
             # A project keeps each subset's images in a folder of its name.
-            subset = image.values.get("subset", "")
-            name = f"{subset}/{image.value('name')}" if subset else image.value("name")
-            yield Task(name, (width, height), image.line, partial(shapes, image), split_of_file(subset))
+            subset = image.get("subset", "")
+            name = f"{subset}/{_value(image, 'name')}" if subset else _value(image, "name")
+            if subset not in ("", "default") and not split_of_file(subset):
+                problems.ledger.assume(file, f"the subset {subset!r} is for training", "image", line=image.sourceline)
+            yield Task(name, (width, height), image.sourceline, partial(shapes, image), split_of_file(subset))
         except (ValueError, OverflowError) as error:
-            problems.malformed(file, error, image.line)
+            problems.malformed(file, error, image.sourceline)
 
 
-def _shape(element: _Element) -> Shape:
+def _shape(element: Element) -> Shape:
     kind, points = element.tag, list[float]()
-    [degrees] = element.numbers("rotation") if element.values.get("rotation") else [0.0]
+    [degrees] = _numbers(element, "rotation") if element.get("rotation") else [0.0]
     if kind == "box":
-        x1, y1, x2, y2 = points = element.numbers("xtl", "ytl", "xbr", "ybr")
-        if degrees % 180 and x1 <= x2 and y1 <= y2:
-            u, v = (x2 - x1) / 2, (y2 - y1) / 2
-            kind, points = "outline", turned([(-u, -v), (u, -v), (u, v), (-u, v)], (x1 + u, y1 + v), degrees)
+        points = _numbers(element, "xtl", "ytl", "xbr", "ybr")
+        if degrees % 180:
+            kind, points = "outline", rotated_box(points, degrees)
     elif kind == "ellipse":
-        x, y, across, down = element.numbers("cx", "cy", "rx", "ry")
+        x, y, across, down = _numbers(element, "cx", "cy", "rx", "ry")
         kind, points = "outline", turned([(u * across, v * down) for u, v in _CIRCLE], (x, y), degrees)
     elif kind == "mask":
-        left, top, width, height = element.numbers("left", "top", "width", "height")
+        left, top, width, height = _numbers(element, "left", "top", "width", "height")
         kind, points = "box", [left, top, left + width, top + height]
     elif kind in ("polygon", "points"):
-        pairs = [pair.split(",") for pair in element.value("points").strip(";").split(";")]
+        pairs = [pair.split(",") for pair in _value(element, "points").strip(";").split(";")]
         if {len(pair) for pair in pairs} != {2} or (kind == "polygon" and len(pairs) < 3):
-            raise ValueError("`points` must be x,y;x,y;... with three corners or more for a polygon")
+            raise ValueError("the points must be x,y;x,y;... with three corners or more for a polygon")
         kind, points = kind.replace("polygon", "outline"), numbers([value for pair in pairs for value in pair])
-    return Shape(element.value("label"), kind, points, _attribute(element, "score"), _attribute(element, "uncertainty"))
+    return Shape(
+        _value(element, "label"), kind, points, _attribute(element, "score"), _attribute(element, "uncertainty")
+    )
 
 
-def _attribute(element: _Element, name: str) -> float | None:
-    texts = ("".join(own.text) for own in element.below("attribute") if own.values.get("name") == name)
-    try:
-        return float(next(texts, element.values.get(name, "")))
-    except ValueError:
-        return None
+def _attribute(element: Element, name: str) -> float | None:
+    values = (own.text or "" for own in element.iterchildren("attribute") if own.get("name") == name)
+    return float(text) if is_number(text := next(values, element.get(name, ""))) else None
+
+
+def _is_untouched(root: Element) -> bool:
+    """Whether these are pre-labels as Motes wrote them, or as CVAT exports them if nobody drew or moved a shape."""
+    shapes = root.findall("image/*")
+    imported = (shape.get("source") in ("auto", "file") and is_score(_attribute(shape, "score")) for shape in shapes)
+    return root.findtext("meta/task/name") == _TASK_NAME or (bool(shapes) and all(imported))
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    def parse(file: str) -> Iterator[Task]:
-        root = _parse(file, builder.problems)
-        for label in root.below("meta", "*", "labels", "label"):
-            names, kinds = (["".join(own.text).strip() for own in label.below(tag)] for tag in ("name", "type"))
-            if names and names[0] and kinds != ["tag"]:
-                builder.label(names[0], len(builder.classes))
+    def parse(file: str) -> Iterable[Task]:
+        root = load_xml(file, builder.problems)
+        if _is_untouched(root) and builder.holds_results(file):
+            return ()
+        for label in map(texts, root.iterfind("meta/*/labels/label")):
+            if label.get("name") and label.get("type") != "tag":
+                builder.label(label["name"], len(builder.classes))
         return _tasks(file, root, builder.problems)
 
     return read_tasks(tree, files, builder, "cvat", parse, builder.problems.malformed)
@@ -166,7 +131,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
 def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
     problems = findings.problems
     for file in map(tree.path, files):
-        add_results(_tasks(file, _parse(file, problems), problems), findings, problems.malformed)
+        add_results(_tasks(file, load_xml(file, problems), problems), findings, problems.malformed)
 
 
 def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None:
@@ -176,15 +141,15 @@ def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None
     declared = f"<attributes>{''.join(map(_DECLARATION.format, attributes))}</attributes>"
     labels = (f"    <label><name>{name}</name><type>rectangle</type>{declared}</label>" for name in names)
     head = ['<?xml version="1.0" encoding="utf-8"?>', "<annotations>", "  <version>1.1</version>"]
-    stream.write(lines([*head, f"  <meta><task>{_TASK_NAME}<mode>annotation</mode><labels>", *labels]))
+    stream.write(lines([*head, f"  <meta><task><name>{_TASK_NAME}</name><mode>annotation</mode><labels>", *labels]))
     stream.write("  </labels></task></meta>\n")
     for number, page in enumerate(chain(first, rest)):
         assert page.scores is not None
         rows = ['  <image id="{}" name="{}" width="{}" height="{}">'.format(number, xml_text(page.name), *page.size)]
-        doubts, shapes = optional_cells(_UNCERTAINTY, page.uncertainty, len(page.boxes)), rectangles(page).tolist()
-        for label, score, doubt, (x, y, w, h, angle) in zip(page.labels, page.scores, doubts, shapes, strict=True):
+        extras, shapes = optional_cells(_UNCERTAINTY, page.uncertainty, len(page.boxes)), rectangles(page).tolist()
+        for label, score, extra, (x, y, w, h, angle) in zip(page.labels, page.scores, extras, shapes, strict=True):
             rotation = f' rotation="{math.degrees(angle) % 360:.4f}"' if angle else ""
-            rows.append(_BOX.format(names[label], x - w / 2, y - h / 2, x + w / 2, y + h / 2, rotation, score, doubt))
+            rows.append(_BOX.format(names[label], x - w / 2, y - h / 2, x + w / 2, y + h / 2, rotation, score, extra))
         stream.write(lines([*rows, "  </image>"]))
     stream.write("</annotations>\n")
     raw = json.dumps([{"name": name, "type": "rectangle", "attributes": []} for name in classes], ensure_ascii=False)

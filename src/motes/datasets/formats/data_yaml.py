@@ -1,24 +1,23 @@
 """The `data.yaml` that names a YOLO dataset's classes and splits. Its `download` entry is never looked at."""
 
-import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats.yolo import LabelReader
-from motes.datasets.names import path_parts, split_of_root, stem_of
+from motes.datasets.names import path_parts, split_of_root
 from motes.datasets.parsing.builder import Builder
-from motes.datasets.parsing.classes import ClassFiles, class_names, load_yaml
-from motes.datasets.parsing.pairing import NO_IMAGE, NOT_LABELS
+from motes.datasets.parsing.classes import class_names, listed_classes, load_yaml
+from motes.datasets.parsing.pairing import NO_IMAGE, NOT_LABELS, closest_names
 from motes.datasets.parsing.text import read_text
-from motes.datasets.parsing.tree import Tree
+from motes.datasets.parsing.tree import File, Tree, base_name
 from motes.datasets.problems import MISSING, ORPHAN, Problems
+from motes.io.images import is_image
 from motes.utils.errors import MotesError
-
-logger = logging.getLogger(__name__)
 
 _SPLIT_KEYS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 
@@ -34,17 +33,19 @@ def find(tree: Tree) -> Path | None:
         file for file in found if re.search(r"""\b(names|nc)["']?\s*:""", texts[file], re.I) or file.stem == "data"
     ]
     found = found or [file for file in files if file.stem == "data" and not texts[file].strip()]
+    found = [file for file in found if not file.folder] or found
     found = [file for file in found if file.stem == "data"] or found
     if len(found) > 1:
         raise MotesError(f"{tree.root} holds several datasets: name {tree.path(found[0])} or {tree.path(found[1])}")
     return Path(tree.path(found[0])) if found else None
 
 
-def read(file: Path, builder: Builder) -> Dataset:
+def read(tree: Tree, file: Path, builder: Builder) -> Dataset:
+    builder.ledger.use(tree.spelled(str(file)))
     content = load_yaml(file)
     if not any(key in content for keys in _SPLIT_KEYS.values() for key in keys):
         raise MotesError(f"{file} has no `train` or `val` entry to say where the images are")
-    names = class_names(file) or dict(enumerate(ClassFiles(Tree(file.parent, deep=False), builder.problems).near(())))
+    names = class_names(file) or dict(enumerate(listed_classes(tree, tree.reach(file).folder, builder.problems)))
     reader = LabelReader(builder, names, keypoints="kpt_shape" in content)
     bases = _bases(file, content.get("path"))
     for split, keys in _SPLIT_KEYS.items():
@@ -54,43 +55,50 @@ def read(file: Path, builder: Builder) -> Dataset:
             if not isinstance(entry, str):
                 raise MotesError(f"{file}: `{split}` must be a path or a list of paths")
             if source := _resolve(entry, bases):
-                images |= dict.fromkeys(_images(Path(source), bases, builder.problems))
+                images |= dict.fromkeys(_images(tree, Path(source), bases, builder.problems))
             elif split == "train":
                 raise MotesError(f"{file}: cannot find the {split} images, {entry}")
             else:
                 builder.problems.note("missing split", file, f"cannot find the {split} images, {entry}")
-        _add_split(file, split, list(images), reader, builder)
+        _add_split(tree, file, split, list(images), reader, builder)
     return builder.build("yolo")
 
 
-def _add_split(file: Path, split: str, images: list[str], reader: LabelReader, builder: Builder) -> None:
-    listings: dict[str, dict[str, str]] = {}
-    homes: dict[str, str] = {}
-    label_files = []
+def _add_split(tree: Tree, file: Path, split: str, images: list[str], reader: LabelReader, builder: Builder) -> None:
+    by_folder = defaultdict(list)
     for image in images:
         folder, _, name = image.rpartition(os.sep)
-        if folder not in homes:
-            home = homes[folder] = _label_folder(Path(folder))
-            tree = Tree(Path(home), deep=False) if Path(home).is_dir() else None
-            listings[home] = {label.stem: tree.path(label) for label in tree.files("txt")} if tree else {}
-        label_files.append(listings[homes[folder]].get(stem_of(name)))
-    if images and not any(label_files):
-        message = f"none of the {len(images)} {split} images has a label file in {next(iter(homes.values()))}"
+        by_folder[folder].append(File((), name))
+    pairs = [pair for folder, own in by_folder.items() for pair in _pair(tree, folder, own, builder.problems)]
+    if pairs and not any(label for _, label in pairs):
+        home = _label_folder(Path(next(iter(by_folder))))
         if split == "train":
-            raise MotesError(f"{file}: {message}")
-        logger.warning("%s, so they are left out", message)
+            raise MotesError(f"{file}: none of the {len(images)} {split} images has a label file in {home}")
+        for image in images:
+            builder.ledger.leave_out(image, f"no {split} image has a label file", "image")
         return
-    added = [(builder.image(split, image, label), label) for image, label in zip(images, label_files, strict=True)]
+    added = [(builder.image(split, image, label), label) for image, label in pairs]
     reader.read([(index, label) for index, label in added if label])
-    if backgrounds := label_files.count(None):
-        logger.info("%d of %d %s images have no label file, and count as background", backgrounds, len(images), split)
-    used = set(label_files)
-    for folder, home in homes.items():
-        if spare := {stem: label for stem, label in listings[home].items() if label not in used}:
-            stems = Tree(Path(folder), deep=False).image_names
-            for stem, label in spare.items():
-                if stem not in stems and not NOT_LABELS.fullmatch(f"{stem}.txt"):
-                    builder.problems.note(ORPHAN, label, NO_IMAGE)
+
+
+def _pair(tree: Tree, folder: str, images: list[File], problems: Problems) -> Iterator[tuple[str, str | None]]:
+    """The paths of the listed images of one folder, each with that of its label file."""
+    home = Path(_label_folder(Path(folder)))
+    owner, files = tree.listing(home, deep=False) if home.is_dir() else (tree, [])
+    spare = {file.name[:-4]: file for file in files if file.name[-4:].lower() == ".txt"}
+    found = {image: spare.get(image.name) or spare.get(image.stem) for image in images}
+    for taken in filter(None, found.values()):
+        spare.pop(taken.name[:-4], None)
+    if spare := {stem: file for stem, file in spare.items() if not NOT_LABELS.fullmatch(file.name)}:
+        # A list of images may take only some of the folder's.
+        by_name = defaultdict(list)
+        for other in (file for file in tree.listing(Path(folder), deep=False)[1] if is_image(file.name)):
+            by_name[base_name(other.stem)].append(File((), other.name))
+        for stem, label in spare.items():
+            if not (own := closest_names(label, by_name[base_name(stem)])):
+                problems.note(ORPHAN, owner.path(label), NO_IMAGE)
+            found |= {image: label for image in own if image in found and not found[image]}
+    return ((f"{folder}{os.sep}{image.name}", label and owner.path(label)) for image, label in found.items())
 
 
 def _label_folder(folder: Path) -> str:
@@ -129,14 +137,14 @@ def _guesses(written: str, bases: list[Path]) -> Iterator[str]:
             return
 
 
-def _images(source: Path, bases: list[Path], problems: Problems) -> Iterator[str]:
+def _images(tree: Tree, source: Path, bases: list[Path], problems: Problems) -> Iterator[str]:
     if source.is_dir():
-        tree = Tree(source)
-        yield from map(tree.path, tree.images)
+        owner, files = tree.listing(source, deep=True)
+        yield from map(owner.path, sorted(file for file in files if is_image(file.name)))
         return
-    for line, text in enumerate(read_text(source, problems).splitlines(), 1):
+    for line, text in enumerate(read_text(tree.spelled(str(source)), problems).splitlines(), 1):
         if text.strip():
             if path := _resolve(text, [source.parent, *bases]):
-                yield os.path.normpath(path)
+                yield tree.spelled(path)
             else:
                 problems.note(MISSING, source, f"there is no image {text.strip()}", line)

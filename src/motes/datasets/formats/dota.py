@@ -9,7 +9,7 @@ from motes.datasets.dataset import Dataset
 from motes.datasets.formats.format import Format, to_folder
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import declare_classes
-from motes.datasets.parsing.pairing import labelled_images, text_labels, text_labels_like
+from motes.datasets.parsing.pairing import find_text, labelled_images, mostly
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import is_number, numbers, parse_rows, wrong_width
 from motes.datasets.parsing.tree import File, Tree
@@ -37,13 +37,13 @@ def is_row(fields: list[str]) -> bool:
 
 
 def find(tree: Tree) -> list[File]:
-    files = text_labels(tree)
-    in_dota_folder = any(part.lower().startswith("labeltxt") for file in files[:1] for part in file.folder)
-    return files if in_dota_folder else text_labels_like(tree, is_row)
+    return find_text(tree, lambda file, rows: "labeltxt" in file.key.lower() or mostly(is_row, rows))
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    listed = declare_classes(tree, builder)
+    # The benchmark ships versions 1.0 and 1.5 of its labels side by side, and its protocol uses 1.0.
+    files = [file for file in files if "labelTxt-v1.5" not in file.folder] or files
+    listed = declare_classes(tree, files, builder)
     names = dict(zip(class_tokens(listed), listed, strict=True))
 
     def add(image: int, fields: list[str], line: int) -> None:

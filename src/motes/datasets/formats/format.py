@@ -41,6 +41,7 @@ class Format:
         suffix: that of its files, in lower case, such as ".csv". `predict` chooses the format by it. None for a
             format that writes a folder.
         per_image: whether each image has a label file of its own, so that one file stands for its whole folder.
+        has_fields: whether its reader takes the class from the column or attribute that `label_field` names.
         find: picks its label files from a dataset's folder. By default these are all files with the `suffix`.
         read_labels: adds the images and boxes of those files to the builder, and returns `builder.build(name)`.
         write_labels: for `convert`, writes the labels of a dataset whose images are already in the folder.
@@ -55,6 +56,7 @@ class Format:
     suffix: str | None = None
     aliases: tuple[str, ...] = ()
     per_image: bool = False
+    has_fields: bool = False
     find: Callable[[Tree], list[File]] | None = None
     read_labels: Callable[[Tree, list[File], Builder], Dataset] | None = None
     write_labels: Callable[[Dataset, Path], None] | None = None

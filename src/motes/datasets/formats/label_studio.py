@@ -16,7 +16,6 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 import numpy as np
 
 from motes.datasets.dataset import Dataset
-from motes.datasets.formats.coco import explain
 from motes.datasets.formats.format import Format, to_file
 from motes.datasets.names import path_parts
 from motes.datasets.parsing.builder import Builder
@@ -32,7 +31,7 @@ from motes.datasets.parsing.tasks import (
     stills,
     turned,
 )
-from motes.datasets.parsing.text import FAULTS, glance, load
+from motes.datasets.parsing.text import FAULTS, explain, glance, load
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import Page, xml_text
 from motes.datasets.problems import Problems
@@ -50,9 +49,8 @@ Record = dict[str, Any]
 
 
 def find(tree: Tree) -> list[File]:
-    ends = ((file, glance(tree.path(file))) for file in tree.files("json") if file.stem not in tree.image_names)
-    found = {file: x for file, x in ends if x[:1] == b"[" and _SIGNS.search(x) and b'"category_id"' not in x}
-    return [file for file, text in found.items() if _CORRECTED.search(text)] or list(found)
+    ends = ((file, glance(tree.path(file))) for file in tree.files("json") if not tree.images_named(file.stem))
+    return [file for file, text in ends if text[:1] == b"[" and _SIGNS.search(text) and b'"category_id"' not in text]
 
 
 def _report(problems: Problems, file: str, fault: object, number: int) -> None:
@@ -75,13 +73,16 @@ def _tasks(file: str, problems: Problems, original: Callable[[str], str], predic
                 _report(problems, file, error, number)
 
     best: dict[str, tuple[tuple[bool, str], Task]] = {}
-    unanswered = 0
     for number, record in enumerate(records, 1):
         try:
             answers, image = _answers(record, predicted), _image(record, original)
-            unanswered += not answers
+            if not answers:
+                problems.ledger.leave_out(file, "skipped or not annotated in Label Studio", "task", line=number)
             for answer in answers:
                 rank = bool(answer.get("ground_truth")), str(answer.get("updated_at") or answer.get("created_at") or "")
+                if image in best:
+                    reason = "another annotation of its image is later, or is the ground truth"
+                    problems.ledger.leave_out(file, reason, "annotation", line=number)
                 if image not in best or rank >= best[image][0]:
                     regions = _regions(answer)
                     sizes = (
@@ -90,10 +91,6 @@ def _tasks(file: str, problems: Problems, original: Callable[[str], str], predic
                     best[image] = rank, Task(image, next(sizes, None), number, partial(shapes, regions, number))
         except FAULTS as error:
             _report(problems, file, error, number)
-    if unanswered and not predicted:
-        logger.warning(
-            "%s: left out %d of %d tasks, which were skipped or not annotated", file, unanswered, len(records)
-        )
     yield from (task for _, task in best.values())
 
 
@@ -166,17 +163,17 @@ def _shape(region: Record, width: float, height: float) -> Shape:
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    declare_classes(tree, builder)
+    declare_classes(tree, files, builder)
     as_uploaded = {re.sub(r"[^-\w.]", "", image.name.replace(" ", "_")): image.name for image in tree.images}
 
     def original(uploaded: str) -> str:
         """An upload gets a hash before its name, and loses its spaces and punctuation."""
-        name = uploaded if uploaded in tree.image_names else _UPLOAD_HASH.sub("", uploaded)
-        return name if name in tree.image_names else as_uploaded.get(name, name)
+        name = uploaded if tree.images_named(uploaded) else _UPLOAD_HASH.sub("", uploaded)
+        return name if tree.images_named(name) else as_uploaded.get(name, name)
 
     def parse(file: str) -> Iterator[Task]:
-        if predicted := not _CORRECTED.search(glance(file)):
-            logger.warning("%s holds no annotations, so its predictions are taken for the labels", file)
+        if (predicted := not _CORRECTED.search(glance(file))) and builder.holds_results(file):
+            return iter(())
         return _tasks(file, builder.problems, original, predicted)
 
     return read_tasks(tree, files, builder, "label-studio", parse, partial(_report, builder.problems))

@@ -8,6 +8,7 @@ from motes.datasets.formats import (
     cvat,
     dota,
     label_studio,
+    labelling,
     soda_a,
     uavdt,
     vector,
@@ -20,7 +21,7 @@ from motes.utils.errors import unknown
 from motes.utils.plugins import load_plugins
 
 # A file belongs to the first format that finds it, so those with a clear signature come before the catch-alls.
-_BUILT_IN = (dota, uavdt, soda_a, cvat, label_studio, coco_results, voc, visdrone, yolo, csv, vector)
+_BUILT_IN = (dota, uavdt, soda_a, cvat, label_studio, labelling, coco_results, voc, visdrone, yolo, csv, vector)
 _registered: dict[str, Format] = {}
 
 

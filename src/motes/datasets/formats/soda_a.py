@@ -1,11 +1,10 @@
 """SODA-A: a JSON file an image, with a polygon an object."""
 
 from motes.datasets.dataset import ANY_CLASS, Dataset
-from motes.datasets.formats.coco import explain
 from motes.datasets.formats.format import Format
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.pairing import labelled_images
-from motes.datasets.parsing.text import FAULTS, load, read_text
+from motes.datasets.parsing.text import FAULTS, explain, load, read_text
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.problems import Problems
 
@@ -17,8 +16,10 @@ CLASSES = (
 
 def find(tree: Tree) -> list[File]:
     files = tree.files("json")
-    named = [file for file in files if file.stem in tree.image_names or not tree.images]
+    named = [file for file in files if tree.images_named(file.stem) or not tree.images]
     texts = (read_text(tree.path(file), Problems(strict=False)) for file in named[:: max(1, len(named) // 5)])
+    in_use = {file.folder for file in named}
+    files = [file for file in files if file.folder in in_use]
     return files if any('"poly"' in text and '"annotations"' in text for text in texts) else []
 
 

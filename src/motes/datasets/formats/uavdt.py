@@ -12,7 +12,7 @@ from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.formats.format import Format, to_folder
 from motes.datasets.names import stem_of
 from motes.datasets.parsing.builder import Builder, check_box
-from motes.datasets.parsing.classes import ClassFiles
+from motes.datasets.parsing.classes import listed_classes
 from motes.datasets.parsing.pairing import text_labels
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import first_rows, numbers, parse_rows, whole, wrong_width
@@ -33,7 +33,7 @@ def find(tree: Tree) -> list[File]:
     """The benchmark keeps other text files beside the ground truth, which no other format should take."""
     files = tree.files("txt")
     is_uavdt = any(file.name.endswith(_WHOLE) for file in files)
-    return [file for file in files if file.stem not in tree.image_names] if is_uavdt else []
+    return [file for file in files if not tree.images_named(file.stem)] if is_uavdt else []
 
 
 def find_results(tree: Tree, dataset: Dataset) -> list[File]:
@@ -70,6 +70,8 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
         frames[sequence].setdefault(_frame_of(image.name), tree.path(image))
     texts = set(tree.files("txt"))
     listed = {file.name.partition("_")[0].strip(): tree.split(file.folder) for file in texts if "_attr" in file.name}
+    for file in (file for file in files if not file.name.endswith((_WHOLE, _IGNORE))):
+        builder.ledger.not_needed(tree.path(file), "not the ground truth of UAVDT's detection task")
     files = [file for file in files if file.name.endswith(_WHOLE)]
     for sequence, file in sorted({file.name.removesuffix(_WHOLE): file for file in files}.items()):
         split = listed.get(sequence) or ("test" if sequence in TEST_SEQUENCES else "train")
@@ -106,7 +108,7 @@ def _read_sequence(
 
 def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
     """The official rules do not tell classes apart, so a row need not state one."""
-    names = ClassFiles(tree, findings.problems).near(()) or CLASSES
+    names = listed_classes(tree, (), findings.problems) or CLASSES
 
     def add(sequence: str, fields: list[str], line: int) -> None:
         frame, box, (score, *rest) = _parse_row(fields, "frame,id,x,y,w,h,score")

@@ -1,8 +1,6 @@
 """Polygons and points in GeoJSON, GeoPackage or shapefiles, laid over rasters."""
 
-import logging
 from collections import defaultdict
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,22 +8,21 @@ import numpy as np
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats import geo
 from motes.datasets.formats.coco import key
-from motes.datasets.formats.csv import LABEL_COLUMNS
 from motes.datasets.formats.format import Format
 from motes.datasets.names import Endings, path_parts
-from motes.datasets.parsing.builder import Builder, bounds, is_upright
+from motes.datasets.parsing import sidecars
+from motes.datasets.parsing.builder import UNNAMED, Builder, bounds, is_upright
 from motes.datasets.parsing.classes import declare_classes
+from motes.datasets.parsing.fields import class_field
 from motes.datasets.parsing.layer_choice import choose_layers
-from motes.datasets.parsing.layers import SUFFIXES, Layer, read_layers
+from motes.datasets.parsing.layers import SUFFIXES, Layer, is_gis_file, read_layers
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import FAULTS
-from motes.datasets.parsing.tree import File, Tree
+from motes.datasets.parsing.tree import File, Tree, base_name
 from motes.datasets.problems import ORPHAN, Problems
 from motes.io.images import open_image
 from motes.io.reader import Georeference, map_matrix
-from motes.utils.errors import ImageError, MotesError, unknown
-
-logger = logging.getLogger(__name__)
+from motes.utils.errors import ImageError, MotesError
 
 
 def _outline(shape: Any, to_map: np.ndarray) -> np.ndarray:
@@ -50,34 +47,38 @@ class _Raster(NamedTuple):
 
 def _rasters(tree: Tree, stems: set[str | None], problems: Problems) -> list[_Raster]:
     rasters = []
+    placed = {File(x.folder, name) for x in tree.files(*tree.suffixes) if (name := sidecars.owner(x.name))}
     for file in tree.images:
-        if file.stem in stems or file.name.lower().endswith((".tif", ".tiff", ".jp2")):
+        has_sidecar = any(File(file.folder, name) in placed for name in sidecars.owner_names(file.name))
+        if has_sidecar or base_name(file.stem) in stems or file.name.lower().endswith((".tif", ".tiff", ".jp2")):
             try:
-                with open_image(tree.path(file)) as picture:
-                    rasters.append(_Raster(file, (picture.width, picture.height), picture.georeference))
+                with open_image(tree.path(file)) as reader:
+                    rasters.append(_Raster(file, (reader.width, reader.height), reader.georeference))
             except ImageError as error:
                 problems.image(tree.path(file), error)
     return rasters
 
 
+def find(tree: Tree) -> list[File]:
+    others = tree.files(*(suffix for suffix in tree.suffixes if suffix not in (*SUFFIXES, "txt", "xml", "csv")))
+    return tree.files(*SUFFIXES) + [x for x in others if not sidecars.owner(x.name) and is_gis_file(tree.path(x))]
+
+
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     parts = choose_layers(tree, files, builder)
-    declare_classes(tree, builder)
+    declare_classes(tree, files, builder)
     rasters = _rasters(tree, {part.raster for part in parts}, builder.problems)
     by_stem: dict[str | None, list[_Raster]] = defaultdict(list)
     for raster in rasters:
-        by_stem[raster.file.stem].append(raster)
-    images: dict[tuple[File, str | None], int] = {}
+        by_stem[base_name(raster.file.stem)].append(raster)
     by_folder = len({part.file.folder for part in parts}) > 1
-    for file, layer, _, split, stem, _ in parts:
+    for file, layer, _, source, split, stem, _ in parts:
         # A layer named after a raster labels that one alone. Any other labels whatever lies under it.
         under = by_stem.get(stem) or [raster for raster in rasters if raster.georeference]
         if by_folder:  # Two folders may be two dates of the same ground.
             under = [raster for raster in under if raster.file.folder[: len(file.folder)] == file.folder] or under
         under = [raster for raster in under if not split or tree.split(raster.file.folder) in (split, None)]
-        _lay_over(layer, tree, tree.path(file), split, under, images, builder)
-    if bare := len(rasters) - len({file for file, _ in images}):
-        logger.info("left out %d rasters on which no label lies", bare)
+        _lay_over(layer, tree, source, split, under, builder)
     return builder.build("vector", only_if_turned=True)
 
 
@@ -87,7 +88,6 @@ def _lay_over(
     source: str,
     split: str | None,
     rasters: list[_Raster],
-    images: dict[tuple[File, str | None], int],
     builder: Builder,
 ) -> None:
     import shapely
@@ -97,10 +97,7 @@ def _lay_over(
     placed = set()
 
     def image(file: File) -> int:
-        place = file, split or tree.split(file.folder)
-        if place not in images:
-            images[place] = builder.image(place[1], tree.path(file), source)
-        return images[place]
+        return builder.image(split or tree.split(file.folder), tree.path(file), source)
 
     for file, (width, height), georeference in rasters:
         crs, to_map = georeference.crs if georeference else None, map_matrix(georeference)
@@ -133,29 +130,26 @@ def _lay_over(
             except ValueError as error:
                 builder.problems.malformed(source, f"feature {row + 1}: {error}")
             placed.add(row)
-    if strays := [row + 1 for row, name in enumerate(names) if name and row not in placed]:
-        message = f"{len(strays)} of {len(names)} features lie on no raster, the first being feature {strays[0]}"
-        builder.problems.note(ORPHAN, source, message)
+    for number in (row + 1 for row, name in enumerate(names) if name and row not in placed):
+        builder.problems.note(ORPHAN, source, f"feature {number} lies on no raster")
 
 
 def _class_names(layer: Layer, source: str, builder: Builder) -> list[str]:
     """The class of each feature, or nothing for one that cannot be used."""
-    problems, field = builder.problems, builder.options.label_field
-    column = layer.field(field) if field else layer.field(*LABEL_COLUMNS, "type", "typeid")
-    if field and not column and layer.attributes:
-        raise unknown(f"field of {Path(source).name}", field, layer.fields or ["(it has none)"])
-    if not column and layer.attributes:
-        others = f": --label-field takes one of {', '.join(layer.fields[:20])}" * bool(layer.fields)
-        logger.info("%s has no attribute `label` or `class`, so all its features are `object`%s", source, others)
+    problems, column = builder.problems, None
+    if layer.attributes:
+        column = class_field(source, layer.fields, lambda field: (row[field] for row in layer.attributes), builder)
     names = []
     for number, (shape, attributes) in enumerate(zip(layer.shapes, layer.attributes, strict=True), 1):
-        value = attributes.get(column) if column else "object"
+        value = attributes.get(column) if column else UNNAMED
         name = "" if value is None or value != value or shape is None or shape.is_empty else key(value).strip()
         if name and not shape.geom_type.endswith(("Polygon", "Point")):
             name = ""
             problems.malformed(source, f"feature {number} is a {shape.geom_type}, but labels are polygons or points")
         elif not name and shape is not None and not shape.is_empty:
-            problems.malformed(source, f"feature {number} has no `{column}`")
+            problems.malformed(source, f"feature {number} has no {column!r}")
+        elif not name:
+            builder.ledger.leave_out(source, "no geometry", "feature", line=number)
         names.append(name)
     return names
 
@@ -176,8 +170,8 @@ def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None
         for name, rows in by_image.items():
             image = findings.image(name)
             for position in paths.find(path_parts(name))[0][:1]:
-                with open_image(samples[position].path) as picture:
-                    georeference = picture.georeference
+                with open_image(samples[position].path) as reader:
+                    georeference = reader.georeference
                 shapes = layer._replace(shapes=layer.shapes[rows]).projected(georeference.crs if georeference else None)
                 for row, shape in zip(rows, shapes, strict=True):
                     try:
@@ -193,7 +187,7 @@ def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None
 
 
 FORMATS = (
-    Format("vector", find=lambda tree: tree.files(*SUFFIXES), read_labels=read),
+    Format("vector", has_fields=True, find=find, read_labels=read),
     Format("shapefile", ".shp", read_results=read_results),
     Format(
         "geojson",

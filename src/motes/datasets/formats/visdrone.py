@@ -9,8 +9,8 @@ import numpy as np
 from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.formats.format import Format, to_folder
 from motes.datasets.parsing.builder import Builder
-from motes.datasets.parsing.classes import ClassFiles
-from motes.datasets.parsing.pairing import labelled_images, text_labels_like
+from motes.datasets.parsing.classes import listed_classes
+from motes.datasets.parsing.pairing import find_text, labelled_images, mostly, text_labels
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import is_number, numbers, parse_rows, whole, wrong_width
 from motes.datasets.parsing.tree import File, Tree
@@ -35,6 +35,10 @@ def is_row(fields: list[str]) -> bool:
     )
 
 
+def find(tree: Tree) -> list[File]:
+    return find_text(tree, lambda _, rows: mostly(is_row, rows))
+
+
 def parse_row(fields: list[str]) -> tuple[tuple[float, float, float, float], float, int]:
     """The box, the score and the class id."""
     if not 6 <= len(fields) <= 8:
@@ -44,28 +48,32 @@ def parse_row(fields: list[str]) -> tuple[tuple[float, float, float, float], flo
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    classes = tuple(ClassFiles(tree, builder.problems).near(())) or CLASSES
+    classes = tuple(listed_classes(tree, files[0].folder, builder.problems)) or CLASSES
     if tuple(classes[1:11]) == CLASSES:
         classes = CLASSES
     labels = [ANY_CLASS, *(builder.label(name, class_id) for class_id, name in enumerate(classes, 1))]
 
-    def add(image: int, fields: list[str], line: int) -> None:
+    def add(image: int, source: str, fields: list[str], line: int) -> None:
         box, score, class_id = parse_row(fields)
+        if (0 < score < 1 or fields[6:] == ["-1", "-1"]) and builder.holds_results(source):
+            return
         if 0 <= class_id < len(labels):
             builder.box(image, labels[class_id], box, line, score == 0)
-        elif (classes, class_id) != (CLASSES, _OTHERS):
+        elif (classes, class_id) == (CLASSES, _OTHERS):
+            builder.ledger.not_needed(source, "of VisDrone's class 11, which is not scored", "object", line=line)
+        else:
             raise ValueError(f"class {class_id} is not among the classes 0 to {len(classes)}")
 
     for split, path, file in labelled_images(tree, files, builder.problems):
         image = builder.image(split, path, file and tree.path(file))
         if file:
-            parse_rows(tree.path(file), partial(add, image), builder.problems)
+            parse_rows(tree.path(file), partial(add, image, tree.path(file)), builder.problems)
     return builder.build("visdrone", "visdrone" if classes == CLASSES else None)
 
 
 def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
     """Rows of the classes 0 and 11 are kept unscored, because they count towards the official limit an image."""
-    listed = ClassFiles(tree, findings.problems).near(())
+    listed = listed_classes(tree, (), findings.problems)
     names: dict[int, str | None] = {0: None, _OTHERS: None} | dict(enumerate(listed or CLASSES, 1))
 
     def add(image: int, fields: list[str], line: int) -> None:
@@ -102,11 +110,12 @@ FORMATS = (
     Format(
         "visdrone",
         per_image=True,
-        find=lambda tree: text_labels_like(tree, is_row),
+        find=find,
         read_labels=read,
         write_labels=write_labels,
         image_folder="{split}/images",
         holds=("ignored objects", "ignored regions"),
+        find_results=lambda tree, _: text_labels(tree) if find(tree) else [],
         read_results=read_results,
         write_results=to_folder(write),
     ),

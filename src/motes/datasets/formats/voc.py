@@ -1,130 +1,151 @@
-"""Pascal VOC: an XML file an image. Pixels count from 1, and a box includes its last pixel."""
+"""Pascal VOC: an XML file for each image.
+
+The benchmark counts pixels from 1, and a box includes its last pixel. CVAT and Label Studio count from 0.
+"""
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats.format import Format, to_folder
+from motes.datasets.formats.voc_masks import SIDES, add_cvat_masks
 from motes.datasets.names import stem_of
+from motes.datasets.parsing import sidecars
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import declare_classes
+from motes.datasets.parsing.fields import is_score
 from motes.datasets.parsing.pairing import labelled_images, text_labels
 from motes.datasets.parsing.result_builder import ResultBuilder
-from motes.datasets.parsing.text import is_number, numbers, read_text
-from motes.datasets.parsing.tree import File, Tree
-from motes.datasets.parsing.writing import Page, lines, optional_cells, save, save_classes, write_by_class, write_each
-from motes.datasets.problems import Problems
+from motes.datasets.parsing.tasks import rotated_box
+from motes.datasets.parsing.text import glance, is_number, numbers
+from motes.datasets.parsing.tree import File, Folder, Tree
+from motes.datasets.parsing.writing import (
+    Page,
+    lines,
+    optional_cells,
+    save,
+    save_classes,
+    write_by_class,
+    write_each,
+    xml_text,
+)
+from motes.datasets.parsing.xml import Element, load_xml, texts
 
 CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog"),
     *("horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
 )
-_SIDES = ("xmin", "ymin", "xmax", "ymax")
-_OBJECT = re.compile(r"<object[\s>/]")
-_BOX = "".join(f"<{side}>{{:.12g}}</{side}>" for side in _SIDES)
+_SOURCE = "  <source><database>Motes</database></source>"
+_BOX = "".join(f"<{side}>{{:.12g}}</{side}>" for side in SIDES)
 _ELEMENT = (
     "  <object><name>{}</name><pose>Unspecified</pose><truncated>0</truncated><difficult>{:d}</difficult>{}{}"
     "<bndbox>{}</bndbox></object>"
 )
-_ESCAPES = {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;"} | dict.fromkeys(range(32), " ")
 
 
 def find(tree: Tree) -> list[File]:
-    """The XML files, if some are annotations. GIS software leaves others beside its rasters."""
-    files = [file for file in tree.files("xml") if not file.name.lower().endswith((".aux.xml", ".shp.xml"))]
-    probes = files[:: max(1, len(files) // 20)]
-    return (
-        files
-        if any(re.search(r"<annotation[\s>]", read_text(tree.path(file), Problems(strict=False))) for file in probes)
-        else []
-    )
+    """The XML files of the folders in which some are annotations. GIS software leaves others beside its rasters."""
+    found = []
+    for files in tree.label_sets(file for file in tree.files("xml") if not sidecars.owner(file.name)):
+        probes = files[:: max(1, len(files) // 20)]
+        found += files * any(re.search(rb"<annotation[\s>]", glance(tree.path(file))) for file in probes)
+    return found
 
 
-def _parse(file: str, problems: Problems) -> tuple[Element, str]:
-    known, text = len(problems), read_text(file, problems)
+def _required(values: dict[str, str], parent: str, tags: Iterable[str]) -> list[str]:
+    if missing := [tag for tag in tags if not values.get(tag)]:
+        raise ValueError(f"<{parent}> has no <{missing[0]}>")
+    return [values[tag] for tag in tags]
+
+
+def _numbers(element: Element, tags: Sequence[str]) -> list[float]:
+    values = {child.tag: child.text for child in element}
     try:
-        if (entity := text.find("<!ENTITY")) >= 0:
-            problems.malformed(file, "XML entities are not allowed in a label file", text.count("\n", 0, entity) + 1)
-        elif len(problems) == known:
-            # Blank lines move behind the declaration, which must come first, so that line numbers hold.
-            return ElementTree.fromstring(re.sub(r"\A(\s+)(<\?xml[^>]*>)", r"\2\1", text)), text
-    except ElementTree.ParseError as error:
-        problems.malformed(file, f"not valid XML: {str(error).partition(': line')[0]}", error.position[0])
-    return Element("annotation"), ""
+        return [float(values[tag]) for tag in tags]
+    except KeyError, TypeError, ValueError:
+        return numbers([text.replace(",", ".") for text in _required(texts(element), element.tag, tags)])
 
 
-def _each_object(
-    file: str, root: Element, text: str, add: Callable[[str, list[float], Element, int], None], problems: Problems
-) -> None:
-    line, position, starts = 1, 0, (found.start() for found in _OBJECT.finditer(text))
-    for element in root.iter("object"):
-        start = next(starts, position)
-        line, position = line + text.count("\n", position, start), start
-        try:
-            add(_text(element, "name"), _points(element), element, line)
-        except ValueError as error:
-            problems.malformed(file, error, line)
-
-
-def _text(element: Element, tag: str) -> str:
-    if not (text := (element.findtext(tag) or "").strip()):
-        raise ValueError(f"<{element.tag}> has no <{tag}>")
-    return text
-
-
-def _numbers(element: Element, tags: Iterable[str]) -> list[float]:
-    return numbers([_text(element, tag).replace(",", ".") for tag in tags])
-
-
-def _points(element: Element) -> list[float]:
-    """A box, or the corners of one that roLabelImg turned."""
-    if (turned := element.find("robndbox")) is not None:
-        x, y, width, height, angle = _numbers(turned, ("cx", "cy", "w", "h", "angle"))
-        cos, sin = math.cos(angle), math.sin(angle)
-        halves = [(a * width / 2, b * height / 2) for a, b in ((-1, -1), (1, -1), (1, 1), (-1, 1))]
-        return [value for u, v in halves for value in (x + u * cos - v * sin, y + u * sin + v * cos)]
-    if (box := element.find("bndbox")) is None:
+def _parse_object(element: Element) -> tuple[str, list[float], dict[str, Element]]:
+    """The class, the box as if it counted from 1 or the corners of a rotated one, and the children by tag."""
+    children = {child.tag: child for child in element}
+    if not (name := "name" in children and (children["name"].text or "").strip()):
+        raise ValueError("<object> has no <name>")
+    if "robndbox" in children:  # roLabelImg
+        x, y, width, height, angle = _numbers(children["robndbox"], ("cx", "cy", "w", "h", "angle"))
+        box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+        return name, rotated_box(box, math.degrees(angle)), children
+    if "bndbox" not in children:
         raise ValueError("<object> has no <bndbox>")
-    xmin, ymin, xmax, ymax = _numbers(box, _SIDES)
-    return [xmin - 1, ymin - 1, xmax, ymax]
+    box = _numbers(children["bndbox"], SIDES)
+    for attribute in map(texts, children.get("attributes", ())):  # CVAT
+        if attribute.get("name") == "rotation" and (degrees := numbers([attribute.get("value") or "0"])[0]) % 180:
+            return name, rotated_box(box, degrees), children
+    return name, [box[0] - 1, box[1] - 1, box[2], box[3]], children
 
 
 def _size(root: Element) -> tuple[int, int] | None:
-    sides = [root.findtext(f"size/{side}") or "" for side in ("width", "height")]
-    if all(is_number(side) and math.isfinite(float(side)) for side in sides):
+    sides = [texts(size).get(side, "") for size in root.iterchildren("size") for side in ("width", "height")]
+    if sides and all(is_number(side) and math.isfinite(float(side)) for side in sides):
         return int(float(sides[0])), int(float(sides[1]))
     return None
 
 
+def _read_objects(root: Element, source: str, image: int, builder: Builder) -> bool:
+    """Add a file's objects, and return whether it shows that it counts from 0."""
+    from_zero = False
+    for element in root.iter("object"):
+        try:
+            name, points, children = _parse_object(element)
+            scores = (children[tag].text for tag in ("score", "confidence") if tag in children)
+            if any(map(is_score, scores)) and builder.holds_results(source):
+                return False
+            flag = children["difficult"].text or "" if "difficult" in children else ""
+            add = builder.box if len(points) == 4 else builder.outline
+            add(image, builder.label(name), points, element.sourceline, flag.strip().lower() in ("1", "true"))
+            from_zero |= "attributes" in children or (len(points) == 4 and -1 in points[:2])
+        except ValueError as error:
+            builder.problems.malformed(source, error, element.sourceline)
+    if from_zero:  # Motes counts from 1, and may write a box that crosses the image's edge.
+        return root.findtext("source/database") != "Motes"
+    return any(texts(owner).get("name") == "Label Studio" for owner in root.iterchildren("owner"))
+
+
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
-    declare_classes(tree, builder)
-
-    def add(image: int, name: str, points: list[float], element: Element, line: int) -> None:
-        difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
-        (builder.box if len(points) == 4 else builder.outline)(image, builder.label(name), points, line, difficult)
-
+    declare_classes(tree, files, builder)
+    images, from_zero = defaultdict[Folder, dict[int, File]](dict), set()
     for split, path, file in labelled_images(tree, files, builder.problems):
-        source = file and tree.path(file)
-        root, text = _parse(source, builder.problems) if source else (Element("annotation"), "")
+        if file is None:
+            builder.image(split, path, None)
+            continue
+        root = load_xml(source := tree.path(file), builder.problems)
         image = builder.image(split, path, source, _size(root))
-        _each_object(source or "", root, text, partial(add, image), builder.problems)
-    return builder.build("voc", "voc" if set(builder.classes) == set(CLASSES) else None)
+        images[file.folder][image] = file
+        if _read_objects(root, source, image, builder) and (home := tree.label_home(file.folder)) not in from_zero:
+            from_zero.add(home)
+            builder.ledger.assume(source, "pixels count from 0 in this VOC file, and so in the rest of its set")
+    if from_zero:
+        builder.shift_corners(
+            [x for folder, own in images.items() if tree.label_home(folder) in from_zero for x in own], 1
+        )
+    add_cvat_masks(tree, {image: file for own in images.values() for image, file in own.items()}, builder)
+    return builder.build("voc", "voc" if set(builder.classes) == set(CLASSES) else None, only_if_turned=bool(from_zero))
 
 
 def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
-    def add(image: int, name: str, points: list[float], element: Element, line: int) -> None:
-        findings.add(image, name, _numbers(element, ["score"])[0], points, element.findtext("uncertainty"))
-
     for file in files:
-        root, text = _parse(tree.path(file), findings.problems)
-        _each_object(tree.path(file), root, text, partial(add, findings.image(file.key)), findings.problems)
+        image = findings.image(file.key)
+        for element in load_xml(tree.path(file), findings.problems).iter("object"):
+            try:
+                name, points, _ = _parse_object(element)
+                findings.add(image, name, _numbers(element, ["score"])[0], points, element.findtext("uncertainty"))
+            except ValueError as error:
+                findings.problems.malformed(tree.path(file), error, element.sourceline)
 
 
 def _from_one(page: Page) -> np.ndarray:
@@ -132,17 +153,17 @@ def _from_one(page: Page) -> np.ndarray:
 
 
 def write(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
-    names = [name.translate(_ESCAPES) for name in classes]
+    names = list(map(xml_text, classes))
 
     def text(page: Page) -> str:
         scores = optional_cells("<score>{:g}</score>", page.scores, len(page.boxes))
-        doubts = optional_cells("<uncertainty>{:g}</uncertainty>", page.uncertainty, len(page.boxes))
+        uncertainties = optional_cells("<uncertainty>{:g}</uncertainty>", page.uncertainty, len(page.boxes))
         boxes = (_BOX.format(*box) for box in _from_one(page).tolist())
         labels = (names[label] for label in page.labels)
-        objects = map(_ELEMENT.format, labels, page.ignored.tolist(), scores, doubts, boxes, strict=True)
-        file_name = Path(page.name).name.encode(errors="replace").decode().translate(_ESCAPES)
+        objects = map(_ELEMENT.format, labels, page.ignored.tolist(), scores, uncertainties, boxes, strict=True)
+        file_name = xml_text(Path(page.name).name)
         size = "  <size><width>{}</width><height>{}</height><depth>3</depth></size>".format(*page.size)
-        return lines(["<annotation>", f"  <filename>{file_name}</filename>", size, *objects, "</annotation>"])
+        return lines(["<annotation>", f"  <filename>{file_name}</filename>", _SOURCE, size, *objects, "</annotation>"])
 
     write_each(pages, folder, ".xml", text)
 

@@ -11,11 +11,11 @@ import yaml
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats.format import Format, to_folder
-from motes.datasets.parsing.builder import Builder
-from motes.datasets.parsing.classes import ClassFiles
-from motes.datasets.parsing.pairing import labelled_images, text_labels
+from motes.datasets.parsing.builder import UNKNOWN_SIZE, Builder
+from motes.datasets.parsing.classes import listed_classes
+from motes.datasets.parsing.pairing import find_text, in_label_folder, labelled_images, text_labels
 from motes.datasets.parsing.result_builder import ResultBuilder
-from motes.datasets.parsing.text import numbers, parse_rows, read_text, whole, wrong_width
+from motes.datasets.parsing.text import is_number, numbers, parse_rows, read_text, whole, wrong_width
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import (
     Page,
@@ -28,6 +28,15 @@ from motes.datasets.parsing.writing import (
 )
 
 _FILES_A_BATCH = 500
+
+
+def find(tree: Tree) -> list[File]:
+    """Text that is no label, such as a caption, may also be named after its image."""
+
+    def accept(file: File, rows: list[list[str]]) -> bool:
+        return not rows or in_label_folder(file) or any(sum(map(is_number, row)) > 2 for row in rows)
+
+    return find_text(tree, accept)
 
 
 def parse_row(fields: list[str], width: int, height: int) -> tuple[int, list[float], float | None]:
@@ -53,7 +62,8 @@ class LabelReader:
 
     def __init__(self, builder: Builder, names: Mapping[int, str], keypoints: bool = False) -> None:
         self._builder, self._keypoints = builder, keypoints
-        self._labels = {class_id: builder.label(name, class_id) for class_id, name in names.items()}
+        self._names, self._saw_results = names, False
+        self._labels: dict[int, int] = {}
 
     def read(self, files: Sequence[tuple[int, str]]) -> None:
         """`files` pairs each image's index in the builder with its label file."""
@@ -63,25 +73,32 @@ class LabelReader:
             texts = [read_text(file, problems) for _, file in batch]
             if not self._add_plain([image for image, _ in batch], texts):
                 for (image, file), text in zip(batch, texts, strict=True):
-                    parse_rows(file, partial(self._add_row, image), problems, text=text)
+                    parse_rows(file, partial(self._add_row, image, file), problems, text=text)
+        if self._labels or not self._saw_results:
+            for class_id in self._names:
+                self._label(class_id)
 
     def _label(self, class_id: int) -> int:
-        if class_id in self._labels:
-            return self._labels[class_id]
-        if self._labels or class_id < 0:
-            raise ValueError(f"class {class_id} is not among the classes 0 to {max(self._labels, default=0)}")
-        return self._builder.label(str(class_id), class_id)
+        if class_id not in self._labels:
+            if class_id < 0 or (self._names and class_id not in self._names):
+                raise ValueError(f"class {class_id} is not among the classes 0 to {max(self._names, default=0)}")
+            self._labels[class_id] = self._builder.label(self._names.get(class_id, str(class_id)), class_id)
+        return self._labels[class_id]
 
-    def _add_row(self, image: int, fields: list[str], line: int) -> None:
-        size = self._builder.size(image)
-        class_id, values, _ = parse_row(fields[:5] if self._keypoints else fields, *(size or (1, 1)))
+    def _add_row(self, image: int, file: str, fields: list[str], line: int) -> None:
+        builder, size = self._builder, self._builder.size(image)
+        class_id, values, score = parse_row(fields[:5] if self._keypoints else fields, *(size or (1, 1)))
+        if score not in (None, 1) and builder.holds_results(file):
+            self._saw_results = True
+            return
         label = self._label(class_id)
-        # Without the image's size, fractions cannot be turned into pixels.
         if size:
-            (self._builder.box if len(values) == 4 else self._builder.outline)(image, label, values, line)
+            (builder.box if len(values) == 4 else builder.outline)(image, label, values, line)
+        else:
+            builder.ledger.leave_out(file, UNKNOWN_SIZE, "object", line=line)
 
     def _add_plain(self, images: list[int], texts: list[str]) -> bool:
-        """Add many files at once, several times faster, if they hold nothing but sound rows of five numbers."""
+        """Add many files at once, several times faster, if they hold nothing but valid rows of five numbers."""
         by_file = [text.rstrip().splitlines() for text in texts]
         rows, counts = list(chain.from_iterable(by_file)), list(map(len, by_file))
         sizes = list(map(self._builder.size, images))
@@ -98,7 +115,7 @@ class LabelReader:
         centres, halves, scale = table[:, 1:3], table[:, 3:] / 2, np.array(sizes).repeat(counts, axis=0)
         boxes = np.hstack([(centres - halves) * scale, (centres + halves) * scale])
         numbering = np.arange(1, len(rows) + 1) - (np.cumsum(counts) - counts).repeat(counts)
-        self._builder.sound_boxes(np.repeat(images, counts), labels, boxes, numbering)
+        self._builder.checked_boxes(np.repeat(images, counts), labels, boxes, numbering)
         return True
 
 
@@ -108,16 +125,15 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
         image = builder.image(split, path, file and tree.path(file))
         if file:
             by_folder[file.folder].append((image, tree.path(file)))
-    class_files = ClassFiles(tree, builder.problems)
     for folder, own in by_folder.items():
-        LabelReader(builder, dict(enumerate(class_files.near(folder)))).read(own)
+        LabelReader(builder, dict(enumerate(listed_classes(tree, folder, builder.problems)))).read(own)
     return builder.build("yolo")
 
 
 def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
     dataset = findings.dataset
     own = [origin.name for origin in dataset.origins] or dataset.classes
-    names = ClassFiles(tree, findings.problems).near(()) or (() if dataset.format == "yolo" else own)
+    names = listed_classes(tree, (), findings.problems) or (() if dataset.format == "yolo" else own)
     findings.in_fractions = True
 
     def add(image: int, fields: list[str], line: int) -> None:
@@ -160,10 +176,11 @@ FORMATS = (
     Format(
         "yolo",
         per_image=True,
-        find=text_labels,
+        find=find,
         read_labels=read,
         write_labels=write_labels,
         holds=("oriented boxes",),
+        find_results=lambda tree, _: text_labels(tree),
         read_results=read_results,
         write_results=to_folder(write_results),
     ),

@@ -1,6 +1,6 @@
 """Class names in a file of their own: one a line, or under `names` in YAML."""
 
-from functools import cache
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,10 @@ from motes.datasets.problems import Problems
 from motes.utils.errors import MotesError
 
 CLASSES_FILE = "classes.txt"
+_LIST_NAMES = (CLASSES_FILE, "labels.txt")
+_YAML = (".yaml", ".yml")
+# A name may be "#2" or "cell #2".
+_COMMENT = re.compile(r"(^|\s)#(?!\d).*")
 
 
 def load_yaml(file: Path) -> dict[str, Any]:
@@ -41,38 +45,45 @@ def _is_id(key: str) -> bool:
     return key.isdecimal() and len(key) < 10
 
 
-def _listed_classes(tree: Tree, problems: Problems) -> dict[File, list[str]]:
-    lists = {}
-    for file in tree.files("names", "labels", "txt"):
-        if not file.name.lower().endswith(".txt") or file.name.lower() in (CLASSES_FILE, "labels.txt"):
-            lists[file] = [name for line in read_text(tree.path(file), problems).splitlines() if (name := line.strip())]
-    # A data.yaml may hold nothing but the names.
-    for file in tree.files("yaml", "yml"):
-        if file.stem in ("data", "dataset", "classes"):
-            names = class_names(Path(tree.path(file)))
-            lists[file] = [
-                names.get(class_id, str(class_id)) for class_id in range(min(max(names, default=-1) + 1, 10_000))
-            ]
-    return {file: names for file, names in lists.items() if names}
+def _read_names(file: str, problems: Problems) -> list[str]:
+    if file.lower().endswith(_YAML):  # A data.yaml may hold nothing but the names.
+        problems.ledger.use(file)
+        names = class_names(Path(file))
+        return [names.get(class_id, str(class_id)) for class_id in range(min(max(names, default=-1) + 1, 10_000))]
+    lines = (_COMMENT.sub("", line.strip()).strip(",; \t") for line in read_text(file, problems).splitlines())
+    return [name[1:-1] if name[0] == name[-1] == '"' else name for name in lines if name]
 
 
-def declare_classes(tree: Tree, builder: Builder) -> list[str]:
-    """For formats that name each box's class: a list, if there is one, sets their order and spelling."""
-    names = ClassFiles(tree, builder.problems).near(())
+def _class_files(tree: Tree) -> list[File]:
+    files = tree.files("names", "labels") + [x for x in tree.files("txt") if x.name.lower() in _LIST_NAMES]
+    return files + [file for file in tree.files("yaml", "yml") if file.stem in ("data", "dataset", "classes")]
+
+
+def _label_folders(tree: Tree) -> set[Folder]:
+    return {file.folder for file in tree.files("txt", "xml") if tree.images_named(file.stem)}
+
+
+def listed_classes(tree: Tree, folder: Folder, problems: Problems) -> list[str]:
+    """The class names for the labels in a folder.
+
+    Labelling tools leave a list in each folder, and the lists may differ, so the nearest counts. A list that lies
+    among another set of labels, or among a model's results, belongs to those.
+    """
+
+    def nearness(file: File) -> int:
+        return len(file.folder) if folder[: len(file.folder)] == file.folder else -1
+
+    for file in sorted(tree.cached(_class_files), key=nearness, reverse=True):
+        is_shared = nearness(file) >= 0 or not tree.images or tree.label_home(file.folder) == tree.label_home(folder)
+        is_foreign = not is_shared and file.folder in tree.cached(_label_folders)
+        if not is_foreign and (names := _read_names(tree.path(file), problems)):
+            return names
+    return []
+
+
+def declare_classes(tree: Tree, files: list[File], builder: Builder) -> list[str]:
+    """For formats that name each box's class: a list near the files, if there is one, sets the classes' order."""
+    names = listed_classes(tree, files[0].folder, builder.problems) if files else []
     for class_id, name in enumerate(names):
         builder.label(name, class_id)
     return names
-
-
-class ClassFiles:
-    """Labelling tools leave a list in each folder, and the lists may differ. Each label file follows its nearest."""
-
-    def __init__(self, tree: Tree, problems: Problems) -> None:
-        self._lists = _listed_classes(tree, problems)
-        self.near = cache(self._near)
-
-    def _near(self, folder: Folder) -> list[str]:
-        def nearness(file: File) -> int:
-            return len(file.folder) if folder[: len(file.folder)] == file.folder else -1
-
-        return self._lists[max(self._lists, key=nearness)] if self._lists else []

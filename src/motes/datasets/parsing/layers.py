@@ -1,18 +1,20 @@
-"""The features of a GeoJSON file, a GeoPackage or a shapefile."""
+"""The features of a GeoJSON file, a GeoPackage or a shapefile, read through GDAL."""
 
+import json
 import re
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from motes.datasets.parsing.text import FAULTS, column_name, load
+from motes.datasets.parsing.fields import find_field
+from motes.datasets.parsing.text import FAULTS, explain, glance, load
 from motes.datasets.problems import Problems
 from motes.utils.errors import MotesError, unknown
 
 SUFFIXES = ("gpkg", "shp", "geojson")
-_SIGNATURES = {".gpkg": b"SQLite format 3", ".shp": b"\0\0\x27\x0a"}
-_WGS84 = "EPSG:4326"
+_GEOJSON = re.compile(rb'"type"\s*:\s*"Feature(Collection)?"')
 
 
 class Layer(NamedTuple):
@@ -30,11 +32,7 @@ class Layer(NamedTuple):
     crs: str | None
 
     def field(self, *names: str) -> str | None:
-        """The field that the first possible of `names` means, whatever its case and punctuation."""
-        spellings = {column_name(field): field for field in reversed(self.fields)}
-        return next(
-            filter(None, (name if name in self.fields else spellings.get(column_name(name)) for name in names)), None
-        )
+        return find_field(self.fields, *names)
 
     def holds(self, dimensions: int) -> bool:
         """Whether any feature is a point (0), a line (1) or a polygon (2)."""
@@ -51,39 +49,61 @@ class Layer(NamedTuple):
         return shapely.transform(self.shapes, lambda points: np.column_stack(transform(self.crs, crs, *points.T)))
 
 
+def _is_binary(file: str) -> bool:
+    """Whether a file starts as a GeoPackage or as the main file of a shapefile."""
+    try:
+        with open(file, "rb") as stream:  # noqa: PTH123
+            start = stream.read(72)
+    except OSError:
+        return False
+    is_package = start.startswith(b"SQLite format 3") and start[68:70] == b"GP"
+    return is_package or (start.startswith(b"\0\0\x27\x0a") and file.lower().endswith(".shp"))
+
+
+def is_gis_file(file: str) -> bool:
+    """By its content, whatever its suffix."""
+    return _is_binary(file) or ((ends := glance(file))[:1] in b"{[" and bool(_GEOJSON.search(ends)))
+
+
 def read_layers(file: str, problems: Problems) -> list[Layer]:
+    """GDAL picks a driver by content, and some drivers fetch what a file points at, so it gets no other kind."""
     import pyogrio
-    import shapely
     from pyogrio.errors import DataLayerError, DataSourceError
     from shapely.errors import ShapelyError
 
     path = Path(file).absolute()
+    problems.ledger.use(file)
     try:
-        # GDAL picks a driver by content, and some drivers fetch what a file points at. So it gets only these two.
-        if path.suffix.lower() not in _SIGNATURES:
-            return [_geojson(path.stem, content)] if (content := load(file, problems)) is not None else []
-        with path.open("rb") as stream:
-            if not stream.read(16).startswith(_SIGNATURES[path.suffix.lower()]):
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # GDAL's, as of an unusual suffix.
+            if _is_binary(file):
+                return [_read(path, name) for name, geometry_type in pyogrio.list_layers(path) if geometry_type]
+            if path.suffix.lower() in (".gpkg", ".shp") and not is_gis_file(file):
                 raise ValueError("its content is something else")
-        layers = []
-        for name in (name for name, geometry_type in pyogrio.list_layers(path) if geometry_type):
-            meta, _, shapes, columns = pyogrio.raw.read(path, layer=name, force_2d=True)
-            named = {field: column.tolist() for field, column in zip(meta["fields"], columns, strict=True)}
-            attributes = [{field: column[row] for field, column in named.items()} for row in range(len(shapes))]
-            layers.append(Layer(name, shapely.from_wkb(shapes), list(named), attributes, meta["crs"]))
-        return layers
+            return [] if (content := load(file, problems)) is None else [_geojson(path.stem, content)]
     except (*FAULTS, DataLayerError, DataSourceError, ShapelyError) as error:
-        problems.malformed(file, f"not a valid {path.suffix} file: {error}")
+        problems.malformed(
+            file, f"not a valid {path.suffix} file: {explain(error) if isinstance(error, FAULTS) else error}"
+        )
         return []
+
+
+def _read(source: Path | bytes, name: str | None) -> Layer:
+    import pyogrio
+    import shapely
+
+    meta, _, shapes, columns = pyogrio.raw.read(source, layer=name, force_2d=True)
+    named = {field: column.tolist() for field, column in zip(meta["fields"], columns, strict=True)}
+    attributes = [{field: column[row] for field, column in named.items()} for row in range(len(shapes))]
+    return Layer(name or "", shapely.from_wkb(shapes), list(named), attributes, meta["crs"])
 
 
 def read_polygons(file: Path, name: str | None, what: str, option: str) -> Layer:
     """The layer `name`, or the only one with polygons. Messages call them `what`, and name `option` to choose."""
-    suffixes = [f".{suffix}" for suffix in (*SUFFIXES, "json")]
-    if not file.is_file() or file.suffix.lower() not in suffixes:
-        beside = sorted(path.name for path in file.parent.glob("*") if path.suffix.lower() in suffixes[:-1])
-        cause = f"{what} are read from {', '.join(suffixes)} files" if file.exists() else "no such file"
-        raise MotesError(f"{file}: {cause}" + (f"; its folder has {', '.join(beside[:20])}" if beside else ""))
+    if not file.is_file():
+        beside = sorted(path.name for path in file.parent.glob("*") if path.suffix.lower()[1:] in SUFFIXES)
+        raise MotesError(f"{file}: no such file" + (f"; its folder has {', '.join(beside[:20])}" if beside else ""))
+    if file.suffix.lower()[1:] not in (*SUFFIXES, "json") and not is_gis_file(str(file)):
+        raise MotesError(f"{file}: {what} are read from .gpkg, .shp, .geojson or .json files")
     layers = {layer.name: layer for layer in read_layers(str(file), Problems()) if layer.holds(2)}
     if not layers:
         raise MotesError(f"{file} holds no polygons to use as {what}")
@@ -94,15 +114,24 @@ def read_polygons(file: Path, name: str | None, what: str, option: str) -> Layer
     return layers[next(iter(layers)) if name is None else name]
 
 
-def _geojson(name: str, content: dict[str, Any]) -> Layer:
+def _geojson(name: str, content: Any) -> Layer:
+    """A collection, a list of features, one feature or one geometry."""
     import shapely
-    from shapely.geometry import shape
 
-    features = content if isinstance(content, list) else content["features"]
-    shapes = np.array([shape(feature["geometry"]) if feature.get("geometry") else None for feature in features], object)
-    attributes = [{**(feature.get("properties") or {})} for feature in features]
-    fields = list(dict.fromkeys(field for row in attributes for field in row))
-    # RFC 7946 allows only longitude and latitude, but GIS software still writes other systems, with or without `crs`.
-    code = re.search(r"EPSG:+(\d+)", str(content.get("crs"))) if isinstance(content, dict) else None
-    in_degrees = (np.abs(shapely.get_coordinates(shapes)) <= (180, 90)).all()
-    return Layer(name, shapes, fields, attributes, f"EPSG:{code[1]}" if code else _WGS84 if in_degrees else None)
+    if isinstance(content, list):
+        content = {"features": content}
+    elif "features" not in content:
+        feature = content if content["type"] == "Feature" else {"type": "Feature", "geometry": content}
+        content = {"crs": content.get("crs"), "features": [feature]}
+    # GDAL would download a coordinate system that is given as a link, for the file or for any one geometry.
+    if re.search(r"(?i)'type': '(link|url)", str(crs := content.get("crs"))):
+        raise ValueError("its coordinate system is a link: save it with an EPSG code")
+    features = re.sub(r'(?i)"crs":', '"crs_":', json.dumps([{**x, "type": "Feature"} for x in content["features"]]))
+    layer = _read(f'{{"type": "FeatureCollection", "crs": {json.dumps(crs)}, "features": {features}}}'.encode(), None)
+    for number, (shape, feature) in enumerate(zip(layer.shapes, content["features"], strict=True), 1):
+        if shape is None and feature.get("geometry"):
+            raise ValueError(f"feature {number} has a malformed geometry")
+    # RFC 7946 allows only longitude and latitude, but software still writes other systems without naming them.
+    in_degrees = (np.abs(shapely.get_coordinates(layer.shapes)) <= (180, 90)).all()
+    named = layer.crs not in ("EPSG:4326", "EPSG:4979") or (crs and re.search("4326|CRS84", str(crs)))
+    return layer._replace(name=name, crs=layer.crs if named or in_degrees else None)

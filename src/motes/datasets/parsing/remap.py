@@ -7,13 +7,14 @@ import numpy as np
 
 from motes.datasets.dataset import ANY_CLASS, Dataset, Origin, Sample
 from motes.datasets.names import loose, rejoined
+from motes.datasets.parsing.builder import NOT_CHOSEN
 from motes.datasets.parsing.writing import class_tokens
 from motes.utils.errors import MotesError, unknown
 
 _LEFT_OUT = ANY_CLASS - 1
 
 
-def reclass(dataset: Dataset, rename: Mapping[str, str], chosen: Sequence[str] | None) -> Dataset:
+def remap_classes(dataset: Dataset, rename: Mapping[str, str], chosen: Sequence[str] | None) -> Dataset:
     """Rename classes, all at once, then keep the `chosen`. The objects of the others become background.
 
     Classes keep their order and their ids. Several that merge take the place of the one whose name they get, or else
@@ -30,6 +31,10 @@ def reclass(dataset: Dataset, rename: Mapping[str, str], chosen: Sequence[str] |
     if tuple(positions) == tuple(names.values()) == dataset.classes:
         return dataset
     table = np.array([*(positions.get(new, _LEFT_OUT) for new in names.values()), ANY_CLASS])
+
+    labels = np.concatenate([sample.annotations.labels for sample in dataset.samples])
+    if count := int((table[labels] == _LEFT_OUT).sum()):
+        dataset.ledger.not_needed(dataset.root, NOT_CHOSEN, "object", count)
 
     def relabelled(sample: Sample) -> Sample:
         labels = table[sample.annotations.labels]
@@ -50,12 +55,12 @@ def _renamed(classes: Sequence[str], rename: Mapping[str, str]) -> list[str]:
     changes: dict[str, str] = {}
     for old, new in rename.items():
         if not new.strip():
-            raise MotesError(f"--rename gives {old!r} no name: to leave a class out, list the others in --classes")
+            raise MotesError(f"`rename` gives {old!r} no name: to leave a class out, list the others in `classes`")
         if changes.setdefault(_named(old, classes), new.strip()) != new.strip():
-            raise MotesError(f"--rename gives {old!r} two names")
+            raise MotesError(f"`rename` gives {old!r} two names")
     staying = [name for name in classes if name not in changes]
     spellings = {loose(name): name for name in (*changes.values(), *staying)}
-    # As among the labels themselves, `Car` joins `car`, but single letters may be glyphs.
+    # A new name joins the class that it differs from only in spelling, but single letters may be glyphs.
     changes = {old: new if new in staying or len(new) == 1 else spellings[loose(new)] for old, new in changes.items()}
     return [changes.get(name, name) for name in classes]
 
@@ -68,7 +73,7 @@ def _named(typed: str, classes: Sequence[str]) -> str:
 
 
 def follow(dataset: Dataset, keys: Sequence[str | int]) -> dict[str | int, str | None]:
-    """What `reclass` made of the classes that a model or its results know by these names or ids: None if left out.
+    """The new name of each class that a model or its results know by these names or ids, or None if it is left out.
 
     Names that are all new ones stay, since after `car=vehicle, van=car` a model that was trained so means the new car.
     """

@@ -8,13 +8,11 @@ import numpy as np
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.names import split_of_file
-from motes.datasets.parsing.builder import Builder
-from motes.datasets.parsing.pairing import ImageClaims
+from motes.datasets.parsing.builder import NOT_CHOSEN, Builder, check_box
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import Page
 from motes.geometry.oriented import corners_to_rectangle
-from motes.io.images import natural_key
 from motes.utils.errors import MotesError
 
 
@@ -45,32 +43,25 @@ Report = Callable[[str, object, int], None]
 def read_tasks(
     tree: Tree, files: list[File], builder: Builder, format: str, parse: Callable[[str], Iterable[Task]], report: Report
 ) -> Dataset:
-    """Of several exports that label one image, the last by name counts, since tools put the date in it."""
-    splits = {file: split_of_file(file.stem) or tree.split(file.folder) for file in files}
-    claims = ImageClaims()
-    for file in sorted(files, key=lambda file: (bool(splits[file]), natural_key(file.key)), reverse=True):
-        source, skipped, tasks = tree.path(file), 0, list(parse(tree.path(file)))
-        for task in tasks:
-            split = task.split or splits[file]
+    for file in files:
+        source, own_split = tree.path(file), split_of_file(file.stem) or tree.split(file.folder)
+        for task in parse(source):
+            split = task.split or own_split
             try:
-                path = tree.locate(task.image, file.folder, split)
+                path = tree.locate(task.image, file, split)
             except ValueError as error:
                 report(source, error, task.line)
-                continue
-            if not claims.take(path, split):
-                skipped += 1
                 continue
             image = builder.image(split or tree.split_of(path), path, source, task.size)
             for line, shape in task.shapes(builder.size(image)):
                 try:
-                    _add(shape, image, line, builder)
+                    _add(shape, image, source, line, builder)
                 except ValueError as error:
                     report(source, error, line)
-        claims.log_skipped(source, skipped, len(tasks))
     return builder.build(format, only_if_turned=True)
 
 
-def _add(shape: Shape, image: int, line: int, builder: Builder) -> None:
+def _add(shape: Shape, image: int, source: str, line: int, builder: Builder) -> None:
     label = builder.label(shape.label)
     if shape.kind == "points":
         for point in zip(shape.points[::2], shape.points[1::2], strict=True):
@@ -78,7 +69,9 @@ def _add(shape: Shape, image: int, line: int, builder: Builder) -> None:
     elif shape.kind in ("box", "outline"):
         (builder.box if shape.kind == "box" else builder.outline)(image, label, shape.points, line)
     elif builder.options.may_keep(shape.label):
-        raise ValueError(f"a {shape.kind} makes no box: leave the class {shape.label!r} out with --classes")
+        raise ValueError(f"a {shape.kind} makes no box: leave the class {shape.label!r} out with `classes`")
+    else:
+        builder.ledger.not_needed(source, NOT_CHOSEN, "object", line=line)
 
 
 def add_results(tasks: Iterable[Task], findings: ResultBuilder, report: Report) -> None:
@@ -97,6 +90,13 @@ def turned(points: Iterable[tuple[float, float]], origin: tuple[float, float], d
     """Points that are relative to `origin`, turned clockwise about it, as x, y, x, y, ..."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     return [value for u, v in points for value in (origin[0] + u * cos - v * sin, origin[1] + u * sin + v * cos)]
+
+
+def rotated_box(box: Sequence[float], degrees: float) -> list[float]:
+    """The corners of x1, y1, x2, y2 after a clockwise rotation about its centre, as x, y, x, y, ..."""
+    check_box(*box)
+    u, v = (box[2] - box[0]) / 2, (box[3] - box[1]) / 2
+    return turned([(-u, -v), (u, -v), (u, v), (-u, v)], (box[0] + u, box[1] + v), degrees)
 
 
 def rectangles(page: Page) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Label files with one object a line."""
+"""Reading label files: text with one object a line, and JSON."""
 
 import json
 import os
@@ -14,27 +14,40 @@ Splitter = Callable[[str], list[str]]
 _GLANCE = 1 << 16
 
 
-def read_text(file: str | os.PathLike[str], problems: Problems) -> str:
-    """The text of a file, or none once its fault has been reported."""
+def read_bytes(file: str | os.PathLike[str], problems: Problems) -> bytes | None:
+    """The content of a file, which the ledger then counts as used, or None once the error has been reported."""
+    problems.ledger.use(file)
     try:
         with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 - a Path would cost more than the read
-            return stream.readall().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        problems.malformed(
-            file, "this is not UTF-8 text: save it as UTF-8", error.object.count(b"\n", 0, error.start) + 1
-        )
+            return stream.readall()
     except OSError as error:
         problems.malformed(file, error.strerror)
-    return ""
+        return None
+
+
+def read_text(file: str | os.PathLike[str], problems: Problems) -> str:
+    """The text of a file, or no text once the error has been reported."""
+    try:
+        return (read_bytes(file, problems) or b"").decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        _not_utf8(file, error, problems)
+        return ""
+
+
+def _not_utf8(file: str | os.PathLike[str], error: UnicodeDecodeError, problems: Problems) -> None:
+    problems.malformed(file, "this is not UTF-8 text: save it as UTF-8", error.object.count(b"\n", 0, error.start) + 1)
 
 
 def glance(file: str | os.PathLike[str]) -> bytes:
-    """The start and the end of a file, by which to tell its format. One that cannot be read is of none."""
+    """The start and the end of a file, by which to tell its format. Empty if it cannot be read.
+
+    Zero bytes are removed, so that ASCII keywords are found in UTF-16 too.
+    """
     try:
         with open(file, "rb") as stream:  # noqa: PTH123
             head = stream.read(_GLANCE)
             stream.seek(max(stream.tell(), stream.seek(0, 2) - _GLANCE))
-            return (head + stream.read()).lstrip(b"\xef\xbb\xbf \t\r\n")
+            return (head + stream.read()).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     except OSError:
         return b""
 
@@ -104,12 +117,19 @@ def wrong_width(fields: Sequence[str], expected: str) -> ValueError:
 FAULTS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
 
 
+def explain(error: Exception) -> str:
+    """One of the FAULTS in a user's words."""
+    if isinstance(error, KeyError):
+        return f"it has no {error}"
+    return str(error) if isinstance(error, ValueError) else "a value is of the wrong type"
+
+
 def load(file: str | Path, problems: Problems) -> Any:
-    """A JSON file's content, or None once its fault has been reported."""
-    known = len(problems)
-    text = read_text(file, problems)
+    """A JSON file's content, or None once the error has been reported."""
     try:
-        return json.loads(text) if len(problems) == known else None
+        return None if (data := read_bytes(file, problems)) is None else json.loads(data)
+    except UnicodeDecodeError as error:
+        _not_utf8(file, error, problems)
     except json.JSONDecodeError as error:
         problems.malformed(
             file, f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}", error.lineno
@@ -121,4 +141,4 @@ def load(file: str | Path, problems: Problems) -> Any:
 
 def column_name(text: str) -> str:
     """`X min (px)` and `xmin` are one column."""
-    return re.sub(r"\([^()]*\)|[\W_]", "", text.lower()).replace("centre", "center")
+    return re.sub(r"\([^()]*\)|\[[^\[\]]*\]|[\W_]", "", text.lower()).replace("centre", "center")

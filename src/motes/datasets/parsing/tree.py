@@ -2,19 +2,31 @@
 
 import copy
 import os
+import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from motes.datasets.names import Endings, path_parts, scene, shared_steps, split_of_folder, split_of_root, stem_of
-from motes.io.images import DRAWINGS_MARK, is_image
+from motes.io.images import IMAGE_SUFFIXES, OUTPUT_FOLDER_MARKS, is_image
 from motes.utils.errors import MotesError
+from motes.utils.manifest import MANIFEST_NAME, own_outputs
 
 MAX_FILES = 20_000_000
+OUTPUT = "output of Motes, which is read only if it is named"
+_SYSTEM_FOLDERS = ("__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information")
+_SUFFIXES = re.compile(rf"(?<=.)({'|'.join(map(re.escape, (*IMAGE_SUFFIXES, '.ome', '.txt', '.xml', '.json')))})+$")
 
 Folder = tuple[str, ...]
+
+
+def base_name(name: str) -> str:
+    """What `IMG_1.JPG`, `img_1.jpg.txt` and `img_1` share. macOS and Windows also store accents in different ways."""
+    folded = unicodedata.normalize("NFC", name).casefold()
+    return _SUFFIXES.sub("", folded) if "." in folded else folded
 
 
 class File(NamedTuple):
@@ -38,13 +50,26 @@ class File(NamedTuple):
 
 
 class Tree:
-    """Every file below `root`, hidden ones aside. Links are followed, unless they lead in a circle."""
+    """Every file below `root`. Links are followed, unless they lead in a circle.
+
+    Attributes:
+        folders: the files in each folder.
+        outputs: the paths of the results that Motes wrote here and nobody has edited.
+        skipped: the paths that are not part of the tree, such as hidden files, each with the reason.
+        outside: the trees that `listing` made of folders that this one lacks.
+    """
 
     def __init__(self, root: Path, deep: bool = True) -> None:
         self.root = root
+        self.folders: dict[Folder, list[File]] = {}
+        self.outputs: set[str] = set()
+        self.skipped: dict[str, str] = {}
+        self.outside: list[Tree] = []
         self._deep = deep
-        self._prefix = f"{root}{os.sep}"
+        self._prefix = str(root / "_")[:-1]  # Empty for the working folder, as in a Path.
         self._by_suffix: dict[str, list[File]] = defaultdict(list)
+        self._cache: dict[object, Any] = {}
+        self._located: tuple[File | None, dict[str, str]] = None, {}
         self._count = 0
         self._list((), frozenset())
 
@@ -52,23 +77,58 @@ class Tree:
         path = self.root.joinpath(*folder)
         real = path.resolve()
         if any(ancestor.is_relative_to(real) for ancestor in above):
+            self.skipped[str(path)] = "a link to a folder above it"
             return
-        if folder and (path / DRAWINGS_MARK).exists():
+        with os.scandir(path) as listing:
+            entries = {entry.name: entry for entry in listing}
+        if folder and not OUTPUT_FOLDER_MARKS.isdisjoint(entries):
+            self.skipped[str(path)] = OUTPUT
             return
-        with os.scandir(path) as entries:
-            listed = sorted(
-                (entry.name, Path(entry).is_dir() if entry.is_symlink() else entry.is_dir())
-                for entry in entries
-                if entry.name[0] != "." and (entry.is_symlink() or entry.is_file() or entry.is_dir())
-            )
-        self._count += len(listed)
+        self._count += len(entries)
         if self._count > MAX_FILES:
             raise MotesError(f"{self.root} holds more than {MAX_FILES:,} files, which is the most for a dataset")
-        for name, is_folder in listed:
-            if not is_folder:
-                self._by_suffix[name.rpartition(".")[2].lower()].append(File(folder, name))
-            elif self._deep and name not in ("__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information"):
-                self._list((*folder, name), above | {real})
+        if MANIFEST_NAME in entries:
+            self.outputs.update(self.path(File(folder, name.replace("/", os.sep))) for name in own_outputs(path))
+        files = self.folders[folder] = []
+        for name in sorted(entries):
+            entry, file = entries[name], File(folder, name)
+            if name[0] == "." or name in _SYSTEM_FOLDERS:
+                if not name.startswith(".motes"):
+                    self.skipped[self.path(file)] = "hidden, or made by the operating system"
+            # A link to itself makes the entry's own test raise, while that of a Path returns False.
+            elif (Path(entry) if entry.is_symlink() else entry).is_dir():
+                if self._deep:
+                    self._list((*folder, name), above | {real})
+            elif not entry.is_symlink() and not entry.is_file():
+                self.skipped[self.path(file)] = "not a regular file"
+            elif self.outputs and is_image(name) and self.path(file) in self.outputs:
+                self.skipped[self.path(file)] = OUTPUT
+            else:
+                files.append(file)
+                self._by_suffix[name.rpartition(".")[2].lower()].append(file)
+
+    def _steps(self, path: str | Path) -> Folder:
+        return Path(os.path.relpath(path, self.root)).parts
+
+    def listing(self, folder: Path, deep: bool) -> tuple[Tree, list[File]]:
+        """The files in any folder, and the tree that they belong to. That is this one if it has listed them."""
+        steps = self._steps(folder)
+        if steps not in self.folders or (deep and not self._deep):
+            self.outside.append(other := Tree(folder, deep))
+            return other, [file for files in other.folders.values() for file in files]
+        inner = [own for own in self.folders if own[: len(steps)] == steps] if deep else [steps]
+        return self, [file for own in inner for file in self.folders[own]]
+
+    def spelled(self, path: str) -> str:
+        """The path in the form in which this tree gives it, if it lies inside."""
+        steps = self._steps(path)
+        return self.path(File(steps[:-1], steps[-1])) if steps and steps[:-1] in self.folders else os.path.abspath(path)  # noqa: PTH100
+
+    def cached[T](self, compute: Callable[[Tree], T]) -> T:
+        """`compute(tree)`, which is called only once however many formats need it."""
+        if compute not in self._cache:
+            self._cache[compute] = compute(self)
+        return self._cache[compute]  # type: ignore[no-any-return]
 
     def reach(self, path: Path) -> File:
         """A file or folder that may lie anywhere. If it lies outside, the labels in its folder join the tree."""
@@ -91,12 +151,23 @@ class Tree:
 
     def only(self, keep: Callable[[File], bool]) -> Tree:
         """The same images, with fewer of the other files."""
+        self._by_base_name  # noqa: B018 - computed first, so that the copy shares it
         other = copy.copy(self)
+        other._cache = {}
         other._by_suffix = {
             suffix: files if is_image(f"image.{suffix}") else list(filter(keep, files))
             for suffix, files in self._by_suffix.items()
         }
         return other
+
+    def label_sets(self, files: Iterable[File]) -> list[list[File]]:
+        """Files with the labels of one image each, grouped by `label_home`."""
+        by_folder, by_home = defaultdict(list), defaultdict[Folder, list[File]](list)
+        for file in files:
+            by_folder[file.folder].append(file)
+        for folder, own in by_folder.items():
+            by_home[self.label_home(folder)] += own
+        return list(by_home.values())
 
     def label_home(self, folder: Folder) -> Folder:
         """What tells a set of labels from another: `v2` for `v2/train/day`, if images have the other two folders."""
@@ -106,6 +177,11 @@ class Tree:
     def _image_folders(self) -> set[str]:
         return {part for folder in {image.folder for image in self.images} for part in folder}
 
+    @property
+    def suffixes(self) -> list[str]:
+        """Those of the files that are not images."""
+        return [suffix for suffix in self._by_suffix if not is_image(f"image.{suffix}")]
+
     def files(self, *suffixes: str) -> list[File]:
         """The files with these suffixes, given in lower case with no dot."""
         return [file for suffix in suffixes for file in self._by_suffix.get(suffix, ())]
@@ -114,10 +190,16 @@ class Tree:
     def images(self) -> list[File]:
         return sorted(self.files(*(suffix for suffix in self._by_suffix if is_image(f"image.{suffix}"))))
 
+    def images_named(self, name: str) -> list[File]:
+        """The images that a label file's stem may stand for, whatever their folder, letter case and suffixes."""
+        return self._by_base_name.get(base_name(name), [])
+
     @cached_property
-    def image_names(self) -> set[str]:
-        """What a label file's stem may be: an image's stem, or its whole name."""
-        return {name for image in self.images for name in (image.stem, image.name)}
+    def _by_base_name(self) -> dict[str, list[File]]:
+        images: dict[str, list[File]] = {}
+        for image in self.images:
+            images.setdefault(base_name(image.stem), []).append(image)
+        return images
 
     def path(self, file: File) -> str:
         return self._prefix + os.sep.join(file.parts)  # noqa: PTH118 - ten times as fast as a Path
@@ -128,7 +210,8 @@ class Tree:
 
     def split_of(self, path: str) -> str | None:
         """The same for a path from `locate`."""
-        return self.split(path_parts(path.removeprefix(self._prefix))[:-1]) if path.startswith(self._prefix) else None
+        inside = path.startswith(self._prefix) and not os.path.isabs(rest := path.removeprefix(self._prefix))  # noqa: PTH117
+        return self.split(path_parts(rest)[:-1]) if inside else None
 
     @cached_property
     def _own_split(self) -> str | None:
@@ -136,7 +219,7 @@ class Tree:
 
     @cached_property
     def _endings(self) -> Endings:
-        return Endings([(*image.folder, image.stem.lower()) for image in self.images])
+        return Endings([(*_folded(image.folder), base_name(image.stem)) for image in self.images])
 
     @cached_property
     def _by_name(self) -> set[File]:
@@ -146,12 +229,23 @@ class Tree:
     def _image_splits(self) -> set[str]:
         return {split for image in self.images if (split := split_of_folder(image.folder))}
 
-    def locate(self, written: str, near: Folder, split: str | None) -> str:
-        """The path of the image that a label file in `near` calls `written`. It may not exist.
+    def locate(self, written: str, label_file: File, split: str | None) -> str:
+        """The path of the image that a label file calls `written`. It may not exist.
 
-        Such paths often come from another computer, so the image is sought by name. Among namesakes the one whose
-        folders best agree with `written`, then with the split, then with `near`, is taken. A tie is a ValueError.
+        Such paths often come from another computer, so the image is sought by name. Among namesakes, the one whose
+        folders best agree with `written` is taken, then with the split, then with the label file's. Raises ValueError
+        for a tie, and if the file names two folders with an image of this name, of which only one is here.
         """
+        path = self._locate(written, label_file.folder, split)
+        if self._located[0] != label_file:
+            self._located = label_file, {}
+        if (first := self._located[1].setdefault(path, written)) != written:
+            ours, theirs = (scene(path_parts(text)[:-1])[-1:] for text in (first, written))
+            if ours and theirs and ours != theirs:
+                raise ValueError(f"both {first!r} and {written!r} lead to {path}, so one of them is missing")
+        return path
+
+    def _locate(self, written: str, near: Folder, split: str | None) -> str:
         *folders, name = path_parts(written) or ("",)
         if not name or "\0" in written or len(written) > 4096:
             raise ValueError("the image has no valid name")
@@ -159,24 +253,38 @@ class Tree:
         if literal in self._by_name:
             return self.path(literal)
         if ".." in folders and os.path.isfile(self.path(literal)):  # noqa: PTH113 - a Path raises on a long name
-            return os.path.normpath(self.path(literal))
-        stem = (stem_of(name) if is_image(name) else name).lower()
-        positions, agreed = self._endings.find((*near, *folders, stem))
+            return self.spelled(self.path(literal))
+        steps = _folded((*near, *folders))
+        positions, agreed = self._endings.find((*steps, base_name(name)))
         if not positions:  # The image may have been saved in another format.
-            positions, agreed = self._endings.find((*near, *folders, stem_of(stem)))
+            positions, agreed = self._endings.find((*steps, base_name(stem_of(name))))
         found = [self.images[position] for position in positions]
         # A missing image must not be stood in for by its namesake in another split.
         if agreed == 1 and split in self._image_splits:
             found = [image for image in found if split_of_folder(image.folder) in (split, None)]
+        # Nor by one in another folder, if the folder that was written is here too.
+        if agreed == 1 and folders and folders[-1] in self._image_folders and scene((folders[-1],)):
+            found = []
         if len(found) > 1:
             ranks = [
-                (split_of_folder(folder) == split, shared_steps(folder, near), -len(scene(folder)), own_name == name)
-                for folder, own_name in found
+                (
+                    split_of_folder(x.folder) == split,
+                    shared_steps(x.folder, near),
+                    -len(scene(x.folder)),
+                    x.name == name,
+                    x.stem == stem_of(name),
+                    x.folder == literal.folder,
+                )
+                for x in found
             ]
             top = max(ranks)
             found = [image for image, rank in zip(found, ranks, strict=True) if rank == top]
         if len(found) > 1:
             raise ValueError(f"{written!r} could be {self.path(found[0])} or {self.path(found[1])}")
         if not found and written[0] == "/" and os.path.isfile(written):  # noqa: PTH113
-            return written
+            return self.spelled(written)
         return self.path(found[0] if found else literal)
+
+
+def _folded(folder: Folder) -> Folder:
+    return tuple(unicodedata.normalize("NFC", part).casefold() for part in folder)
