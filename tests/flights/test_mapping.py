@@ -85,7 +85,7 @@ def test_views_settle_the_class_and_drop_false_positives(rendered):
     assert mapped.count == pytest.approx(rendered.count, rel=0.03) and everything.count > 1.15 * rendered.count
     objects = mapped.flights[0].objects
     assert len(noisy[5].detections) > 10 and not objects.labels[objects.sightings > 2].any()
-    assert "boxes were left out" in str(mapped)
+    assert "more left out" in str(mapped)
 
 
 def test_a_detector_that_misses_much_keeps_its_single_sightings():

@@ -86,14 +86,20 @@ def test_a_stream_that_never_opens_fails_at_once_without_its_password(capfd):
     assert "secret" not in message + str(capfd.readouterr())
 
 
+def test_motion_jpeg_is_timed_by_the_clock():
+    images = [cv2.imencode(".jpg", frame)[1].tobytes() for frame in FRAMES[:100]]
+    pieces = [b"--x\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n" % (len(x), x) for x in images]
+    began = time.monotonic()
+    with broadcast(pieces) as (host, _):
+        frames, _ = until_lost(LiveStream(f"http://{host}/", 0))
+    assert frames[-1].number == 100 and frames[-1].start < time.monotonic() - began
+
+
 def test_a_camera(monkeypatch):
     class Capture:
         def __init__(self, index):
             assert index == 3
             self.frames = [np.full((4, 6, 3), (255, 0, 0), np.uint8)] * 2
-
-        def get(self, _):
-            return 10
 
         def read(self):
             return (True, self.frames.pop()) if self.frames else (False, None)

@@ -66,7 +66,7 @@ class FlightMap:
         text += f" in {len(photos)} photo{'s' * (len(photos) != 1)} of {hectares:.3g} ha"
         text += f", in {len(self.flights)} flights that are counted apart" * (len(self.flights) > 1)
         left_out = int(np.count_nonzero(ids == 0))
-        return text + f"; {left_out} boxes were left out, as unconfirmed or too near the horizon" * (left_out > 0)
+        return text + f"; {left_out} more left out, as unconfirmed or too near the horizon" * (left_out > 0)
 
 
 def map_flights(predictions: Iterable[Prediction], config: FlightConfig | None = None) -> FlightMap:

@@ -2,12 +2,14 @@
 
 import logging
 import re
+import ssl
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import cv2
@@ -34,6 +36,7 @@ _TIMEOUT_SECONDS = 10.0
 _MAX_DELAY_SECONDS = 2.0
 _MAX_BUFFER_BYTES = 2**28
 _MAX_RETRY_SECONDS = 5.0
+_USUAL_FRAME_SECONDS = 1 / 30
 
 # A frame's pixels, which are converted only if it is used, their size in bytes, and its start and end in seconds.
 type _Captured = tuple[Callable[[], np.ndarray], int, float, float]
@@ -183,11 +186,15 @@ class LiveStream:
                     continue
 
         try:
-            with av.open(self._address, container_options=_OPTIONS, timeout=_TIMEOUT_SECONDS) as container:
+            authorities = ssl.get_default_verify_paths().cafile  # FFmpeg may not know where the system keeps them.
+            options = _OPTIONS | ({"ca_file": authorities} if authorities else {})
+            with av.open(self._address, container_options=options, timeout=_TIMEOUT_SECONDS) as container:
                 if (stream := container.streams.best("video")) is None:
                     raise ConnectionError("it has no video")
                 self._finite = bool(container.duration)
-                for frame, start, end in timed(decoded(), stream):
+                # Motion JPEG, for one, carries no times, and FFmpeg would make up 25 frames a second.
+                untimed = not self._finite and container.format.flags & av.format.Flags.no_timestamps.value
+                for frame, start, end in _by_arrival(decoded()) if untimed else timed(decoded(), stream):
                     yield partial(upright_pixels, frame), 3 * frame.width * frame.height, start, end
         except av.FFmpegError as error:
             # FFmpeg's own message holds the whole address.
@@ -195,14 +202,20 @@ class LiveStream:
 
     def _from_camera(self) -> Generator[_Captured]:
         assert self._camera is not None
-        capture, began = cv2.VideoCapture(self._camera), None
+        capture = cv2.VideoCapture(self._camera)
         try:
-            length = 1 / (rate if (rate := capture.get(cv2.CAP_PROP_FPS)) > 0 else 30)
-            while (result := capture.read())[0]:
-                now = time.monotonic()
-                began = began or now
-                pixels = partial(cv2.cvtColor, result[1], cv2.COLOR_BGR2RGB)
-                yield pixels, result[1].size, now - began, now - began + length
+            images = (image for _, image in takewhile(lambda result: result[0], iter(capture.read, None)))
+            for image, start, end in _by_arrival(images):
+                yield partial(cv2.cvtColor, image, cv2.COLOR_BGR2RGB), image.size, start, end
             raise ConnectionError("the camera gives no picture")
         finally:
             capture.release()
+
+
+def _by_arrival[T](frames: Iterable[T]) -> Iterator[tuple[T, float, float]]:
+    """Frames with their start and end by the clock, in seconds from the first. The end is a guess."""
+    began = None
+    for frame in frames:
+        now = time.monotonic()
+        began = began or now
+        yield frame, now - began, now - began + _USUAL_FRAME_SECONDS

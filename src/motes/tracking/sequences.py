@@ -120,6 +120,7 @@ def _tracked(
 ) -> Iterator[TrackedFrame]:
     tracker, stabilizer = Tracker(), Stabilizer()
     last: TrackedFrame | None = None
+    recent: deque[tuple[int, float]] = deque(maxlen=10)
     for count, (prediction, frame) in enumerate(detected, 1):
         found, number = prediction.detections, prediction.frame or 0
         view = stabilizer.update(_pixels(prediction, frame), prediction.size, found.boxes) if stabilize else STILL
@@ -129,11 +130,14 @@ def _tracked(
         connection, passed = frame.connection if frame else 0, number - ((last and last.frame) or 0)
         if view.from_previous is None or (last and last.connection != connection):
             tracker.end_tracks()
+            recent.clear()
         cut = touches_edge(found.boxes, prediction.size)
         identities, velocities = tracker.update(found.boxes, passed, view.from_previous, cut)
         timed, speeds = bool(fps or frame), None
         if gsd and timed:
-            seconds = max((start - last.start) / passed, 1e-6) if last else 1.0
+            recent.append((number, start))
+            # A frame's length is smoothed as the velocities are, since a camera's frames arrive unevenly.
+            seconds = max((start - recent[0][1]) / max(1, number - recent[0][0]), 1e-6)
             speeds = _distances(found.centres, velocities, view.from_first) * gsd / seconds * _KMH_A_METRE_A_SECOND
         columns = {field.name: getattr(prediction, field.name) for field in fields(prediction)}
         tracked = TrackedFrame(
