@@ -2,5 +2,18 @@
 
 from motes.io.images import count_pages, find_images, image_size, open_image
 from motes.io.reader import Georeference, ImageReader, Pixels, Window
+from motes.io.video import VideoWriter, frame_times, read_frames
 
-__all__ = ["Georeference", "ImageReader", "Pixels", "Window", "count_pages", "find_images", "image_size", "open_image"]
+__all__ = [
+    "Georeference",
+    "ImageReader",
+    "Pixels",
+    "VideoWriter",
+    "Window",
+    "count_pages",
+    "find_images",
+    "frame_times",
+    "image_size",
+    "open_image",
+    "read_frames",
+]
