@@ -1,5 +1,4 @@
 import io
-import pickle
 import sys
 
 import cv2
@@ -9,7 +8,6 @@ import tifffile
 from PIL import Image
 
 from motes.io import Window, count_pages, image_size, open_image
-from motes.io.images import TiffPage
 from motes.io.tiff_codecs import CodecTiff
 from motes.utils.errors import ImageError
 from motes.utils.ledger import Ledger
@@ -42,7 +40,7 @@ def test_channels_are_bands_and_other_planes_are_separate_images(tmp_path, axes,
     expected = np.moveaxis(stack, axes.index("C"), -1).reshape(6, 20, 37, 5)
     assert count_pages(path) == 6
     assert all(np.array_equal(pixels(path, page), planes) for page, planes in enumerate(expected, 1))
-    with open_image(pickle.loads(pickle.dumps(TiffPage(path, 4)))) as image:
+    with open_image(path, 4) as image:
         assert np.array_equal(image.read(Window(15, 3, 20, 16)).values, expected[3, 3:19, 15:35])
     with pytest.raises(ImageError, match="has no page 7"):
         open_image(path, 7)

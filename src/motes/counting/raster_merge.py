@@ -2,8 +2,9 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from motes.counting.zones import reprojected
 from motes.io.crs import on_map, reproject
 from motes.io.images import open_image
 from motes.io.prediction import Prediction
-from motes.io.reader import Georeference, ImageReader
+from motes.io.reader import Georeference, ImageReader, map_matrix
 
 if TYPE_CHECKING:
     from motes.flights.flight import Flight
@@ -56,8 +57,8 @@ class Sheet:
         """Reads the raster again, for its gaps. Raises ValueError if it has no place in `crs`."""
         place, boxes = prediction.georeference, prediction.detections.boxes.astype(float)
         assert place and prediction.path
-        with open_image(prediction.path) as picture:
-            ground = placed(_with_data(picture), place, crs)
+        with open_image(prediction.path) as image:
+            ground = placed(_with_data(image), place, crs)
         probes = np.divide(prediction.size, 2) + np.array([(0, 0), (1, 0), (0, 1)])
         points = np.vstack([probes, (boxes[:, :2] + boxes[:, 2:]) / 2 + _NUDGE])
         points = reproject(on_map(points, place.transform), place.crs, crs)
@@ -96,15 +97,15 @@ def placed(outline: Any, place: Georeference, crs: str) -> Any:
     return moved if moved.is_valid else moved.buffer(0)
 
 
-def _with_data(picture: ImageReader) -> Any:
+def _with_data(image: ImageReader) -> Any:
     """In pixels. Specks are no gaps: where black marks no data, deep shadows are full of them."""
-    shrink = min(1, _MASK_SIDE / max(picture.width, picture.height))
-    size = max(1, round(picture.width * shrink)), max(1, round(picture.height * shrink))
-    if (valid := picture.read(size=size).valid) is None or valid.size <= _SMALLEST_GAP_CELLS:
-        return shapely.box(0, 0, picture.width, picture.height)
+    shrink = min(1, _MASK_SIDE / max(image.width, image.height))
+    size = max(1, round(image.width * shrink)), max(1, round(image.height * shrink))
+    if (valid := image.read(size=size).valid) is None or valid.size <= _SMALLEST_GAP_CELLS:
+        return shapely.box(0, 0, image.width, image.height)
     mask = rasterio.features.sieve(valid.astype(np.uint8), _SMALLEST_GAP_CELLS)
     cells = shapely.MultiPolygon([shape(part) for part, _ in rasterio.features.shapes(mask, mask > 0)])
-    return shapely.transform(cells, lambda points: points * (picture.width, picture.height) / size)
+    return shapely.transform(cells, lambda points: points * (image.width, image.height) / size)
 
 
 def surveys(sheets: Sequence[Sheet]) -> dict[str, list[Sheet]]:
@@ -143,10 +144,71 @@ def _overlap(grounds: dict[str, Any], share: float) -> tuple[str, str] | None:
 
 def join(sheets: Sequence[Sheet]) -> Mosaic:
     """Ground that several sheets show belongs to the first. The pieces of an object on a seam become one again."""
+    grounds, kept, wholes = _divide(sheets)
+    centres, labels, sightings = (
+        [getattr(sheet, column)[rows] for sheet, rows in zip(sheets, kept, strict=True)]
+        for column in ("centres", "labels", "sightings")
+    )
+    for group in wholes:
+        corners = np.reshape([piece.bounds for piece in group], (-1, 2))
+        centres.append((corners.min(axis=0) + corners.max(axis=0)) / 2)
+        labels.append(np.array([group[0].label]))
+        sightings.append(np.array([sum(sheets[piece.sheet].sightings[piece.row] for piece in group)]))
+    return Mosaic(grounds, np.vstack(centres), np.concatenate(labels), np.concatenate(sightings))
+
+
+def without_repeats(predictions: list[Prediction]) -> list[Prediction]:
+    """The predictions with one box for each object that several rasters show, by the rules of `surveys` and `join`."""
+    rasters = [x for x in predictions if x.georeference and x.path and x.frame is None]
+    if len(rasters) < 2:
+        return predictions
+    first = rasters[0].georeference
+    assert first
+    outlines = {}
+    for raster in rasters:
+        assert raster.georeference
+        with suppress(ValueError):  # It lies too far from the first to share a coordinate system.
+            outlines[raster] = placed(shapely.box(-1, -1, *np.add(raster.size, 1)), raster.georeference, first.crs)
+    index = shapely.STRtree(list(outlines.values()))
+    # Only rasters that touch another need to be read again for their gaps.
+    touching = [raster for raster, outline in outlines.items() if len(index.query(outline, "intersects")) > 1]
+    by_sheet = {Sheet.of(raster, first.crs): raster for raster in touching}
+    merged: dict[Prediction, Prediction] = {}
+    for sheets in surveys([sheet for sheet in by_sheet if not sheet.ground.is_empty]).values():
+        members = [by_sheet[sheet] for sheet in sheets]
+        merged |= zip(members, _merged(members, *_divide(sheets)[1:]), strict=True)
+    if repeats := sum(len(old.detections) - len(new.detections) for old, new in merged.items()):
+        logger.info("the map leaves out %d boxes of objects or ground that another raster shows too", repeats)
+    return [merged.get(prediction, prediction) for prediction in predictions]
+
+
+def _merged(rasters: Sequence[Prediction], kept: list[np.ndarray], wholes: list[list[_Piece]]) -> Iterator[Prediction]:
+    """The largest piece of an object on a seam stands for it. A horizontal box grows to hold the other pieces."""
+    boxes = [raster.detections.boxes.copy() for raster in rasters]
+    for group in wholes:
+        largest = max(group, key=lambda piece: np.prod(piece.bounds[2:] - piece.bounds[:2]))
+        kept[largest.sheet][largest.row], home = True, rasters[largest.sheet]
+        if home.detections.corners is None:
+            points = np.vstack([_corners_in(home, rasters[piece.sheet], piece.row) for piece in group])
+            boxes[largest.sheet][largest.row] = *points.min(axis=0), *points.max(axis=0)
+    for raster, own, rows in zip(rasters, boxes, kept, strict=True):
+        yield replace(raster, detections=replace(raster.detections, boxes=own)[rows])
+
+
+def _corners_in(home: Prediction, raster: Prediction, row: int) -> np.ndarray:
+    """The (4, 2) corners of one of `raster`'s boxes, in the pixels of `home`."""
+    assert home.georeference and raster.georeference
+    corners = on_map(raster.detections.boxes[row][[[0, 1], [2, 1], [2, 3], [0, 3]]], raster.georeference.transform)
+    corners = reproject(corners, raster.georeference.crs, home.georeference.crs)
+    return on_map(corners, tuple(np.linalg.inv(map_matrix(home.georeference))[:2].flat))
+
+
+def _divide(sheets: Sequence[Sheet]) -> tuple[list[Any], list[np.ndarray], list[list[_Piece]]]:
+    """Each sheet's own ground, a mask of its objects that are on no seam, and the pieces of each object on a seam."""
     if overlap := _overlap(_grounds(sheets), _WORTH_TELLING):
         logger.warning("%s and %s overlap: ground that several rasters show is counted in the first alone", *overlap)
     index = shapely.STRtree([sheet.ground for sheet in sheets])
-    grounds, centres, labels, sightings, pieces = [], [], [], [], []
+    grounds, kept, pieces = [], [], []
     for position, sheet in enumerate(sheets):
         near = index.query(sheet.ground.envelope.buffer(sheet.reach.max(initial=0)))
         earlier, later = (
@@ -161,30 +223,22 @@ def join(sheets: Sequence[Sheet]) -> Mosaic:
             boxes = shapely.box(*bounds.T)
             on_seam = shapely.intersects(foreign, boxes) & shapely.intersects(ground, boxes)
             pieces += [
-                _Piece(position, sheet.labels[row], bounds[row], owned[row], sheet.sightings[row])
-                for row in np.flatnonzero(on_seam)
+                _Piece(position, row, sheet.labels[row], bounds[row], owned[row])
+                for row in np.flatnonzero(on_seam).tolist()
             ]
         grounds.append(ground)
-        centres.append(sheet.centres[owned & ~on_seam])
-        labels.append(sheet.labels[owned & ~on_seam])
-        sightings.append(sheet.sightings[owned & ~on_seam])
-    for group in _wholes(pieces):
-        if any(piece.owned for piece in group):
-            corners = np.reshape([piece.bounds for piece in group], (-1, 2))
-            centres.append((corners.min(axis=0) + corners.max(axis=0)) / 2)
-            labels.append(np.array([group[0].label]))
-            sightings.append(np.array([sum(piece.sightings for piece in group)]))
-    return Mosaic(grounds, np.vstack(centres), np.concatenate(labels), np.concatenate(sightings))
+        kept.append(owned & ~on_seam)
+    return grounds, kept, [group for group in _wholes(pieces) if any(piece.owned for piece in group)]
 
 
 class _Piece(NamedTuple):
     """A box on a seam. It is `owned` unless its centre lies on an earlier sheet."""
 
     sheet: int
+    row: int
     label: int
     bounds: np.ndarray
     owned: bool
-    sightings: int
 
 
 def _wholes(pieces: Sequence[_Piece]) -> list[list[_Piece]]:

@@ -49,7 +49,7 @@ def record[P: Prediction](
             yield from _record_video(results, source, folder / _free_name(first.name, [".mp4"], taken))
         else:
             for prediction in results:
-                with open_image(source) as image:
+                with open_image(source, prediction.page) as image:
                     out = folder / _free_name(prediction.name, [*ENCODINGS], taken)
                     save_drawing(image, prediction.detections, out, _moved(marks, prediction))
                 yield prediction

@@ -19,6 +19,7 @@ from motes.io.prediction import Prediction
 from motes.io.sources import ImageInput, OnError, Source, list_sources, source_groups, with_frames
 from motes.utils.arguments import checked
 from motes.utils.errors import ImageError, MotesError
+from motes.utils.ledger import Ledger
 
 if TYPE_CHECKING:
     import torch
@@ -70,7 +71,9 @@ class Detector:
         results = self.stream(sources, threshold, config=config, **settings)
         folder = isinstance(image, str | os.PathLike) and Path(image).is_dir()
         if folder or len(sources) != 1 or (first := next(results)).frame is not None:
-            raise MotesError("`image` is more than one image: use detector.stream() for folders, batches and video")
+            raise MotesError(
+                "`image` is more than one image: use detector.stream() for folders, batches, TIFF stacks and video"
+            )
         return first.detections
 
     @checked
@@ -81,6 +84,7 @@ class Detector:
         *,
         config: PredictConfig | None = None,
         on_error: OnError | None = None,
+        ledger: Ledger | None = None,
         **settings: Unpack[OtherSettings],
     ) -> Iterator[Prediction]:
         """Yield a prediction for each image or video frame, in order.
@@ -89,16 +93,25 @@ class Detector:
             sources: an image, video, folder, glob pattern or batch, or several of them. A list is read ahead of the
                 network. Any other iterable, such as a camera, is asked for an item only when the last one is done.
             on_error: receives the ImageError of each unusable image, which is skipped. By default it is raised.
+            ledger: records the pages, frames and bands that are not used. By default they are logged at the end.
             threshold, config, settings: see `PredictConfig`.
         """
         config = with_settings(config, settings)
         config = config if threshold is None else replace(config, threshold=threshold)
-        pipeline, on_error = Pipeline(self.backend, self.card, config), on_error or _raise
+        pipeline, on_error = Pipeline(self.backend, self.card, config, ledger or Ledger()), on_error or _raise
         _ = pipeline.thresholds  # An unknown class is reported now, and not at the first image.
         if config.gsd and not self.card.resolution:
             logger.warning("%s does not know its ground resolution, so `gsd` changes nothing", self.name)
-        runs = (pipeline.run(with_frames(group, on_error), on_error, self.executor) for group in source_groups(sources))
-        return (prediction for run in runs for prediction in run)
+        groups = (with_frames(group, on_error, pipeline.ledger) for group in source_groups(sources))
+        results = (prediction for group in groups for prediction in pipeline.run(group, on_error, self.executor))
+        return results if ledger else _then_logging(results, pipeline.ledger)
+
+
+def _then_logging(results: Iterator[Prediction], ledger: Ledger) -> Iterator[Prediction]:
+    try:
+        yield from results
+    finally:
+        ledger.log()
 
 
 def load(

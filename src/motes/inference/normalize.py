@@ -19,8 +19,11 @@ _DARK = 5
 
 
 def check_bands(image: ImageReader, bands: int) -> None:
-    """Grey and colour convert into each other. Any other difference would need a guess at what the bands mean."""
-    if image.bands != bands and {image.bands, bands} != {1, 3}:
+    """Grey and colour convert into each other. Any other difference would need a guess at what the bands mean.
+
+    The exception is a fourth band that is tagged as alpha, since that file says that the other three are RGB.
+    """
+    if image.bands != bands and not {3 if image.alpha_is_data else image.bands, bands} <= {1, 3}:
         raise ImageError(f"{image.name} has {image.bands} bands, but the model takes {bands}")
 
 
@@ -51,7 +54,7 @@ def check_levels(image: ImageReader, tiles: Sequence[Levels], card: ModelCard) -
 
 def conform(pixels: Pixels, full_scale: float, card: ModelCard) -> np.ndarray:
     """(H, W, the card's bands) in the image's own units, with each band's mean where there is no data."""
-    values = pixels.values
+    values = pixels.values[..., :3] if card.bands <= 3 else pixels.values
     if values.shape[2] != card.bands:
         conversion = cv2.COLOR_RGB2GRAY if card.bands == 1 else cv2.COLOR_GRAY2RGB
         values = cv2.cvtColor(values, conversion).reshape(*values.shape[:2], card.bands)

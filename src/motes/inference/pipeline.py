@@ -29,6 +29,7 @@ from motes.io.prediction import Prediction
 from motes.io.reader import ImageReader, Window
 from motes.io.sources import OnError, Source
 from motes.utils.errors import ImageError
+from motes.utils.ledger import Ledger
 from motes.utils.prefetch import prefetch
 
 # The IoU of class-agnostic NMS. It is high enough that a rider and a bicycle stay two objects.
@@ -81,6 +82,7 @@ class Pipeline:
     backend: Backend
     card: ModelCard
     config: PredictConfig
+    ledger: Ledger = field(default_factory=Ledger)
 
     @cached_property
     def thresholds(self) -> np.ndarray:
@@ -137,16 +139,26 @@ class Pipeline:
     def _cut(self, source: Source) -> Iterator[TileJob]:
         job, card = ImageJob(source), self.card
         try:
-            job.image = image = open_within(source.content, source.area)
+            job.image = image = open_within(source.content, source.area, source.page)
             check_bands(image, card.bands)
-            size, place = (image.width, image.height), image.georeference
-            scale = self.config.scale or card.scale_for(size, place.resolution if place else self.config.gsd)
+            size = image.width, image.height
+            scale = self.config.scale or card.scale_for(size, image.resolution(self.config.gsd))
             if scale > MAX_SCALE and not card.imgsz:
                 raise ImageError(f"{image.name} is too coarse for this model: it would be enlarged {scale:.0f} times")
         except ImageError as error:
             job.error = error
             yield TileJob(job, None)
             return
+        if source.path:
+            self.ledger.use(source.path)
+        if image.alpha_is_data and image.bands > card.bands:
+            self.ledger.leave_out(
+                image.name,
+                "the last of 4 bands is tagged as alpha but holds data, which this model does not take",
+                "band",
+            )
+        else:
+            image.account(self.ledger)
         tiles = [tile for grid in self._passes(extent(source.area, size), scale) for tile in grid.tiles()]
         job.tiles_left = len(tiles)
         job.decode_on_device = scale >= 1 and image.bands == card.bands and math.prod(size) <= _MAX_PIXELS_ON_DEVICE
@@ -225,7 +237,7 @@ class Pipeline:
             found = replace(found, scores=calibration.apply(found.scores, found.labels))
             found = found[np.argsort(-found.scores, stable=True)]
         found = found[found.scores >= self.thresholds.astype(np.float32)[found.labels]]
-        return Prediction(source.name, size, found, source.path, job.image.georeference, source.frame)
+        return Prediction(source.name, size, found, source.path, job.image.georeference, source.frame, page=source.page)
 
 
 def _clipped(found: Detections, size: tuple[int, int]) -> Detections:

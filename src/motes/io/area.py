@@ -32,9 +32,9 @@ class AreaReader(ReaderView):
         return masked(values.copy(), inside if valid is None else inside & valid)
 
 
-def open_within(source: Any, area: Any | None) -> ImageReader:
+def open_within(source: Any, area: Any | None, page: int = 1) -> ImageReader:
     """`open_image`, limited to `area` if there is one."""
-    image = open_image(source)
+    image = open_image(source, page)
     return image if area is None else AreaReader(image, area)
 
 

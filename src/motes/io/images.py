@@ -1,12 +1,12 @@
 """Finding and opening images."""
 
+import functools
 import math
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,6 +28,7 @@ IMAGE_SUFFIXES = frozenset(
 DRAWINGS_MARK = ".motes-drawings"
 # These identify a training run, and a folder of drawings from before outputs had a manifest.
 OUTPUT_FOLDER_MARKS = frozenset({"state.safetensors", DRAWINGS_MARK})
+_OWN_OUTPUT = "output of Motes, which is read only if it is named"
 _SKIPPED = {
     "mp4 mov avi mkv m4v webm mpg mpeg mts m2ts ts wmv flv 3gp": "a video is read only if it is named itself",
     "dng cr2 cr3 nef nrw arw orf rw2 raf pef iiq raw": "camera raw files are not read: export them as TIFF or JPEG",
@@ -39,17 +40,6 @@ _SKIPPED = {
 _JPEG_2000 = b"\0\0\0\x0cjP  "
 _SIGNATURE_BYTES = 64
 _NUMBER = re.compile(r"([0-9]+)")
-
-
-@dataclass(frozen=True)
-class TiffPage:
-    """One of the separate images in a TIFF, counted from 1."""
-
-    path: Path
-    number: int
-
-    def __fspath__(self) -> str:
-        return os.fspath(self.path)
 
 
 def open_image(source: str | os.PathLike[str] | np.ndarray | Image.Image, page: int = 1) -> ImageReader:
@@ -64,7 +54,6 @@ def open_image(source: str | os.PathLike[str] | np.ndarray | Image.Image, page: 
         return pillow_reader(source)
     if not isinstance(source, str | os.PathLike):
         raise ImageError(f"expected a path, a NumPy array or a Pillow image, got {type(source).__name__}")
-    page = source.number if isinstance(source, TiffPage) else page
     if page != 1 and not 1 <= page <= (count := count_pages(source)):
         raise ImageError(f"{Path(source)} has no page {page}, only 1 to {count}")
     with local_file(source) as (file, signature):
@@ -130,6 +119,20 @@ def find_images(folder: str | os.PathLike[str], ledger: Ledger | None = None) ->
     return list(_walk(Path(folder), frozenset(), set(), ledger or Ledger()))
 
 
+def without_own_outputs(files: Iterable[Path], root: Path, ledger: Ledger) -> Iterator[Path]:
+    """The `files`, which lie below `root`, without the results that a search of `root` would skip."""
+
+    @functools.cache
+    def results_in(folder: Path) -> set[Path]:
+        return {folder / name for name in own_outputs(folder, named=folder == root)}
+
+    for file in files:
+        if any(file in results_in(folder) for folder in file.parents if folder.is_relative_to(root)):
+            ledger.not_needed(file, _OWN_OUTPUT)
+        else:
+            yield file
+
+
 def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sorts names without regard to case, and the numbers in them by value."""
     return [int(part) if i % 2 else part for i, part in enumerate(_NUMBER.split(name.casefold()))], name
@@ -143,7 +146,7 @@ def _walk(folder: Path, ancestors: frozenset[Path], results: set[Path], ledger: 
     with os.scandir(folder) as listing:
         entries = {entry.name: entry for entry in listing}
     if ancestors and not OUTPUT_FOLDER_MARKS.isdisjoint(entries):
-        ledger.not_needed(folder, "output of Motes, which is read only if it is named", "folder")
+        ledger.not_needed(folder, _OWN_OUTPUT, "folder")
         return
     if MANIFEST_NAME in entries:
         results.update(folder / name for name in own_outputs(folder, named=not ancestors))
@@ -156,7 +159,7 @@ def _walk(folder: Path, ancestors: frozenset[Path], results: set[Path], ledger: 
         elif (path if entry.is_symlink() else entry).is_dir():
             yield from _walk(path, ancestors | {real}, results, ledger)
         elif results and path in results:
-            ledger.not_needed(path, "output of Motes, which is read only if it is named")
+            ledger.not_needed(path, _OWN_OUTPUT)
         elif is_image(name):
             yield path
         elif reason := why_not_an_image(name):

@@ -16,8 +16,9 @@ class Prediction:
         name: unique in its run: the file's name, or its path below the folder that was given, with forward slashes.
         size: width and height in pixels.
         path: the file, or None for pixels in memory.
-        frame: the position in a video, from 1.
+        frame: the position in a video or a TIFF stack, from 1.
         area_seen: for objects that a flight put on a map, a Shapely polygon in the coordinates of their boxes.
+        page: which of its file's images this is, for `open_image`.
     """
 
     name: str
@@ -27,6 +28,7 @@ class Prediction:
     georeference: Georeference | None = None
     frame: int | None = None
     area_seen: Any = None
+    page: int = 1
 
     def distinct(self) -> Prediction:
         """With one box an object."""

@@ -4,15 +4,16 @@ import glob
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 from PIL import Image
 
-from motes.io.images import find_images, is_image, natural_key
+from motes.io.images import count_pages, find_images, is_image, natural_key, without_own_outputs
 from motes.utils.errors import ImageError, MotesError
 from motes.utils.ledger import Ledger
 
@@ -34,7 +35,7 @@ _IMAGE_INPUTS = str, os.PathLike, SupportsArray, Image.Image
 class Source:
     """A file or pixels in memory, under a name that is unique in its run.
 
-    `path` is also set for a video's frames. `area` limits a picture as it does a `Sample`.
+    `path` is also set for a video's frames. `area` limits an image as in a `Sample`. `page` is for `open_image`.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Source:
     path: Path | None = None
     frame: int | None = None
     area: Any = None
+    page: int = 1
 
 
 def list_sources(given: ImageInput | Iterable[ImageInput | Source], ledger: Ledger | None = None) -> list[Source]:
@@ -118,7 +120,8 @@ def _files(path: Path, ledger: Ledger) -> list[tuple[str, Path]]:
         if not (files := [file for file in matches if is_image(file) or is_video(file)]):
             pattern = glob.escape(str(path)) != str(path)
             raise MotesError(f"{path}: {'no image matches this pattern' if pattern else 'no such file or folder'}")
-        return [(file.name, file) for file in files]
+        root = Path(*takewhile(lambda part: glob.escape(part) == part, path.parts))
+        return [(file.name, file) for file in without_own_outputs(files, root, ledger)]
     if not path.is_dir():
         return [(path.name, path)]
     if not (files := find_images(path, ledger)):
@@ -138,11 +141,33 @@ def _with_unique_names(sources: list[Source]) -> list[Source]:
     ]
 
 
-def with_frames(sources: Iterable[Source], on_error: OnError) -> Iterator[Source]:
-    """Replace each video by its frames."""
+def with_pages(sources: Iterable[Source], ledger: Ledger | None = None) -> Iterator[Source]:
+    """Replace each TIFF that holds several images by those images, which count as its frames."""
+    for source in sources:
+        if (pages := _count_pages(source, ledger)) == 1:
+            yield source
+        else:
+            yield from (replace(source, frame=page, page=page) for page in range(1, pages + 1))
+
+
+def has_frames(source: Source) -> bool:
+    """Whether a source is a video or a TIFF stack."""
+    from motes.io.video import is_video
+
+    return source.path is not None and (is_video(source.path) or _count_pages(source) > 1)
+
+
+def _count_pages(source: Source, ledger: Ledger | None = None) -> int:
+    with suppress(ImageError):  # It is raised again when the file is opened.
+        return count_pages(source.path, ledger) if source.path and source.frame is None else 1
+    return 1
+
+
+def with_frames(sources: Iterable[Source], on_error: OnError, ledger: Ledger | None = None) -> Iterator[Source]:
+    """Replace each video and each TIFF stack by its frames."""
     from motes.io.video import is_video, read_frames
 
-    for source in sources:
+    for source in with_pages(sources, ledger):
         if source.path is None or source.frame is not None or not is_video(source.path):
             yield source
             continue

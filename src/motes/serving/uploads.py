@@ -17,7 +17,6 @@ from starlette.requests import Request
 from motes.inference.config import PredictConfig
 from motes.inference.detector import Detector
 from motes.io.images import open_image
-from motes.io.raster import Raster
 from motes.serving.settings import Limits
 
 _MOST_FIELDS = 32
@@ -64,15 +63,14 @@ async def received(request: Request) -> AsyncIterator[Upload]:
 
 def check_pixels(file: Path, detector: Detector, settings: PredictConfig, limits: Limits) -> None:
     """Refuse by its header an image that is too large, as it is or once it has been enlarged and padded."""
-    with open_image(file) as picture:
-        width, height, place = picture.width, picture.height, picture.georeference
-        block = picture.block_pixels if isinstance(picture, Raster) else 0
+    with open_image(file) as image:
+        width, height, block, resolution = image.width, image.height, image.block_pixels, image.resolution(settings.gsd)
     limit = f"over this server's limit of {limits.megapixels:g} megapixels"
     if width * height > limits.megapixels * 1e6:
         raise HTTPException(413, f"{width:,} x {height:,} pixels is {limit}")
     if block > limits.megapixels * 1e6:
         raise HTTPException(413, f"the file has tiles of {block:,} pixels, which is {limit}")
-    scale = settings.scale or detector.card.scale_for((width, height), place.resolution if place else settings.gsd)
+    scale = settings.scale or detector.card.scale_for((width, height), resolution)
     least = detector.card.tile or detector.backend.info.stride
     if math.prod(max(side * scale, least) for side in (width, height)) > limits.megapixels * 1e6:
         raise HTTPException(413, f"{width:,} x {height:,} pixels, at a scale of {scale:.3g} and padded, is {limit}")

@@ -170,8 +170,8 @@ class _Survey:
 
     def _measure(self, picture: ImageReader, image: _Image, count: int) -> None:
         inspection, (source, labels, gsd) = self._inspection, image
-        size, place = (picture.width, picture.height), picture.georeference
-        region, resolution = extent(source.area, size), place.resolution if place else gsd
+        size = picture.width, picture.height
+        region, resolution = extent(source.area, size), picture.resolution(gsd)
         scales = {x: self._scale or x.card.scale_for(size, resolution) for x in self._probes if x.card}
         # The allowance keeps an image whole that is fitted to the side exactly.
         span = min((int(x.side / scale + 1e-6) for x, scale in scales.items()), default=self._side)

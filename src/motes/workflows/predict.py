@@ -6,7 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import TextIOBase
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO, Unpack, cast
@@ -23,12 +23,14 @@ from motes.inference.config import BackendName, PredictConfig, PredictSettings, 
 from motes.inference.detector import Detector, as_detector
 from motes.io.images import open_image
 from motes.io.prediction import Prediction
-from motes.io.sources import ImageInput, Source, list_sources
+from motes.io.sidecars import sidecars
+from motes.io.sources import ImageInput, Source, has_frames, list_sources
 from motes.io.video import is_video
 from motes.results.files import plan_output, write_predictions
 from motes.results.resume import Journal, stamp
 from motes.results.tally import Tally
 from motes.utils.errors import ImageError, MotesError, NothingRead
+from motes.utils.ledger import Ledger
 from motes.utils.outputs import AnyPath, OutputFolder, check_replaceable, claim_outputs
 
 if TYPE_CHECKING:
@@ -42,11 +44,12 @@ _PER_IMAGE_SUFFIXES = {"yolo": ".txt", "visdrone": ".txt", "voc": ".xml"}
 class Predictions(list[Prediction]):
     """A list with one `Prediction` for each image or frame. `tally` has the totals, and the inputs that failed.
 
+    `ledger` lists the files, pages and bands that were not used.
     If the images are a survey flight's photos, `flights` has its distinct objects.
     """
 
     def __init__(self) -> None:
-        self.tally = Tally()
+        self.tally, self.ledger = Tally(), Ledger()
         self.flights: FlightMap | None = None
 
 
@@ -106,7 +109,8 @@ def predict(
         keep_results: if false, the returned list stays empty, so that memory does not grow with the run.
         config, settings: see `PredictConfig`.
     """
-    config, results, listed = with_settings(config, settings), Predictions(), list_sources(sources)
+    config, results = with_settings(config, settings), Predictions()
+    listed = list_sources(sources, results.ledger)
     out_path, out_stream = (out, None) if isinstance(out, str | os.PathLike) else (None, cast(TextIO | None, out))
     paths = (None if path is None else Path(path) for path in (out_path, counts, draw, image_ids, zones))
     outputs, tally = _Outputs(format, overwrite, *paths), results.tally
@@ -133,9 +137,10 @@ def predict(
     ids = read_image_ids(outputs.image_ids) if outputs.image_ids else None
 
     def stream(chosen: list[Source]) -> Iterator[Prediction]:
-        return detector.stream(chosen, config=config, on_error=tally.fail)
+        return detector.stream(chosen, config=config, on_error=tally.fail, ledger=results.ledger)
 
     with ExitStack() as stack:
+        stack.callback(results.ledger.log)
         journal = None
         if outputs.paths and len(listed) > 1 and detector.path and all(source.path for source in listed):
             key = repr((stamp(detector.path), detector.backend.info.name, config, str(outputs.draw)))
@@ -161,10 +166,12 @@ def predict(
                 predictions, polygons, table, results.flights.flights if results.flights else ()
             )
         elif outputs.counts:
-            predictions = counted(predictions, table, any(map(_is_video, listed)))
-        if results.flights and is_map:
-            deque(predictions, maxlen=0)
-            predictions = results.flights.on_map()
+            predictions = counted(predictions, table, any(map(has_frames, listed)))
+        if is_map and (results.flights or len(listed) > 1):
+            from motes.counting.raster_merge import without_repeats
+
+            distinct = without_repeats(list(predictions))
+            predictions = replace(results.flights, predictions=distinct).on_map() if results.flights else iter(distinct)
         if target := outputs.out or out_stream:
             write_predictions(predictions, target, format, card.classes, card.class_ids, ids)
         else:
@@ -266,6 +273,7 @@ def _mappable(sources: Sequence[Source], tagged: Tagged, tally: Tally, purpose: 
                         continue
             if photo and photo != NO_POSITION:
                 raise ImageError(f"{source.path} cannot be placed on the map: {photo.reason}")
-            raise ImageError(f"{source.path or source.name} has no georeference, so it cannot {purpose}")
+            hint = " (it needs both a world file and a .prj file)" if source.path and sidecars(source.path) else ""
+            raise ImageError(f"{source.path or source.name} has no georeference{hint}, so it cannot {purpose}")
         except ImageError as error:
             tally.fail(error)

@@ -17,8 +17,7 @@ from motes.flights.planning import Tagged, TaggedPhoto, is_flight, tagged_photos
 from motes.geometry.detections import Detections
 from motes.io.images import open_image
 from motes.io.prediction import Prediction
-from motes.io.sources import Source, list_sources
-from motes.io.video import is_video
+from motes.io.sources import Source, has_frames, list_sources
 from motes.results.files import read_predictions
 from motes.results.tally import Tally
 from motes.survey.folder import DEFAULT_PATCHES, TABLE, SampleFolder, check_sample, draw_sample
@@ -104,8 +103,8 @@ def _headers(sources: Sequence[Source]) -> Iterator[Prediction]:
     """Each usable image's size and georeference, with no detections yet."""
     for source in sources:
         try:
-            if is_video(source.content):
-                raise ImageError(f"{source.path} is a video, whose frames show the same objects again")
+            if has_frames(source):
+                raise ImageError(f"{source.path} is a video or a stack, whose frames show the same objects again")
             with open_image(source.content) as image:
                 size = image.width, image.height
                 yield Prediction(source.name, size, Detections.empty(), source.path, image.georeference)

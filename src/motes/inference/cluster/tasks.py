@@ -169,14 +169,16 @@ class ClusterWorker:
             _check_visible(source.content, stamp[0])
         if not error:
             try:
-                job.image = self._open_raster.pop(_identity(image), None) or open_within(source.content, source.area)
+                job.image = self._open_raster.pop(_identity(image), None) or open_within(
+                    source.content, source.area, source.page
+                )
             except ImageError as failure:
                 job.error = failure
         return job
 
 
 def _identity(image: _TaskImage) -> object:
-    return image.stamp and (image.source.content, image.stamp, image.source.area)
+    return image.stamp and (image.source.content, image.stamp, image.source.area, image.source.page)
 
 
 def _check_visible(path: Path, size: int) -> None:

@@ -11,7 +11,7 @@ from motes.utils.errors import ImageError
 def ground_resolution(sample: Sample, gsd: float | None) -> float | None:
     """Metres per pixel from the image's georeference, or else `gsd`."""
     with suppress(ImageError), open_image(sample.path) as image:  # An image is named when it fails to load.
-        return image.georeference.resolution if image.georeference else gsd
+        return image.resolution(gsd)
     return gsd
 
 
