@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from motes.workflows.export import export
     from motes.workflows.importing import import_weights
     from motes.workflows.inspect import inspect
+    from motes.workflows.label import label
     from motes.workflows.models import list_models
     from motes.workflows.predict import predict
     from motes.workflows.push import push
@@ -67,6 +68,7 @@ __all__ = [
     "from_supervision",
     "import_weights",
     "inspect",
+    "label",
     "list_models",
     "load",
     "map_flights",
@@ -111,6 +113,7 @@ _HOMES = {
     "from_supervision": "results.adapters",
     "import_weights": "workflows.importing",
     "inspect": "workflows.inspect",
+    "label": "workflows.label",
     "list_models": "workflows.models",
     "load": "inference.detector",
     "map_flights": "flights.mapping",

@@ -40,7 +40,7 @@ def test_by_default_it_answers_to_no_other_name(cli, started):
 
 def test_mistakes_stop_it_before_it_serves(cli, started, monkeypatch):
     with serve.listen("127.0.0.1", 0) as taken:
-        assert "choose another --host or --port" in cli("serve", "--port", taken.getsockname()[1]).err
+        assert "choose another --port" in cli("serve", "--port", taken.getsockname()[1]).err
     assert "unknown class 'wasp'" in cli("serve", "--port", 0, "--classes", "wasp").err
     assert "limit on megapixels" in cli("serve", "--port", 0, "--max-megapixels", "nan").err
     monkeypatch.setitem(sys.modules, "uvicorn", None)

@@ -107,7 +107,8 @@ class Metrics:
             in percent. A figure is None where it has nothing to measure.
         thresholds: for each class of the dataset, the score from 0 to 1 that is best for F1 or for counting.
         operating_point: whether precision, recall and F1 are at the `stored` thresholds of a model, or at the `best`
-            ones for this very data, which flatters them.
+            ones for this very data, which flatters them. Saved predictions that are compared with a model keep an
+            `equal` number of detections in each class.
         overlap: the shapes that were compared.
         model: the model or the saved predictions that were scored.
         unreadable: how many of the images could not be read. Their objects count as missed.
@@ -121,7 +122,7 @@ class Metrics:
     summary: dict[str, float | None]
     per_class: tuple[ClassMetrics, ...]
     thresholds: tuple[float, ...]
-    operating_point: Literal["stored", "best"]
+    operating_point: Literal["stored", "best", "equal"]
     overlap: Literal["horizontal", "oriented", "points"]
     images: int
     objects: int
@@ -148,6 +149,8 @@ class Metrics:
     def operating_rule(self) -> str:
         """In words, where precision, recall, F1 and count bias are taken."""
         match = "half a label's size" if self.overlap == "points" else "IoU 0.5"
+        if self.operating_point == "equal":
+            return f"{match} and thresholds that keep as many detections of each class as the model does"
         where = "the model's stored" if self.operating_point == "stored" else "this split's best"
         return f"{match} and {where} thresholds"
 

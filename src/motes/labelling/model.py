@@ -60,7 +60,7 @@ class Model:
         area = shapely.box(*np.add(patch, (-margin, -margin, margin, margin)).round().clip(0, size * 2))
         source = Source(path.name, path, path, area=area)
         (prediction,) = self.detector.stream([source], threshold=_FAINTEST * min(card.thresholds))
-        found = self._with_ids(prediction.detections.distinct())
+        found = self._with_ids(prediction.detections)
         touching = ((found.boxes[:, :2] < patch[2:]) & (found.boxes[:, 2:] > patch[:2])).all(1)
         return found[touching & (found.scores >= _FAINTEST * np.array(self.thresholds(found)))]
 

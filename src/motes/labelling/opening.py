@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from motes.datasets.discovery.loading import open_dataset
+from motes.datasets.names import LABELLING_FILE
 from motes.io.images import find_images
 from motes.labelling import coco
 from motes.labelling.labels import LabelClass, Labels
@@ -14,8 +15,6 @@ from motes.utils.errors import MotesError, NoLabels
 from motes.utils.ledger import Ledger
 
 logger = logging.getLogger(__name__)
-
-LABELLING_FILE = "motes-labels.json"
 
 
 def list_images(folder: Path) -> dict[str, Path]:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import secrets
 from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
@@ -16,6 +17,7 @@ from motes.datasets.names import choose_classes
 from motes.datasets.parsing.writing import Page
 from motes.drawing import class_colour, save_drawing
 from motes.geometry.detections import Detections
+from motes.inference.config import PredictConfig
 from motes.inference.detector import Detector
 from motes.io.images import open_image
 from motes.io.prediction import Prediction
@@ -53,7 +55,7 @@ def answer(
     return Response(json.dumps(content, separators=(",", ":")), media_type="application/json")
 
 
-def describe(detector: Detector) -> Model:
+def describe(detector: Detector, config: PredictConfig) -> Model:
     """Of the model's path it tells only the last step, which for a run is its folder."""
     card = detector.card
     classes = [
@@ -63,7 +65,15 @@ def describe(detector: Detector) -> Model:
     path = Path(detector.name)
     name = (path.parent.name if path.name == MODEL_NAME else "") or path.name
     return Model(
-        name=name, classes=classes, bands=card.bands, oriented=card.oriented, scores=card.scores, license=card.license
+        name=name,
+        classes=classes,
+        bands=card.bands,
+        oriented=card.oriented,
+        scores=card.scores,
+        license=card.license,
+        threshold=config.threshold,
+        kept_classes=[card.classes[label] for label in choose_classes(card.classes, config.classes)],
+        instance=secrets.token_hex(8),
     )
 
 

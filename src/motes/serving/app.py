@@ -21,23 +21,15 @@ from motes.inference.config import PredictConfig
 from motes.inference.detector import Detector
 from motes.io.prediction import Prediction
 from motes.serving.answers import FILE_TYPES, answer, describe
+from motes.serving.export import Export, exported
 from motes.serving.guards import BoundedBodies, OwnPagesOnly, host_name
+from motes.serving.pages import add_page
 from motes.serving.schema import Answer, Health, Model, Options, Refusal
 from motes.serving.settings import Limits
 from motes.serving.uploads import check_pixels, received
 from motes.serving.worker import Worker
 from motes.utils.errors import MotesError
 
-_PAGE = {
-    "/": ("page.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
-}
-_PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-}
 _REFUSALS = {
     400: "The form is malformed, or holds no file or several.",
     403: "The request came from another web page, or under a foreign name.",
@@ -66,6 +58,7 @@ class _Service:
     def __init__(self, detector: Detector, defaults: PredictConfig, limits: Limits) -> None:
         self._detector, self._defaults, self._limits = detector, defaults, limits
         self._worker, self._answering = Worker(detector, defaults), asyncio.Semaphore(_ANSWERS_AT_ONCE)
+        self._description = describe(detector, defaults)
         self._requests = 0
 
     async def predict(self, request: Request, query: Annotated[Options, Query()]) -> Response:
@@ -85,7 +78,16 @@ class _Service:
 
     async def model(self) -> Model:
         """The classes, scores and terms of use of the model."""
-        return describe(self._detector)
+        return self._description
+
+    async def export(self, request: Request) -> Response:
+        """For the page alone: the detections that it shows, as a file."""
+        with self._slot():
+            export = await run_in_threadpool(Export.model_validate_json, await request.body())
+            try:
+                return Response(await run_in_threadpool(exported, export, self._detector.card))
+            except MotesError as error:
+                raise HTTPException(422, str(error)) from None
 
     async def health(self) -> Health:
         """Answers at once, however busy the model is."""
@@ -120,8 +122,8 @@ def create_app(
     app.post("/predict", responses=_RESPONSES, openapi_extra={"requestBody": _BODY})(service.predict)
     app.get("/model")(service.model)
     app.get("/health")(service.health)
-    for route in _PAGE:
-        _add_page_file(app, route)
+    app.post("/export", include_in_schema=False)(service.export)
+    add_page(app, Path(__file__).with_name("page"))
     for kind in (RequestValidationError, ValidationError):
         app.exception_handler(kind)(_wrong_option)
     app.exception_handler(ClientDisconnect)(_gone)
@@ -129,15 +131,6 @@ def create_app(
     app.add_middleware(OwnPagesOnly, names=None if hosts is None else set(map(host_name, hosts)) - {""})
     app.add_middleware(BoundedBodies, limits=limits)
     return app
-
-
-def _add_page_file(app: FastAPI, route: str) -> None:
-    name, kind = _PAGE[route]
-    content = (Path(__file__).with_name("page") / name).read_bytes()
-
-    @app.get(route, include_in_schema=False)
-    async def send() -> Response:
-        return Response(content, headers=_PAGE_HEADERS, media_type=kind)
 
 
 async def _unless_abandoned(job: Future[Prediction], request: Request) -> Prediction:
@@ -155,7 +148,7 @@ async def _unless_abandoned(job: Future[Prediction], request: Request) -> Predic
 
 async def _wrong_option(_: Request, error: RequestValidationError | ValidationError) -> Response:
     first = error.errors()[0]
-    name = next(step for step in reversed(first["loc"]) if isinstance(step, str))
+    name = next((step for step in reversed(first["loc"]) if isinstance(step, str)), "the body")
     if first["type"] == "extra_forbidden":
         detail = f"unknown option {name!r}: upload the image itself, and choose from {', '.join(Options.model_fields)}"
     else:

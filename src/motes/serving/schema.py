@@ -10,6 +10,7 @@ from motes.inference.config import MAX_SCALE, PredictConfig
 # Below this nearly every cell of the network is a box of every class.
 LOWEST_THRESHOLD = 0.001
 Point = tuple[float, float]
+Affine = tuple[float, float, float, float, float, float]
 
 
 class Options(BaseModel):
@@ -46,7 +47,7 @@ class Detection(BaseModel):
 
 
 class GeoreferenceSchema(BaseModel):
-    transform: Annotated[list[float], Field(description="a to f, which put x, y at a x + b y + c, d x + e y + f.")]
+    transform: Annotated[Affine, Field(description="a to f, which put x, y at a x + b y + c, d x + e y + f.")]
     crs: Annotated[str, Field(description="As WKT.")]
     resolution: Annotated[float, Field(description="Metres a pixel.")]
 
@@ -74,6 +75,9 @@ class Model(BaseModel):
     oriented: bool
     scores: Annotated[dict[str, float], Field(description="On validation, in percent, and the number of images.")]
     license: str
+    threshold: Annotated[float | None, Field(description="The server's default, in place of the tuned ones.")]
+    kept_classes: Annotated[list[str], Field(description="The classes that the server keeps by default.")]
+    instance: Annotated[str, Field(description="Changes whenever the server starts, perhaps with another model.")]
 
 
 class Health(BaseModel):

@@ -18,6 +18,7 @@ from motes.evaluation.analysis import analyse
 from motes.evaluation.bootstrap import FEWEST_IMAGES, compare
 from motes.evaluation.classes import shared_classes
 from motes.evaluation.count_errors import count_errors
+from motes.evaluation.equal_counts import assess_at_equal_counts
 from motes.evaluation.metrics import Metrics
 from motes.evaluation.protocols import Protocol, find_protocol, protocol_for
 from motes.evaluation.scoring import Assessment, assess
@@ -26,6 +27,7 @@ from motes.geometry.detections import Detections
 from motes.inference.config import BackendName, OtherSettings, PredictConfig, with_settings
 from motes.inference.detector import Detector, as_detector
 from motes.inference.labelled import predict_samples
+from motes.inference.pipeline import SAME_OBJECT_IOU
 from motes.results.files import read_predictions
 from motes.results.tally import Tally
 from motes.utils.errors import ImageError, MotesError, NothingRead
@@ -97,9 +99,10 @@ def evaluate(
         raise MotesError(f"the {split} split of {data.root} has no labelled objects to score against")
     jobs = [_job(entrant, data, split, rules, config) for entrant in entrants]
     with claim_outputs(report, inputs=data.inputs if report else (), overwrite=overwrite):
-        ours, *others = (
-            _with(each, counting=count_errors(each), trained_images=trained_images) for each in (job() for job in jobs)
-        )
+        # Saved predictions take their operating point from a model that they are compared with, so it runs first.
+        models = {at: jobs[at](None) for at, entrant in enumerate(entrants) if not isinstance(entrant, Path)}
+        assessments = (models.get(at) or job(next(iter(models.values()), None)) for at, job in enumerate(jobs))
+        ours, *others = (_with(x, counting=count_errors(x), trained_images=trained_images) for x in assessments)
         if report is not None:
             ours, *others = (_with(each, analysis=analyse(each)) for each in (ours, *others))
         if others:
@@ -114,21 +117,29 @@ def evaluate(
 
 def _job(
     entrant: Detector | Path, data: Dataset, split: str, rules: Protocol, config: PredictConfig
-) -> Callable[[], Assessment]:
+) -> Callable[[Assessment | None], Assessment]:
     """Read saved predictions or match a model's classes, and return the function that scores them."""
     samples = data.split(split)
     if isinstance(entrant, Path):
         saved = read_predictions(entrant, data, split)
         if rules.cap_as_listed:
             saved = _as_submitted(saved, entrant)
-        return lambda: _with(assess(samples, saved, data.classes, rules), split=split, model=str(entrant))
+
+        def score(model: Assessment | None) -> Assessment:
+            if model:
+                assessment = assess_at_equal_counts(samples, saved, data.classes, model, SAME_OBJECT_IOU)
+            else:
+                assessment = assess(samples, saved, data.classes, rules)
+            return _with(assessment, split=split, model=str(entrant))
+
+        return score
 
     detector = entrant
     labels = shared_classes(detector.card.classes, detector.name, data, rules)
     stored = dict(zip(labels.tolist(), detector.card.thresholds, strict=True))
     thresholds = [stored.get(label) for label in range(len(data.classes))]
 
-    def run() -> Assessment:
+    def run(_: Assessment | None) -> Assessment:
         results = _predict(detector, samples, replace(config, gsd=config.gsd or data.gsd))
         found = [_relabel(results.get(at, Detections.empty()), labels, data.classes) for at in range(len(samples))]
         assessment = assess(samples, found, data.classes, rules, thresholds)

@@ -75,9 +75,11 @@ def open_project(
     folder: Path, model: Any = None, device: str | None = None, import_options: dict[str, Any] | None = None
 ) -> Iterator[Project]:
     """The folder's project, which no other process can open while the block lasts."""
+    from motes.datasets.names import LABELLING_FILE
+    from motes.inference.detector import as_detector
     from motes.labelling.assisted import AssistedProject
     from motes.labelling.checking import SampleProject
-    from motes.labelling.opening import LABELLING_FILE, list_images, open_store
+    from motes.labelling.opening import list_images, open_store
     from motes.survey import SampleFolder
 
     if not folder.is_dir():
@@ -93,7 +95,7 @@ def open_project(
             yield SampleProject(SampleFolder.open(folder))
             return
         paths = list_images(folder)
-        detector = motes.load(model, device) if isinstance(model, str | os.PathLike) else model
+        detector = None if model is None else as_detector(model, device)
         store = open_store(folder, paths, detector.card.classes if detector else ("object",), import_options)
         learner = _Learner(detector, device)
         project = AssistedProject(folder, paths, store, learner, detector)

@@ -1,5 +1,6 @@
 """From a model to a running HTTP server."""
 
+import errno
 import logging
 import os
 import socket
@@ -69,7 +70,8 @@ def listen(host: str, port: int) -> socket.socket:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
-        raise MotesError(f"cannot listen on {host}:{port}; choose another `host` or `port`: {error}") from error
+        other = "`port`" if isinstance(error, OSError) and error.errno == errno.EADDRINUSE else "`host` or `port`"
+        raise MotesError(f"cannot listen on {host}:{port}; choose another {other}: {error}") from error
     # Connections inherit this. Without it an answer's body can wait 40 ms for its header to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

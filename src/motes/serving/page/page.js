@@ -1,159 +1,191 @@
 // An image is posted once, at the lowest threshold on offer. Filtering those boxes gives what a higher one would.
 
-const $ = (id) => document.getElementById(id);
+import { $, download, element, plural, request, requestJson } from "./client.js";
+
 const LOWEST_THRESHOLD = 0.001;
-const ZOOM_STEP = 1.5;
-const NARROWEST_VIEW = 16;
+const SLIDER_START = 0.05;
+const SUFFIXES = { csv: "csv", coco: "json", geojson: "geojson" };
 
-const view = $("view");
+const viewer = $("viewer");
 const classes = new Map();
-const ready = describeModel();
-let answer = null;
-let shown = [];
-let upload = null;
+/** Each is { file, name, answer?, picture?, error? }. One with neither an answer nor an error is waiting. */
+const images = [];
+let model = null;
+let current = null;
+let working = false;
 
-async function ask(url, options) {
-  const response = await fetch(url, options);
-  const content = await response.json();
-  if (!response.ok) throw new Error(content.detail);
-  return content;
-}
+const isWaiting = ({ answer, error }) => !answer && !error;
 
 function say(text, failed = false) {
   $("status").textContent = text;
   $("status").classList.toggle("failed", failed);
 }
 
-async function describeModel() {
-  const model = await ask("model");
+/** Fetch the model's description. If the server has been restarted since, every image is run again. */
+async function checkModel() {
+  const latest = await requestJson("model");
+  if (latest.instance === model?.instance) return true;
+  model = latest;
+  for (const image of images) image.answer = image.error = null;
+  viewer.hidden = true;
   $("model").textContent = model.name;
-  $("terms").textContent = model.license;
-  for (const { name, threshold, colour } of model.classes) {
-    const row = $("class").content.firstElementChild.cloneNode(true);
-    const [wanted, caption, count] = row.children;
-    const path = document.createElementNS(view.namespaceURI, "path");
-    caption.textContent = caption.title = name;
-    wanted.style.accentColor = path.style.stroke = colour;
-    $("classes").append(row);
-    $("boxes").append(path);
-    classes.set(name, { threshold, wanted, count, path });
-  }
-  draw();
-}
-
-async function open(file) {
-  if (!file) return;
-  upload?.abort();
-  const { signal } = (upload = new AbortController());
-  say(`Looking at ${file.name}…`);
-  try {
-    await ready;
-    const lowest = Math.min($("threshold").min, ...[...classes.values()].map((kind) => kind.threshold));
-    const threshold = Math.max(lowest, LOWEST_THRESHOLD);
-    const query = new URLSearchParams({ threshold, name: file.name, preview: true });
-    answer = await ask(`predict?${query}`, { method: "POST", body: file, signal });
-    say(`${answer.image}, ${answer.width} × ${answer.height}`);
-    const { preview: href, width, height } = answer;
-    for (const [name, value] of Object.entries({ href, width, height })) $("picture").setAttribute(name, value);
-  } catch (error) {
-    if (signal.aborted) return;
-    answer = null;
-    say(error.message, true);
-  }
-  view.toggleAttribute("hidden", !answer);
-  $("invitation").hidden = Boolean(answer);
-  fit();
-  draw();
-}
-
-function outline({ box: [x1, y1, x2, y2], corners }) {
-  return corners ? `M${corners.join(" ")}Z` : `M${x1},${y1}H${x2}V${y2}H${x1}Z`;
-}
-
-function draw() {
-  const level = $("tuned").checked ? null : $("threshold").valueAsNumber;
-  shown = (answer?.detections ?? []).filter(({ label, score, runner_up }) => {
-    const kind = classes.get(label);
-    return !runner_up && kind.wanted.checked && score >= (level ?? kind.threshold);
+  $("license").textContent = model.license;
+  $("tuned").checked = model.threshold === null;
+  $("threshold").min = Math.min(SLIDER_START, model.threshold ?? 1);
+  // The slider must be able to stop at the server's threshold exactly.
+  $("threshold").step = Number(model.threshold?.toFixed(2) ?? 0) === (model.threshold ?? 0) ? 0.01 : "any";
+  $("threshold").value = model.threshold ?? 0.25;
+  classes.clear();
+  const rows = model.classes.filter(({ name }) => model.kept_classes.includes(name)).map(({ name, threshold, colour }) => {
+    const [wanted, count] = [element("input", { type: "checkbox", checked: true }), element("output")];
+    wanted.style.accentColor = colour;
+    classes.set(name, { threshold, colour, wanted, count });
+    return element("label", { className: "row" }, wanted, element("span", { className: "cut", title: name }, name), count);
   });
-  const byClass = Map.groupBy(shown, ({ label }) => label);
-  for (const [name, { wanted, count, path }] of classes) {
-    const found = byClass.get(name) ?? [];
-    path.setAttribute("d", found.map(outline).join(""));
-    // The server may have been told to look for some classes only.
-    count.value = answer && wanted.checked && Object.hasOwn(answer.counts, name) ? found.length.toLocaleString() : "";
+  $("classes").replaceChildren(...rows);
+  render();
+  return false;
+}
+
+function add(files) {
+  const added = [...files].map((file) => {
+    // Two files of one name would be one image in a saved table.
+    let name = file.name;
+    for (let copy = 2; images.some((image) => image.name === name); copy++) name = file.name.replace(/(\.[^.]*)?$/, ` (${copy})$1`);
+    return images[images.push({ file, name }) - 1];
+  });
+  if (added.length) select(added[0]);
+}
+
+function select(image) {
+  current = image;
+  image.error = null; // Choosing an image that failed tries it again.
+  if (image.answer) showPicture();
+  render();
+  work();
+}
+
+/** Upload the waiting images one by one, the current one first. */
+async function work() {
+  if (working) return;
+  working = true;
+  for (let image; (image = [current, ...images].find(isWaiting)); ) {
+    try {
+      await checkModel();
+      const lowest = Math.min($("threshold").min, ...[...classes.values()].map(({ threshold }) => threshold));
+      const query = new URLSearchParams({ threshold: Math.max(lowest, LOWEST_THRESHOLD), name: image.name, preview: true });
+      const { preview, ...answer } = await requestJson(`predict?${query}`, { method: "POST", body: image.file });
+      Object.assign(image, { answer, picture: element("img", { src: preview }) });
+      if (image === current) showPicture();
+    } catch (error) {
+      image.error = error.message;
+    }
+    render();
   }
-  $("level").value = level?.toFixed(2) ?? "tuned";
-  $("total").value = answer ? shown.length.toLocaleString() : "";
+  working = false;
+}
+
+function showPicture() {
+  viewer.hidden = false;
+  viewer.show({ bounds: [0, 0, current.answer.width, current.answer.height], picture: current.picture });
+}
+
+/** The detections of an image that pass the threshold and the choice of classes. */
+function shownIn(image) {
+  const level = $("tuned").checked ? null : $("threshold").valueAsNumber;
+  return (image?.answer?.detections ?? []).filter(({ label, score, runner_up }) => {
+    const kind = classes.get(label);
+    return !runner_up && kind?.wanted.checked && score >= (level ?? kind.threshold);
+  });
+}
+
+const toSave = () => ($("all").checked ? images : [current]).filter((image) => image?.answer);
+
+function render() {
+  const waiting = Boolean(current && isWaiting(current));
+  document.body.classList.toggle("stale", waiting);
+  document.body.ariaBusy = images.some(isWaiting);
+  $("invitation").hidden = Boolean(current && !current.error);
+  if (current?.error) viewer.hidden = true;
+  say(waiting ? `Looking at ${current.name}…` : (current?.error ?? ""), Boolean(current?.error));
+  $("level").value = $("tuned").checked ? "tuned" : Number($("threshold").valueAsNumber.toPrecision(3));
   $("pointed").textContent = "";
+  if (!waiting) renderObjects();
+  renderImages();
+  renderDownloads();
 }
 
-function look(x, y, width, height) {
-  view.setAttribute("viewBox", `${x} ${y} ${width} ${height}`);
-  view.classList.toggle("magnified", view.getScreenCTM().a > 3);
+function renderObjects() {
+  const shown = shownIn(current);
+  const byClass = Map.groupBy(shown, ({ label }) => label);
+  viewer.layers = [...classes].map(([name, { colour, wanted, count }]) => {
+    const found = byClass.get(name) ?? [];
+    count.value = current?.answer && wanted.checked ? found.length.toLocaleString() : "";
+    return { colour, shapes: found.map((each) => ({ ...each, corners: each.corners?.flat() })) };
+  });
+  $("total").value = current?.answer ? shown.length.toLocaleString() : "";
 }
 
-function fit() {
-  if (answer) look(0, 0, answer.width, answer.height);
+function renderImages() {
+  $("images-panel").hidden = !images.length;
+  for (const image of images) {
+    image.row ??= $("images").appendChild(
+      element("button", { className: "row", onclick: () => select(image) }, element("span", { className: "cut grow" }, image.name), element("span")),
+    );
+    Object.assign(image.row, { ariaCurrent: image === current, title: image.error ?? image.name });
+    const textContent = image.error ? "failed" : image.answer ? shownIn(image).length.toLocaleString() : "waiting";
+    Object.assign(image.row.lastChild, { textContent, className: image.error ? "failed" : "faint" });
+  }
 }
 
-function zoom(factor, centre) {
-  const { x, y, width, height } = view.viewBox.baseVal;
-  const share = Math.max(1 / factor, NARROWEST_VIEW / Math.max(width, height));
-  if (width * share >= answer.width) return fit();
-  centre ??= { x: x + width / 2, y: y + height / 2 };
-  look(centre.x + (x - centre.x) * share, centre.y + (y - centre.y) * share, width * share, height * share);
+function renderDownloads() {
+  const [saved, done] = [toSave(), images.filter(({ answer }) => answer).length];
+  $("all-row").hidden = done < 2;
+  $("all-row").lastChild.textContent = `Put all ${plural(done, "image")} in one file`;
+  const mapped = saved.every(({ answer }) => answer.georeference);
+  const incomplete = $("all").checked && images.some(isWaiting);
+  for (const button of $("downloads").children) {
+    const lacksMap = button.value === "geojson" && !mapped;
+    button.disabled = button.value === "picture" ? !current?.answer : !saved.length || incomplete || lacksMap;
+    button.title = lacksMap ? "GeoJSON needs a georeferenced image, such as a GeoTIFF" : "";
+  }
 }
 
-function inImage({ clientX, clientY }) {
-  return new DOMPoint(clientX, clientY).matrixTransform(view.getScreenCTM().inverse());
+async function save(format) {
+  const stem = current.name.replace(/\.[^.]*$/, "");
+  if (format === "picture") return download(await viewer.snapshot(), `${stem}-boxes.jpg`);
+  if (!(await checkModel())) return work();
+  const answers = toSave().map((image) => ({ ...image.answer, detections: shownIn(image) }));
+  const response = await request("export", { json: { format, images: answers } });
+  download(await response.blob(), `${answers.length > 1 ? "detections" : stem}.${SUFFIXES[format]}`);
 }
 
-function nameBoxAt({ x, y }) {
-  const area = ({ box: [x1, y1, x2, y2] }) => (x2 - x1) * (y2 - y1);
-  const around = shown.filter(({ box: [x1, y1, x2, y2] }) => x1 <= x && x <= x2 && y1 <= y && y <= y2);
-  const [found] = around.sort((first, second) => area(first) - area(second));
+function nameBoxAt({ detail: { point, source } }) {
+  const shapes = viewer.layers.flatMap((layer) => layer.shapes);
+  const found = point && viewer.shapeAt(point, shapes, source.pointerType === "touch" ? 16 : 4);
   const doubt = found?.uncertainty === undefined ? "" : `, uncertainty ${found.uncertainty.toFixed(2)}`;
   $("pointed").textContent = found ? `${found.label} ${found.score.toFixed(2)}${doubt}` : "";
 }
 
-let grabbed = null;
-view.onpointerdown = (event) => {
-  grabbed = inImage(event);
-  view.setPointerCapture(event.pointerId);
-};
-view.onlostpointercapture = () => (grabbed = null);
-view.onpointermove = (event) => {
-  const point = inImage(event);
-  const { x, y, width, height } = view.viewBox.baseVal;
-  if (grabbed) look(x + grabbed.x - point.x, y + grabbed.y - point.y, width, height);
-  else nameBoxAt(point);
-};
-view.onwheel = (event) => {
-  event.preventDefault();
-  zoom(ZOOM_STEP ** (-event.deltaY / 100), inImage(event));
-};
-view.onkeydown = ({ key }) => {
-  const steps = { "+": 1, "=": 1, "-": -1 }[key];
-  if (steps) zoom(ZOOM_STEP ** steps);
-};
-view.ondblclick = fit;
-
+viewer.addEventListener("hover", nameBoxAt);
+viewer.addEventListener("tap", nameBoxAt);
+viewer.onkeydown = (event) => viewer.handleKey(event);
 $("choose").onclick = () => $("file").click();
 $("file").onchange = ({ target }) => {
-  open(target.files[0]);
+  add(target.files);
   target.value = ""; // Or choosing the same file again would be no change.
 };
 $("threshold").oninput = () => {
   $("tuned").checked = false;
-  draw();
+  render();
 };
-$("tuned").onchange = $("classes").onchange = draw;
+$("tuned").onchange = $("classes").onchange = $("all").onchange = render;
+for (const button of $("downloads").children) button.onclick = () => save(button.value).catch((error) => say(error.message, true));
 
-document.onpaste = (event) => open(event.clipboardData.files[0]);
+document.onpaste = (event) => add(event.clipboardData.files);
 document.ondragover = document.ondragleave = document.ondrop = (event) => {
   event.preventDefault();
   document.body.classList.toggle("dragging", event.type === "dragover");
-  if (event.type === "drop") open(event.dataTransfer.files[0]);
+  if (event.type === "drop") add(event.dataTransfer.files);
 };
-ready.catch((error) => say(error.message, true));
+checkModel().catch((error) => say(error.message, true));
