@@ -65,6 +65,20 @@ def test_a_truncated_video_is_refused_quietly(tmp_path, capfd, name, share):
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.avi", {}), ("a.mkv", {}), ("a.mp4", {"movflags": "faststart"}), ("a.ts", {}), ("a.wmv", {"codec": "wmv2"})],
+)
+def test_a_video_that_lacks_only_its_last_frame_is_reported(tmp_path, name, options):
+    data = save_video(path := tmp_path / name, FRAMES, **options).read_bytes()
+    assert len(list(read_frames(path))) == len(FRAMES)
+    with av.open(str(path)) as container:
+        last = max(packet.pos or 0 for packet in container.demux())
+    path.write_bytes(data[: last - 8 * (name != "a.mp4")])
+    with pytest.raises(ImageError, match="truncated"):
+        list(read_frames(path))
+
+
 def test_a_playlist_is_not_followed(tmp_path):
     save_video(tmp_path / "real.mp4", FRAMES[:2])
     with watched_server() as (address, requests):

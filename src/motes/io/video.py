@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from motes.io.containers import is_truncated
 from motes.io.frames import Frame
 from motes.io.images import has_suffix, local_file
 from motes.io.pixels import Turn
@@ -183,6 +184,8 @@ def _packets(container: Any, stream: Any) -> Iterator[Any]:
     stated = (container.duration or 0) / 1e6 if container.format.name.startswith(_STATES_ITS_LENGTH) else 0
     if reached + _SLACK_SECONDS + 1 / (stream.average_rate or _USUAL_RATE) < stated:
         raise EOFError(f"it ends at {reached:.1f} s of {stated:.1f} s")
+    if is_truncated(container.name.removeprefix("file:"), container.format.name):
+        raise EOFError(f"the end of the file is missing after {reached:.1f} s")
 
 
 def _turn_of(frame: Any) -> Turn:

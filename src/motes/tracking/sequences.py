@@ -22,7 +22,7 @@ from motes.inference.pipeline import Pipeline
 from motes.io.frames import Frame, TrackedFrame
 from motes.io.images import open_image
 from motes.io.prediction import Prediction
-from motes.io.sources import OnError, Source, list_sources
+from motes.io.sources import OnError, Source, list_sources, with_pages
 from motes.io.streams import LiveStream, is_live
 from motes.io.video import read_video
 from motes.tracking.stabilizer import STILL, Stabilizer, working_size
@@ -109,7 +109,7 @@ def track_frames(
                 yield items[0].name, from_frames(read_video(path), items[0].name, path)
             else:
                 # Numbered before any is read, so that an unreadable image leaves a gap.
-                results = detect(replace(item, frame=number) for number, item in enumerate(items, 1))
+                results = detect(replace(item, frame=number) for number, item in enumerate(with_pages(items), 1))
                 yield items[0].name.rpartition("/")[0] or Path(path or "").absolute().name, ((x, None) for x in results)
 
     return (frame for name, each in sequences() for frame in _tracked(name, each, stabilize, fps, config.gsd))
@@ -158,7 +158,7 @@ def _pixels(prediction: Prediction, frame: Frame | None) -> np.ndarray:
     if frame:
         return frame.pixels
     assert prediction.path
-    with open_image(prediction.path) as image:
+    with open_image(prediction.path, prediction.page) as image:
         return viewable(image.read(size=working_size(prediction.size)))
 
 
