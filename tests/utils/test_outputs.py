@@ -101,6 +101,15 @@ def test_inside_an_input_folder_only_motes_own_files_are_replaced(tmp_path):
     assert own_outputs(tmp_path, named=True) == {"found.csv"}
 
 
+def test_an_image_is_replaced_only_if_motes_drew_it(tmp_path):
+    (tmp_path / "photo.JPG").write_text("mine")
+    for _ in range(2):
+        with claim_outputs(tmp_path / "sheet.png", overwrite=True):
+            write_text(tmp_path / "sheet.png", "drawn")
+    with pytest.raises(MotesError, match="not written by Motes"), claim_outputs(tmp_path / "photo.JPG", overwrite=True):
+        pass
+
+
 def test_results_are_skipped_unless_their_folder_is_named_and_data_never_is(tmp_path):
     fill(tmp_path / "results", {"a/b.txt": "1"})
     fill(tmp_path / "data", {"a/b.txt": "1"}, is_data=True)

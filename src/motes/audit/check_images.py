@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from motes.utils.ledger import Ledger
 from motes.audit.duplicates import SIDE, ImageSignature, describe, near_duplicates
 from motes.datasets.dataset import Dataset
 from motes.datasets.problems import LEAK, Problems
@@ -18,7 +19,6 @@ from motes.utils.errors import ImageError
 NEAR_LEAK = "near duplicate in two splits"
 _LARGEST_SIDE_READ = 4096
 _IMAGES_A_TASK = 64
-_RASTERS = (".tif", ".tiff", ".jp2")
 
 
 def check_images(dataset: Dataset, problems: Problems) -> None:
@@ -26,7 +26,7 @@ def check_images(dataset: Dataset, problems: Problems) -> None:
     compared = len(dataset.splits) > 1
 
     def decode(start: int) -> list[ImageSignature | ImageError | None]:
-        return [_decode(path, compared) for _, path in files[start : start + _IMAGES_A_TASK]]
+        return [_decode(path, compared, problems.ledger) for _, path in files[start : start + _IMAGES_A_TASK]]
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         results = [result for batch in pool.map(decode, range(0, len(files), _IMAGES_A_TASK)) for result in batch]
@@ -46,20 +46,21 @@ def check_images(dataset: Dataset, problems: Problems) -> None:
             problems.note(NEAR_LEAK, path, f"this {split} image looks nearly the same as {original} in {earlier}")
 
 
-def _decode(path: Path, wanted: bool) -> ImageSignature | ImageError | None:
+def _decode(path: Path, wanted: bool, ledger: Ledger) -> ImageSignature | ImageError | None:
     """A photo is decoded to its end. Of a vast raster only the corner that is written last is read.
 
-    Its likeness is returned if it is `wanted` and shows all of the image.
+    Its signature is returned if it is `wanted` and shows all of the image.
     """
     try:
-        with open_image(path) as picture:
-            size = picture.width, picture.height
+        with open_image(path) as image:
+            image.account(ledger)
+            size = image.width, image.height
             width, height = (
-                min(side, _LARGEST_SIDE_READ) if path.suffix.lower() in _RASTERS else side for side in size
+                min(side, _LARGEST_SIDE_READ) if image.block_pixels else side for side in size
             )
-            corner = Window(picture.width - width, picture.height - height, width, height)
+            corner = Window(image.width - width, image.height - height, width, height)
             shrink = np.clip(min(width, height) // (SIDE if wanted else 1), 1, 16).item()
-            values = picture.read(corner, (width // shrink, height // shrink)).values
+            values = image.read(corner, (width // shrink, height // shrink)).values
     except ImageError as error:
         return error.with_traceback(None)
     return describe(values) if wanted and (width, height) == size else None

@@ -53,8 +53,8 @@ def claim_outputs(
 
     Args:
         outputs: a plain path is one file. None is ignored, so optional outputs need no test.
-        inputs: the files and folders that the command reads. None and paths that do not exist are ignored. Inside an
-            input folder, only files that Motes wrote are replaced.
+        inputs: the files and folders that the command reads. None and paths that do not exist are ignored. An image,
+            or any file in an input folder, is replaced only if Motes wrote it.
     """
     chosen = [output for output in outputs if output is not None and not _is_covered(output)]
     protected = _Inputs(inputs if chosen else ())
@@ -211,7 +211,7 @@ class _Claim:
             return
         if self._inputs.include(path):
             raise MotesError(f"{path} is an input of this command, so it cannot be an output: choose another path")
-        if (self.folder or self._inputs.surround(path)) and not self._owns(path):
+        if self._role and not self._owns(path):
             raise MotesError(
                 f"{path} was not written by Motes, or was edited since, so it is not replaced: "
                 "choose another output, or delete the file yourself"

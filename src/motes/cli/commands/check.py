@@ -46,8 +46,7 @@ def run(
         raise MotesError("--sheet and --rank need a --model with which to judge the labels")
     if sheet:
         _refuse_unfit(sheet)
-    # Given a label file, the images are near it.
-    with claim_outputs(sheet, inputs=[dataset if dataset.is_dir() else dataset.parent], overwrite=overwrite):
+    with claim_outputs(sheet, overwrite=overwrite):
         summary = check(dataset, model=model, device=device, rank=rank, options=labels)
         if as_json:
             print(json.dumps(vars(summary), indent=1, default=asdict))

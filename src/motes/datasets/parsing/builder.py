@@ -141,7 +141,7 @@ class Builder:
         stated, readable = size if size and 0 < min(size) <= max(size) < MAX_COORDINATE else None, True
         stored = stored_pixels if self.options.stored_pixels is None else self.options.stored_pixels
         try:
-            size = image_size(file)
+            size = image_size(file, self.ledger)
             differs = stated is not None and stated != size
             if (stored or differs) and any(turn := read_turn(file)) and (not differs or stated == turn.size(*size)):
                 differs = False
@@ -225,7 +225,7 @@ class Builder:
             resolution = self.options.gsd
             if own.readable:
                 with open_image(own.path) as reader:
-                    resolution = reader.georeference.resolution if reader.georeference else resolution
+                    resolution = reader.resolution(resolution)
             elif not resolution:  # Nothing will be learnt from this image, and it has been named.
                 return 1
             if not resolution:

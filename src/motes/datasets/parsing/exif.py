@@ -10,7 +10,7 @@ from motes.io.pixels import Turn
 
 def read_turn(file: str) -> Turn:
     with open_image(file) as image:
-        return getattr(image, "_turn", Turn())
+        return image.turn
 
 
 def make_upright(points: np.ndarray, turn: Turn, size: tuple[int, int]) -> np.ndarray:
