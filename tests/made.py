@@ -21,7 +21,7 @@ def plain_card(bands=1, classes=("thing",), **changes):
     """A card under which the network sees values from 0 to 1."""
     count = len(classes)
     fields = {"architecture": {}, "band_means": (0.0,) * bands, "band_spreads": (1.0,) * bands} | changes
-    return ModelCard(classes=tuple(classes), class_ids=tuple(range(count)), thresholds=(0.25,) * count, **fields)
+    return ModelCard(classes=tuple(classes), class_ids=tuple(range(count)), **{"thresholds": (0.25,) * count} | fields)
 
 
 def hasten_norms(network, momentum=1.0):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from motes.training.config import TrainConfig
     from motes.workflows.check import check
     from motes.workflows.convert import convert
+    from motes.workflows.draw import draw
     from motes.workflows.estimate import estimate
     from motes.workflows.evaluate import evaluate
     from motes.workflows.export import export
@@ -61,6 +62,7 @@ __all__ = [
     "TrainConfig",
     "check",
     "convert",
+    "draw",
     "estimate",
     "evaluate",
     "export",
@@ -106,6 +108,7 @@ _HOMES = {
     "TrainConfig": "training.config",
     "check": "workflows.check",
     "convert": "workflows.convert",
+    "draw": "workflows.draw",
     "estimate": "workflows.estimate",
     "evaluate": "workflows.evaluate",
     "export": "workflows.export",

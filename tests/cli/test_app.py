@@ -22,3 +22,21 @@ def test_parameters_are_printed_as_the_running_commands_flags(cli, monkeypatch, 
 
 def test_an_error_lists_the_parameters_that_it_names():
     assert MotesError("`out` exists: pass `overwrite=True`, or run `motes check`").parameters == ("out", "overwrite")
+
+
+@pytest.mark.parametrize(
+    ("command", "advice"),
+    [
+        ("predict a.jpg --conf 0.3", "there is no option --conf: use --threshold"),
+        ("predict a.jpg --iou=0.6", "use --nms-iou"),
+        ("predict a.jpg --imgsz 640", "--scale resizes, and --tile sets"),
+        ("predict a.jpg --save-txt", "use --format yolo, and name a folder with --out"),
+        ("predict a.jpg conf=0.3", "use --threshold"),
+        ("predict source=a.jpg", "as the first argument"),
+        ("predict a.jpg --nms-iou 2", "--nms-iou must be from 0 to 1"),
+        ("eval data --conf 0.3", "boxes of every score"),
+    ],
+)
+def test_yolos_options_get_one_line_with_the_next_step(cli, command, advice):
+    code, _, err = cli(*command.split())
+    assert (code, len(err.splitlines())) == (1, 1) and advice in err

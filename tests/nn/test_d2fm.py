@@ -1,3 +1,4 @@
+import io
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from torchvision.ops import deform_conv2d
 
+from motes.inference.backends.runtimes import onnx_engine
 from motes.nn import D2FM, D2FMConfig, D2FMConv, dilation_maps, fold
 from motes.nn.d2fm import tap_pieces, taps
 from tests.nn import d2fm_equations as equations
@@ -41,11 +43,13 @@ def test_block_follows_its_equations(variant, layout):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_the_traced_form_follows_them_at_another_size(variant):
-    block, x = randomised(D2FMConv(6, **VARIANTS[variant])).double(), torch.randn(3, 6, 7, 9).double()
-    with warnings.catch_warnings(action="ignore"):
-        traced = torch.jit.trace(block, x[:2, :, :4, :5], check_trace=False)
-    assert_close(traced(x), equations.d2fm(block, x), atol=1e-5, rtol=1e-5)
+def test_the_exported_form_follows_them_at_another_size(variant):
+    block, x, file = randomised(D2FMConv(6, **VARIANTS[variant])), torch.randn(3, 6, 7, 9), io.BytesIO()
+    options = {"opset_version": 17, "input_names": ["x"], "dynamic_axes": {"x": {0: "batch", 2: "height", 3: "width"}}}
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(block, (x[:2, :, :4, :5],), file, dynamo=False, **options)
+    [found] = onnx_engine(file.getvalue())(x.numpy())
+    assert_close(torch.from_numpy(found).double(), equations.d2fm(block.double(), x.double()), atol=2e-4, rtol=1e-3)
 
 
 def test_single_precision_follows_them_too():

@@ -5,6 +5,7 @@ import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,7 +14,9 @@ import torch
 from PIL import Image
 
 import motes
-from motes.inference.backends.exported import read_exported
+from motes.datasets.dataset import Dataset
+from motes.inference.backends.base import BackendInfo
+from motes.inference.backends.exported import ExportedBackend, read_exported
 from motes.models import to_onnx
 from motes.models.registry import PRESETS, describe
 from motes.models.serialization import load_model, save_model
@@ -21,7 +24,7 @@ from motes.nn.folding import fold
 from motes.utils.errors import MotesError
 from motes.workflows import export as workflow
 from motes.workflows.export import export
-from tests.made import assert_same_boxes, hasten_norms, plain_card
+from tests.made import assert_same_boxes, hasten_norms, plain_card, saved_sample
 from tests.nn.checks import randomised
 
 FILES = ["model.onnx", "model.xml"]
@@ -81,22 +84,47 @@ def test_an_export_works_where_the_model_does(arguments, cli, trained, scenes, p
     assert "needs the .safetensors" in cli("export", out, "--out", tmp_path / "twice.onnx").err
 
 
+def documented_recipe():
+    page = Path(__file__).parents[2].joinpath("docs", "export.md").read_text(encoding="utf-8")
+    [code], names = re.findall(r"```python\n(.*?)```", page, re.S), {}
+    assert set(re.findall(r"import (\w+)", code)) == {"json", "numpy", "onnxruntime"}
+    exec(code, names)
+    return names["detect"]
+
+
 @pytest.mark.parametrize("changes", [{}, {"scale": 1.25}, {"imgsz": 300}], ids=str)
 def test_the_documented_recipe_gives_the_same_boxes(changes, trained, photo, tmp_path):
     network, card = load_model(trained)
     save_model(tmp_path / "model.safetensors", network, replace(card, **changes))
     path = export(tmp_path, tmp_path / "model.onnx").path
-    page = Path(__file__).parents[2].joinpath("docs", "export.md").read_text(encoding="utf-8")
-    [code], names = re.findall(r"```python\n(.*?)```", page, re.S), {}
-    assert set(re.findall(r"import (\w+)", code)) == {"json", "numpy", "onnxruntime"}
-    exec(code, names)
-
     pixels = np.atleast_3d(Image.open(photo))[:203, :221]
-    found = sorted(names["detect"](path, pixels), key=lambda row: -row[1])
+    found = sorted(documented_recipe()(path, pixels), key=lambda row: -row[1])
     expected = motes.load(tmp_path, "cpu").predict(pixels)
     expected = expected[np.argsort(-expected.scores)]
     assert found and [name for name, _, _ in found] == [card.classes[label] for label in expected.labels]
     np.testing.assert_allclose([box for _, _, box in found], expected.boxes, atol=0.01)
+
+
+def test_the_documented_recipe_applies_thresholds_after_class_agnostic_nms(monkeypatch):
+    """A car below its threshold still takes the object from a van above its own."""
+    card = plain_card(classes=("car", "van"), thresholds=(0.8, 0.2))
+    outputs = [np.float32([[[9, 9, 8, 8], [24, 24, 8, 8]]]), np.float32([[[0.6, 0.4], [0, 0.4]]])]
+    metadata = SimpleNamespace(custom_metadata_map={"motes": card.to_json(), "motes_stride": "32"})
+    session = SimpleNamespace(get_modelmeta=lambda: metadata, run=lambda *_: outputs)
+    monkeypatch.setattr("onnxruntime.InferenceSession", lambda _: session)
+    pixels = np.zeros((32, 32, 1), np.uint8)
+    expected = motes.Detector(ExportedBackend(lambda _: outputs, BackendInfo()), card, "").predict(pixels)
+    assert (
+        [box.tolist() for _, _, box in documented_recipe()("", pixels)] == expected.boxes.tolist() == [[20, 20, 28, 28]]
+    )
+
+
+def test_calibration_sees_images_at_the_stated_ground_resolution(tmp_path):
+    samples = {"train": [saved_sample(tmp_path / "a.png", np.zeros((64, 96), np.uint8), [])]}
+    data = Dataset(tmp_path, "made", ("thing",), (0,), samples, gsd=0.2)
+    assert [tile.shape for tile in workflow._calibration(data, plain_card(resolution=0.1), 32).tiles] == [
+        (1, 1, 128, 192)
+    ]
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -28,9 +28,11 @@ _STRETCH_SAMPLES = 250_000
 def save_drawing(
     picture: ImageReader, detections: Detections, out: Path, marks: Mapping[str, np.ndarray] | None = None
 ) -> None:
-    """Write a .jpg or .png of at most MAX_SIDE pixels a side, or MAX_DEEP_SIDE above three bytes a pixel."""
-    if out.suffix.lower() not in ENCODINGS:
-        raise unknown("kind of drawing", out.suffix, ENCODINGS)
+    save_pixels(render(picture, detections, marks), out)
+
+
+def render(picture: ImageReader, detections: Detections, marks: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+    """(H, W, 3) uint8 of at most MAX_SIDE pixels a side, or MAX_DEEP_SIDE above three bytes a pixel."""
     limit = MAX_SIDE if picture.bands * picture.dtype.itemsize <= 3 else MAX_DEEP_SIDE
     size = None
     if (factor := limit / max(picture.width, picture.height)) < 1:
@@ -40,12 +42,13 @@ def save_drawing(
         corners = None if detections.corners is None else detections.corners * scale
         detections = replace(detections, boxes=detections.boxes * np.tile(scale, 2), corners=corners)
         marks = {name: path * scale for name, path in (marks or {}).items()}
-    save_pixels(draw(viewable(picture.read(size=size)), detections, marks), out)
+    return draw(viewable(picture.read(size=size)), detections, marks)
 
 
 def save_pixels(canvas: np.ndarray, out: Path) -> None:
     """Write (H, W, 3) uint8 RGB as a .jpg or .png. To save memory, this leaves `canvas` in BGR."""
-    suffix = out.suffix.lower()
+    if (suffix := out.suffix.lower()) not in ENCODINGS:
+        raise unknown("kind of drawing", out.suffix, ENCODINGS)
     encoded, data = cv2.imencode(suffix, cv2.cvtColor(canvas, cv2.COLOR_RGB2BGR, canvas), ENCODINGS[suffix])
     if not encoded:
         raise MotesError(f"cannot encode {out}")

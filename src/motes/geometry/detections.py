@@ -19,8 +19,8 @@ class Detections:
         classes: every class name that the detector knows.
         corners: (N, 4, 2) x, y around each oriented box, which `boxes` then encloses. None for horizontal boxes.
         tracks: (N,) integer identities across the frames of a video, or None.
-        runner_up: (N,) true for a second guess at an object that has a better box of another class, or None.
-        uncertainty: (N,) from 0 to 1, how vague each box's place is. None unless the model has an `LDM`.
+        runner_up: (N,) true where an object has a better box of another class. None without `multi_label`.
+        uncertainty: (N,) from 0 to 1, how uncertain each box's position is. None unless the model has an `LDM`.
         speeds: (N,) km/h of tracked objects, NaN where not yet known. None without a ground scale.
         objects: (N,) ids that the boxes of one object share across a flight's photos, or 0 for none.
         sightings, views: (N,) for objects on a flight's map: the photos that detected each, and that had it in view.
@@ -67,7 +67,7 @@ class Detections:
         return np.array(self.classes, object)[self.labels]
 
     def distinct(self) -> Self:
-        """One box an object: without the second guesses, which help AP but would be counted twice."""
+        """One box for each object: without the `runner_up` boxes, which help mAP but would be counted twice."""
         return self if self.runner_up is None else replace(self[~self.runner_up], runner_up=None)
 
     def __len__(self) -> int:

@@ -1,11 +1,11 @@
-"""Greedy non-maximum suppression, exact and near linear in the number of boxes."""
+"""Greedy non-maximum suppression (NMS), exact and nearly linear in the number of boxes."""
 
 import numpy as np
 
 from motes.geometry.arrays import Array, library, nonzero, positions, precise
 from motes.geometry.iou import Neighbours, Shapes
 
-_PAIRS_A_BOX, _FREE_PAIRS = 4, 8192  # Past this, settling the best boxes first costs less than listing every pair.
+_PAIRS_PER_BOX, _FREE_PAIRS = 4, 8192  # Past this, resolving the best boxes first costs less than listing every pair.
 _ROUNDS = 32
 _CUDA_KERNEL_LIMIT = 50_000  # torchvision's kernel needs N * N / 8 bytes.
 
@@ -53,9 +53,9 @@ def _greedy(shapes: Shapes, iou: float) -> Array:
     neighbours = Neighbours(shapes, iou=iou)
     if not neighbours.count:
         return rows
-    if neighbours.count <= _FREE_PAIRS + _PAIRS_A_BOX * len(rows):
-        i, j = rivals(neighbours, shapes, shapes, iou)
-        kept = _settle(rows, xp.minimum(i, j), xp.maximum(i, j))
+    if neighbours.count <= _FREE_PAIRS + _PAIRS_PER_BOX * len(rows):
+        i, j = overlapping_pairs(neighbours, shapes, shapes, iou)
+        kept = _survivors(rows, xp.minimum(i, j), xp.maximum(i, j))
         if kept is not None:
             return kept
     # The best quarter has a sixteenth of the pairs, and what it keeps removes most of the others at one pair each.
@@ -63,12 +63,12 @@ def _greedy(shapes: Shapes, iou: float) -> Array:
     head = _greedy(shapes[:split], iou)
     winners, rest = shapes[head], shapes[split:]
     alive = rows[split:] >= 0
-    alive[rivals(Neighbours(winners, rest, iou), winners, rest, iou)[1]] = False
+    alive[overlapping_pairs(Neighbours(winners, rest, iou), winners, rest, iou)[1]] = False
     tail = rows[split:][alive]
     return xp.concatenate([head, tail[_greedy(shapes[tail], iou)]])
 
 
-def rivals(neighbours: Neighbours, a: Shapes, b: Shapes, iou: float) -> tuple[Array, Array]:
+def overlapping_pairs(neighbours: Neighbours, a: Shapes, b: Shapes, iou: float) -> tuple[Array, Array]:
     """The rows of `a` and `b` whose IoU is above `iou`."""
     firsts, seconds = [a.groups[:0]], [b.groups[:0]]
     for i, j, shared in neighbours.intersections():
@@ -79,10 +79,10 @@ def rivals(neighbours: Neighbours, a: Shapes, b: Shapes, iou: float) -> tuple[Ar
     return xp.concatenate(firsts), xp.concatenate(seconds)
 
 
-def _settle(rows: Array, better: Array, worse: Array) -> Array | None:
-    """The rows that survive, given every pair of rivals, or None if a chain of rivals is too long to follow.
+def _survivors(rows: Array, better: Array, worse: Array) -> Array | None:
+    """The rows that survive, given every overlapping pair, or None if a chain of overlaps is too long to follow.
 
-    In each round the boxes with no better rival left are kept for good, and remove their own rivals.
+    In each round the boxes that no better box still overlaps are kept, and suppress those that they overlap.
     """
     alive = rows >= 0
     for _ in range(_ROUNDS):

@@ -1,15 +1,18 @@
 """One-to-one matching between two sets, in time that grows with the candidates and not with all pairs."""
 
+import cv2
 import numpy as np
+
+_EXACT_KD_TREE = {"algorithm": 4}  # FLANN_INDEX_KDTREE_SINGLE
 
 
 def nearest_candidates(points: np.ndarray, others: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows of (N, 2) `points` and of (M, 2) `others`, which pair each point with its `count` nearest."""
-    from scipy.spatial import KDTree
-
-    if not (count := min(count, len(others))):
+    if not (count := min(count, len(others))) or not len(points):
         return np.zeros(0, int), np.zeros(0, int)
-    nearest = KDTree(others, balanced_tree=False).query(points, range(1, count + 1))[1]
+    # OpenCV's tree keeps SciPy out of the small install. It takes float32, so coordinates are moved to the origin.
+    queries, data = (np.ascontiguousarray(x - others[0], np.float32) for x in (points, others))
+    nearest = cv2.flann.Index(data, _EXACT_KD_TREE).knnSearch(queries, count, params={})[0].astype(int)
     return np.arange(len(points)).repeat(count), nearest.ravel()
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from motes.models.network import Network
 from motes.nn.folding import fold
@@ -15,26 +14,19 @@ from motes.utils.errors import MotesError
 OPSET = 17
 INPUT = "images"
 OUTPUTS = ("rectangles", "scores", "uncertainty")
-# Batch, and height and width in strides. None is the shape that was traced, and odd and even sides both occur. The
-# smallest goes first, to show up a runtime that keeps kernels from one shape for the next.
+# Batch, height and width in strides. The traced shape is not among them, and odd and even sides both occur. The
+# smallest goes first, to expose a runtime that keeps kernels from one shape for the next.
 PROBES = ((1, 1, 1), (1, 5, 4), (3, 1, 3))
 
 
 def forward_graph(network: Network, bands: int) -> bytes:
-    """`network.forward`, which is what an exported file holds."""
-    return _trace(fold(network), torch.zeros(_example(network, bands)), OUTPUTS[: 2 + network.uncertain])
-
-
-def _example(network: Network, bands: int) -> tuple[int, ...]:
-    """No map of this input has a side of 1, which would hide its memory layout from the layers."""
-    return 2, bands, 2 * network.stride, 3 * network.stride
-
-
-def _trace(module: nn.Module, images: Tensor, outputs: Sequence[str]) -> bytes:
+    """`network.forward` as ONNX. Tracing cannot prove that it holds at other shapes, so check it with `drift`."""
+    # No feature map of this input has a side of 1, which would hide its memory layout from the layers.
+    images, outputs = torch.zeros(2, bands, 2 * network.stride, 3 * network.stride), OUTPUTS[: 2 + network.uncertain]
     axes = {INPUT: {0: "batch", 2: "height", 3: "width"}} | {name: {0: "batch", 1: "cells"} for name in outputs}
-    module, file = module.to(memory_format=torch.contiguous_format), io.BytesIO()
-    # The tracing exporter is deprecated, but takes under a second where the one built on torch.export takes 15 to 30.
-    # It cannot prove that the graph holds at other shapes, so whoever uses the graph compares it with the network.
+    module, file = fold(network).to(memory_format=torch.contiguous_format), io.BytesIO()  # type: ignore[call-overload]
+    # The tracing exporter is deprecated, but the one built on torch.export takes about 20 times as long, and its graph
+    # runs no faster. `python -m benchmarks.exporters` compares them.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
             module,
@@ -64,7 +56,7 @@ def drift(engine: Callable[[np.ndarray], Sequence[np.ndarray]], network: Network
             return f"its outputs have the wrong shapes for images of shape {shape}"
         for ours, theirs in zip(found, expected, strict=True):
             # A few cells may differ, because the last bit can tip an oriented box from 45 degrees to -45.
-            astray = ~np.isclose(ours, theirs, 2e-3, 2e-5 * max(1, np.abs(theirs).max())).all(-1)
-            if astray.sum() > 1 + 0.002 * astray.size:
-                return f"{astray.mean():.1%} of its cells differ, by up to {np.abs(ours - theirs).max():.2g}"
+            wrong = ~np.isclose(ours, theirs, 2e-3, 2e-5 * max(1, np.abs(theirs).max())).all(-1)
+            if wrong.sum() > 1 + 0.002 * wrong.size:
+                return f"{wrong.mean():.1%} of its cells differ, by up to {np.abs(ours - theirs).max():.2g}"
     return None

@@ -10,44 +10,11 @@ from annotationlib import Format, ForwardRef, call_evaluate_function
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, TypeAliasType, Union, Unpack, get_args, get_origin
 
-from motes.utils.errors import PARAMETER, MotesError
+from motes.utils.errors import MotesError, explaining_missing_libraries
+from motes.utils.yolo_advice import yolo_advice
 
-_TRAINING_KEY = 'use the key "{}" of `settings`'.format
-_RESULT_FILES = "name a file or folder with `out`", "to write files, use motes.predict()"
-# What to do instead, for the names that YOLO uses. The first advice whose parameters the function has is given.
-_YOLO_ADVICE = {
-    "conf": ("use `threshold`",),
-    "iou": ("use `nms_iou`",),
-    "imgsz": (
-        "Motes tiles large images instead of shrinking them; use `scale` to resize, and `tile` for the tile size",
-        _TRAINING_KEY("imgsz"),
-        "a model takes images of any size",
-    ),
-    "agnostic_nms": ("class-agnostic NMS is the default, and `multi_label` turns it off",),
-    "max_det": ("there is no limit on the number of detections",),
-    "half": ("half precision is automatic on a CUDA GPU",),
-    "dynamic": ("an export always takes any batch size and image size",),
-    "stream": ("use detector.stream()",),
-    "source": ("give the images as the first argument",),
-    "data": ("give the folder or its data.yaml as the dataset",),
-    "weights": ("use `model`",),
-    "save": ("name a folder for the drawings with `draw`", "use prediction.draw(), or motes.predict()"),
-    "save_txt": ('use `format="yolo"`, and name a folder with `out`', _RESULT_FILES[1]),
-    "project": _RESULT_FILES,
-    "name": _RESULT_FILES,
-    "exist_ok": ("use `overwrite=True`",),
-    "time": ("use `minutes`",),
-    "lr0": (_TRAINING_KEY("lr"),),
-    "batch": (_TRAINING_KEY("batch"), "images are batched automatically"),
-}
 # NumPy's scalars are welcome as numbers.
 _NUMBERS: dict[object, type] = {int: numbers.Integral, float: numbers.Real}
-
-
-def yolo_advice(name: str, known: Collection[str]) -> str | None:
-    """What to do in place of YOLO's argument `name`, in a function or command with the `known` parameters."""
-    usable = (text for text in _YOLO_ADVICE.get(name, ()) if all(x[1] in known for x in PARAMETER.finditer(text)))
-    return next(usable, None)
 
 
 def checked[F: Callable[..., Any]](target: F) -> F:
@@ -75,7 +42,8 @@ def checked[F: Callable[..., Any]](target: F) -> F:
         for name, annotation in types.items():
             if name in given and not _matches(given[name], annotation):
                 raise MotesError(f"`{name}` must be {_describe(annotation)}, not {reprlib.repr(given[name])}")
-        return function(*arguments, **keywords)
+        with explaining_missing_libraries():
+            return function(*arguments, **keywords)
 
     if isinstance(target, type):
         target.__init__ = call  # type: ignore[misc]
@@ -83,8 +51,11 @@ def checked[F: Callable[..., Any]](target: F) -> F:
 
 
 def _advice(name: str, known: Collection[str]) -> str:
-    closest = [f"did you mean `{match}`?" for match in difflib.get_close_matches(name, known, 1, 0.7)]
-    return yolo_advice(name, known) or next(iter(closest), f"it takes {', '.join(known) or 'none'}")
+    if advice := yolo_advice(name, known):
+        return advice
+    if closest := difflib.get_close_matches(name, known, 1, 0.7):
+        return f"did you mean `{closest[0]}`?"
+    return "training settings go in `settings`" if "settings" in known else f"it takes {', '.join(known) or 'none'}"
 
 
 def _matches(value: object, annotation: Any) -> bool:

@@ -7,9 +7,12 @@ command line rewrites these as its own flags, in errors and in log messages alik
 import difflib
 import importlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
+# Required libraries that the small install for exported models leaves out.
+_FULL_INSTALL = {"jinja2", "markupsafe", "matplotlib", "pyogrio", "scipy", "timm", "torch", "torchvision"}
 # `name` or `name=value`.
 PARAMETER = re.compile(r"`([a-z_][a-z0-9_]*)(?:=([^`]+))?`")
 
@@ -54,3 +57,14 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         advice = f'run `pip install ".[{extra}]"` in a clone of Motes, or `pip install "motes[{extra}] @ ITS_URL"`'
         raise MotesError(f"this needs {module}: {advice}") from error
+
+
+@contextmanager
+def explaining_missing_libraries() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (library := str(error.name).partition(".")[0]) not in _FULL_INSTALL:
+            raise
+        advice = "use a model that was exported to ONNX" if library == "torch" else f"run `pip install {library}`"
+        raise MotesError(f"this needs {library}: {advice}, or install all of Motes with `pip install .`") from error

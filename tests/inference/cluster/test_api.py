@@ -27,28 +27,22 @@ def mosaic(tmp_path_factory):
     return save_mosaic(tmp_path_factory.mktemp("mosaic") / "mosaic.tif")
 
 
-def process_of(actor):
+def killing_midway(workers, monkeypatch):
+    """Kill the worker that is given the third task, as soon as it has it. Returns all the tasks that are sent."""
     import ray
 
-    return ray.get(actor.handle.__ray_call__.remote(lambda _: os.getpid()))
+    processes = {actor: ray.get(actor.__ray_call__.remote(lambda _: os.getpid())) for actor in workers._ready}
+    send, tasks = workers._send, []
 
+    def fatal(task, window):
+        sent = send(task, window)
+        tasks.append(task)
+        if len(tasks) == 3:
+            os.kill(processes[sent.actor], signal.SIGKILL)
+        return sent
 
-def killing_midway(workers, monkeypatch):
-    """Kill the worker that is given the third share, as soon as it has it. Gives the shares that were sent to it."""
-    processes, dispatch, lost = {actor: process_of(actor) for actor in workers._actors}, workers._dispatch, []
-    seen = []
-
-    def fatal(window):
-        dispatch(window)
-        for actor, task in workers._calls.values():
-            if task and task not in seen:
-                seen.append(task)
-                if len(seen) == 3:
-                    os.kill(processes[actor], signal.SIGKILL)
-                    lost.append(task)
-
-    monkeypatch.setattr(workers, "_dispatch", fatal)
-    return lost
+    monkeypatch.setattr(workers, "_send", fatal)
+    return tasks
 
 
 @contextmanager
@@ -85,7 +79,7 @@ class TestOnePairOfWorkers:
             outputs = "--out", f"{out}/a.csv", "--counts", f"{out}/n.csv", "--draw", f"{out}/drawn"
             code, _, err = cli("predict", "photos", "--model", trained, "--device", "cpu", *outputs, *options)
             assert (code, err.count("empty.png: the file is empty")) == (1, 1)
-            written.append({file.name: file.read_bytes() for file in (tmp_path / out).rglob("*.*")})
+            written.append({file.name: file.read_bytes() for file in (tmp_path / out).rglob("[!.]*.*")})
         assert written[0] == written[1]
         assert len(written[0]) == 6
         assert joined.call_count == 1
@@ -101,9 +95,9 @@ class TestOnePairOfWorkers:
     ):
         sources = [mosaic, scenes / "val"]
         expected = list(motes.load(trained, "cpu").stream(sources, tile=512))
-        lost = killing_midway(workers, monkeypatch)
+        tasks = killing_midway(workers, monkeypatch)
         assert_same_predictions(spread.stream(sources, tile=512), expected)
-        assert lost[0].attempts == 2
+        assert tasks.count(tasks[2]) == 2
         assert caplog.text.count("a worker was lost") == 1
 
 

@@ -1,13 +1,15 @@
-"""Keeping Ray's actors busy with shares, in order, and outliving those that die."""
+"""Keeping Ray's actors busy with tasks, in order, and surviving the loss of some.
+
+Ray's own `max_restarts` and `max_task_retries` do not suffice: they retry a task on the same actor, which waits for
+ever if its node is lost and the others are full.
+"""
 
 import copy
 import logging
-import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
@@ -17,139 +19,107 @@ from motes.utils.errors import MotesError
 
 logger = logging.getLogger(__name__)
 
-# A worker has its next share at hand while it scans one. Results that come early wait for those before them.
-_QUEUED = 2
-_AHEAD = 4
-_MOST_BYTES_AHEAD = 2**30
-_MOST_ATTEMPTS = 3
-_PATIENCE_SECONDS = 300
+_TASKS_PER_WORKER = 4
+_MAX_BYTES_AHEAD = 2**30
+_MAX_ATTEMPTS = 3
+_START_SECONDS = 300
 
 
-@dataclass(eq=False)
-class _Actor:
-    """`ready` is false until it has answered since the last death, and `proven` until it first has."""
-
-    handle: Any
-    ready: bool = False
-    proven: bool = False
-    load: int = 0
-
-
-@dataclass(eq=False)
-class _Task:
-    allotment: PendingTask
-    running: bool = False
-    attempts: int = 0
-    result: list[TaskResult] | None = None
+class _Sent(NamedTuple):
+    pending: PendingTask
+    actor: Any
+    future: Any
 
 
 class Workers:
-    """`count` actors of the class `ClusterWorker`, each made by `start`. Those that find no room yet join in later."""
+    """`count` actors of the class `ClusterWorker`, each made by `start`. Those that find no room yet join later."""
 
     def __init__(self, start: Callable[[], Any], count: int) -> None:
         self._start = start
-        self._calls: dict[Any, tuple[_Actor, _Task | None]] = {}
-        self._actors: list[_Actor] = []
-        self._limits: set[BackendInfo] = set()
+        self._ready: dict[Any, BackendInfo] = {}
+        self._awaited: dict[Any, Any] = {}  # Actors that have yet to answer, by the future of their answer.
+        self._working: set[Any] = set()  # Actors that have answered at least once, and are not known to be dead.
+        self._lost: set[Any] = set()
         for _ in range(count):
-            self._recruit()
+            self._call(start())
 
     def smallest(self, seconds: float) -> BackendInfo:
-        """What suits the smallest of the workers that are ready within `seconds` of the first."""
-        while not self._limits:
-            self._collect(wait=True)
-        deadline = time.monotonic() + seconds
-        while not all(actor.proven for actor in self._actors) and time.monotonic() < deadline:
-            time.sleep(0.1)
-            self._collect(wait=False)
-        return min(self._limits, key=lambda info: info.tile)
+        """The worker with the smallest tiles, among those that are ready within `seconds` of the first."""
+        self._admit(0)
+        self._admit(seconds)
+        return min(self._ready.values(), key=lambda info: info.tile)
 
-    def map(self, allotments: Iterable[PendingTask]) -> Iterator[tuple[PendingTask, list[TaskResult]]]:
-        window: deque[_Task] = deque()
-        for allotment in allotments:
-            window.append(_Task(allotment))
-            self._collect(wait=False)
-            self._dispatch(window)
-            while window and (window[0].result is not None or self._full(window)):
+    def map(self, tasks: Iterable[PendingTask]) -> Iterator[tuple[PendingTask, list[TaskResult]]]:
+        window: deque[_Sent] = deque()
+        for task in tasks:
+            window.append(self._send(task, window))
+            while window and self._can_yield(window):
                 yield self._oldest(window)
         while window:
             yield self._oldest(window)
 
     def close(self) -> None:
-        for actor in self._actors:
-            ray.kill(actor.handle)
+        for actor in (*self._ready, *self._awaited.values()):
+            ray.kill(actor)
 
-    def _full(self, window: deque[_Task]) -> bool:
-        held = sum(task.allotment.bytes for task in window)
-        return len(window) >= _AHEAD * len(self._actors) or held > _MOST_BYTES_AHEAD
+    def _can_yield(self, window: deque[_Sent]) -> bool:
+        full = len(window) >= _TASKS_PER_WORKER * len(self._working)
+        return full or sum(sent.pending.bytes for sent in window) > _MAX_BYTES_AHEAD or bool(_done([window[0].future]))
 
-    def _oldest(self, window: deque[_Task]) -> tuple[PendingTask, list[TaskResult]]:
-        self._dispatch(window)
-        while (result := window[0].result) is None:
-            self._collect(wait=True)
-            self._dispatch(window)
-        return window.popleft().allotment, result
+    def _send(self, pending: PendingTask, window: deque[_Sent]) -> _Sent:
+        """Give a task to the worker with the fewest unfinished ones."""
+        self._admit(0)
+        done = _done([sent.future for sent in window])
+        load = Counter(sent.actor for sent in window if sent.future not in done)
+        actor = min(self._ready, key=load.__getitem__)
+        return _Sent(pending, actor, actor.run.remote(pending.task))
 
-    def _dispatch(self, window: deque[_Task]) -> None:
-        for task in (task for task in window if task.result is None and not task.running):
-            if not (free := [actor for actor in self._actors if actor.ready and actor.load < _QUEUED]):
+    def _oldest(self, window: deque[_Sent]) -> tuple[PendingTask, list[TaskResult]]:
+        sent, attempts = window.popleft(), 1
+        while (results := self._answer(sent.actor, sent.future)) is None:
+            if attempts == _MAX_ATTEMPTS:
+                raise MotesError(f"{attempts} workers died on {sent.pending}: if memory ran out, lower `tile`")
+            sent, attempts = self._send(sent.pending, window), attempts + 1
+        return sent.pending, copy.deepcopy(results)  # Otherwise its arrays would hold on to Ray's shared memory.
+
+    def _call(self, actor: Any) -> None:
+        self._awaited[actor.prepare.remote(metadata.version("motes"))] = actor
+
+    def _admit(self, seconds: float) -> None:
+        """Take in the actors that answer within `seconds`, and wait longer if none is ready."""
+        while True:
+            for future in _done(list(self._awaited), seconds):
+                if info := self._answer(actor := self._awaited.pop(future), future):
+                    self._ready[actor] = info
+                    self._working.add(actor)
+            if self._ready:
                 return
-            if task.attempts == _MOST_ATTEMPTS:
-                raise MotesError(f"{task.attempts} workers died on {task.allotment}: if memory ran out, lower `tile`")
-            actor = min(free, key=lambda actor: actor.load)
-            self._calls[actor.handle.run.remote(task.allotment.task)] = actor, task
-            task.running, task.attempts, actor.load = True, task.attempts + 1, actor.load + 1
+            if not self._awaited:
+                raise MotesError("no worker could start: every machine needs Motes installed")
+            if not ray.wait(list(self._awaited), timeout=None if self._working else _START_SECONDS)[0]:
+                raise MotesError(f"the cluster had no room for a worker in {_START_SECONDS} s: see `ray status`")
 
-    def _collect(self, wait: bool) -> None:
-        """Take in the answers that have come, after waiting for one if asked to."""
-        if not self._actors:
-            raise MotesError("the cluster has no workers left")
-        calls = list(self._calls)
-        patience = None if any(actor.proven for actor in self._actors) else _PATIENCE_SECONDS
-        if wait and not ray.wait(calls, timeout=patience)[0]:
-            raise MotesError(f"the cluster had no room for a worker in {patience} s: see `ray status`")
-        for call in ray.wait(calls, num_returns=len(calls), timeout=0)[0] if calls else ():
-            self._take(call, *self._calls.pop(call))
-
-    def _take(self, call: Any, actor: _Actor, task: _Task | None) -> None:
-        if task:
-            task.running, actor.load = False, actor.load - 1
+    def _answer(self, actor: Any, future: Any) -> Any:
+        """The result of a call, or None if the actor is dead. A new actor replaces one that had been working."""
         try:
-            answer = ray.get(call)
+            return ray.get(future)
         except ray.exceptions.RayTaskError as error:
             cause = error.cause
             raise MotesError(str(cause) if isinstance(cause, MotesError) else f"a worker failed: {cause!r}") from error
         except ray.exceptions.RayError as error:
-            self._bury(actor, error)
-            return
-        if task:
-            task.result = copy.deepcopy(answer)  # Or its arrays would hold on to Ray's shared memory.
-        else:
-            actor.ready = actor.proven = True
-            self._limits.add(answer)
+            ray.kill(actor)
+            if actor in self._working:
+                logger.warning("a worker was lost, and its work goes to others")
+                self._working.remove(actor)
+                # Its whole machine may be gone, so the others must answer before they get more work.
+                others, self._ready = self._ready.keys() - {actor}, {}
+                for other in (*others, self._start()):
+                    self._call(other)
+                self._lost.add(actor)
+            elif actor not in self._lost:
+                logger.warning("a worker could not start: %s", str(error).strip().rpartition("\n")[2])
+            return None
 
-    def _bury(self, actor: _Actor, error: Exception) -> None:
-        if actor not in self._actors:
-            return
-        ray.kill(actor.handle)
-        self._actors.remove(actor)
-        if not actor.proven:
-            cause = str(error).strip().rpartition("\n")[2]
-            if not self._actors:
-                raise MotesError(f"no worker could start; every machine needs Motes installed ({cause})") from error
-            logger.warning("going on without a worker that could not start: %s", cause)
-            return
-        logger.warning("a worker was lost, and its work goes to others")
-        # Its whole machine may be gone, so the others must answer before they get more.
-        for other in self._actors:
-            if other.ready:
-                self._call_on(other)
-        self._recruit()
 
-    def _recruit(self) -> None:
-        self._actors.append(actor := _Actor(self._start()))
-        self._call_on(actor)
-
-    def _call_on(self, actor: _Actor) -> None:
-        actor.ready = False
-        self._calls[actor.handle.prepare.remote(metadata.version("motes"))] = actor, None
+def _done(futures: list[Any], seconds: float = 0) -> set[Any]:
+    return set(ray.wait(futures, num_returns=len(futures), timeout=seconds)[0]) if futures else set()
