@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from motes.utils.ledger import Ledger
 from motes.audit.duplicates import SIDE, ImageSignature, describe, near_duplicates
 from motes.datasets.dataset import Dataset
 from motes.datasets.problems import LEAK, Problems
 from motes.io.images import open_image
 from motes.io.reader import Window
 from motes.utils.errors import ImageError
+from motes.utils.ledger import Ledger
 
 NEAR_LEAK = "near duplicate in two splits"
 _LARGEST_SIDE_READ = 4096
@@ -55,9 +55,7 @@ def _decode(path: Path, wanted: bool, ledger: Ledger) -> ImageSignature | ImageE
         with open_image(path) as image:
             image.account(ledger)
             size = image.width, image.height
-            width, height = (
-                min(side, _LARGEST_SIDE_READ) if image.block_pixels else side for side in size
-            )
+            width, height = (min(side, _LARGEST_SIDE_READ) if image.block_pixels else side for side in size)
             corner = Window(image.width - width, image.height - height, width, height)
             shrink = np.clip(min(width, height) // (SIDE if wanted else 1), 1, 16).item()
             values = image.read(corner, (width // shrink, height // shrink)).values
