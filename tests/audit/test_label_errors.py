@@ -65,7 +65,7 @@ def test_labels_are_ranked_by_doubt_or_by_uncertainty(cli, labelled):
 def test_the_sheet_is_written_but_never_over_a_file_unasked(cli, labelled, tmp_path):
     sheet = write(tmp_path, {"sheet.png": "mine"}) / "sheet.png"
     for arguments, message in [
-        (("--model", "m", "--sheet", sheet), "already exists"),
+        (("--model", "m", "--sheet", sheet, "--overwrite"), "was not written by Motes"),
         (("--model", "m", "--sheet", tmp_path / "a.gif"), "kind of drawing"),
         (("--model", "m", "--rank", "dobt"), "did you mean 'doubt'"),
         (("--sheet", sheet), "need a --model"),
@@ -74,7 +74,9 @@ def test_the_sheet_is_written_but_never_over_a_file_unasked(cli, labelled, tmp_p
         outcome = cli("check", labelled, *arguments)
         assert (outcome.code, outcome.out, message in outcome.err) == (1, "", True)
     assert sheet.read_text() == "mine"
-    assert cli("check", labelled, "--model", "m", "--sheet", sheet, "--overwrite").code == 0
+    sheet.unlink()
+    command = "check", labelled, "--model", "m", "--sheet", sheet
+    assert [cli(*command, *flags).code for flags in ([], [], ["--overwrite"])] == [0, 1, 0]
     # Three of the four crops show a white object.
     white = (np.asarray(Image.open(sheet))[40 : CELL + 20] == 255).all(2).any(0)
     assert sorted(set(np.flatnonzero(white) // (CELL + 6))) == [1, 2, 3]

@@ -1,4 +1,4 @@
-"""Boxes on pixels, legible whether there are three or three thousand."""
+"""Draws boxes, captions and a legend, so that they stay legible whether there are three or three thousand."""
 
 import colorsys
 from collections.abc import Mapping
@@ -108,7 +108,7 @@ def outline(canvas: np.ndarray, found: Detections) -> None:
 def _place(
     texts: list[str], found: Detections, line: int, canvas: np.ndarray
 ) -> list[tuple[np.ndarray, int, int, int]]:
-    """The lettering, label, left and top of each caption that fits by its box and hides no caption or small box."""
+    """The rendered text, label, left and top of each caption that fits by its box and hides no caption or small box."""
     height, width = canvas.shape[:2]
     boxes = found.boxes.round().astype(int).clip(0, (width, height, width, height)).tolist()
     taken = np.zeros((height, width), bool)
@@ -130,7 +130,7 @@ def _place(
 
 
 def legend(canvas: np.ndarray, found: Detections, line: int) -> None:
-    """Counts by class, commonest first, on a dimmed corner. Boxes are drawn over it."""
+    """Counts by class, most frequent first, on a dimmed corner. Boxes are drawn over it."""
     if not len(found):
         return
     labels, counts = np.unique(found.labels, return_counts=True)

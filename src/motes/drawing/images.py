@@ -1,4 +1,4 @@
-"""Any picture, with its detections, as a file that any viewer opens."""
+"""Saves an image of any size or bit depth, with its detections, as a JPEG or PNG file."""
 
 import logging
 from collections.abc import Mapping
@@ -26,23 +26,23 @@ _STRETCH_SAMPLES = 250_000
 
 
 def save_drawing(
-    picture: ImageReader, detections: Detections, out: Path, marks: Mapping[str, np.ndarray] | None = None
+    image: ImageReader, detections: Detections, out: Path, marks: Mapping[str, np.ndarray] | None = None
 ) -> None:
-    save_pixels(render(picture, detections, marks), out)
+    save_pixels(render(image, detections, marks), out)
 
 
-def render(picture: ImageReader, detections: Detections, marks: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+def render(image: ImageReader, detections: Detections, marks: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
     """(H, W, 3) uint8 of at most MAX_SIDE pixels a side, or MAX_DEEP_SIDE above three bytes a pixel."""
-    limit = MAX_SIDE if picture.bands * picture.dtype.itemsize <= 3 else MAX_DEEP_SIDE
+    limit = MAX_SIDE if image.bands * image.dtype.itemsize <= 3 else MAX_DEEP_SIDE
     size = None
-    if (factor := limit / max(picture.width, picture.height)) < 1:
-        size = max(1, round(picture.width * factor)), max(1, round(picture.height * factor))
-        logger.info("%s is drawn at %d x %d pixels, %.0f%% of its size", picture.name, *size, 100 * factor)
-        scale = np.divide(size, (picture.width, picture.height))
+    if (factor := limit / max(image.width, image.height)) < 1:
+        size = max(1, round(image.width * factor)), max(1, round(image.height * factor))
+        logger.info("%s is drawn at %d x %d pixels, %.0f%% of its size", image.name, *size, 100 * factor)
+        scale = np.divide(size, (image.width, image.height))
         corners = None if detections.corners is None else detections.corners * scale
         detections = replace(detections, boxes=detections.boxes * np.tile(scale, 2), corners=corners)
         marks = {name: path * scale for name, path in (marks or {}).items()}
-    return draw(viewable(picture.read(size=size)), detections, marks)
+    return draw(viewable(image.read(size=size)), detections, marks)
 
 
 def save_pixels(canvas: np.ndarray, out: Path) -> None:

@@ -46,7 +46,7 @@ def ticks(low: float, high: float, whole: bool = False) -> list[float]:
 
 
 def _panel(canvas: np.ndarray, name: str, points: np.ndarray, steps: Sequence[float]) -> None:
-    # A loss may start many times higher than it goes on, which would flatten the rest: there it leaves the panel.
+    # A loss may start far above its later values, which would flatten the rest, so its start may leave the panel.
     settled = points[len(points) // 20 * name.startswith("loss") :, 1]
     levels = ticks(points[:, 1].min(), settled.max())
     plot = canvas[_TOP:-_BOTTOM, _LEFT:-_RIGHT]
@@ -66,8 +66,8 @@ def _panel(canvas: np.ndarray, name: str, points: np.ndarray, steps: Sequence[fl
         plot[:, x] = _RULE
         text(f"{step:,.0f}", x, height + 16, 0.5)
 
-    shares = (points - (0, levels[0])) / (steps[-1], levels[-1] - levels[0])
-    spots = (_LEFT, _TOP + height) + shares.clip(max=100) * (width, -height)
+    fractions = (points - (0, levels[0])) / (steps[-1], levels[-1] - levels[0])
+    spots = (_LEFT, _TOP + height) + fractions.clip(max=100) * (width, -height)
     above = _TOP - 6
     spots = ((spots - (0, above)) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
     cv2.polylines(canvas[above:], [spots], False, _LINE, 2, cv2.LINE_AA, _SUBPIXEL_BITS)

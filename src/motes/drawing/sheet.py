@@ -42,18 +42,18 @@ def save_sheet(crops: Sequence[Crop], legend: Mapping[str, Colour], out: Path) -
         write(canvas, lettering(meaning, _LINE), _GAP + position * across, _GAP, colour)
     for position, crop in enumerate(crops):
         top, left = head + position // COLUMNS * down, _GAP + position % COLUMNS * across
-        with open_image(crop.path) as picture:
-            canvas[top : top + CELL, left : left + CELL] = _enlarged(picture, crop.outlines)
+        with open_image(crop.path) as image:
+            canvas[top : top + CELL, left : left + CELL] = _enlarged(image, crop.outlines)
         for line, text in enumerate(crop.captions[:_CAPTION_LINES]):
             write(canvas, _fitted(text), left, top + CELL + line * _LINE, _INK)
     save_drawing(open_image(canvas), Detections.empty(), out)
 
 
-def _enlarged(picture: ImageReader, outlines: Mapping[Colour, np.ndarray]) -> np.ndarray:
-    window = _around(outlines.values(), (picture.width, picture.height))
+def _enlarged(image: ImageReader, outlines: Mapping[Colour, np.ndarray]) -> np.ndarray:
+    window = _around(outlines.values(), (image.width, image.height))
     zoom = CELL / max(window.width, window.height)
     size = max(1, round(window.width * zoom)), max(1, round(window.height * zoom))
-    pixels = viewable(picture.read(window, size if zoom < 1 else None))
+    pixels = viewable(image.read(window, size if zoom < 1 else None))
     cell = np.full((CELL, CELL, 3), _PAPER, np.uint8)
     cell[: size[1], : size[0]] = cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC)
     for colour, corners in outlines.items():
@@ -73,5 +73,5 @@ def _around(outlines: Iterable[np.ndarray], size: tuple[int, int]) -> Window:
 
 
 def _fitted(text: str) -> np.ndarray:
-    """One line of lettering. A long one loses its start, since file names differ at their ends."""
+    """One rendered line of text. A long one loses its start, since file names differ at their ends."""
     return lettering("".join(x if x.isprintable() else " " for x in text[-60:]), _LINE)[:, -CELL:]

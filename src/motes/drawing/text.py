@@ -1,4 +1,4 @@
-"""Text in any script that the machine has a font for."""
+"""Renders text in any script for which the machine has a font."""
 
 import logging
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Finished results of a long prediction run, kept beside its output so that a killed run can go on."""
+"""Finished results of a long prediction run, kept beside its output so that a killed run can resume."""
 
 import json
 import sqlite3
@@ -20,16 +20,16 @@ _COMMIT_EVERY_SECONDS = 1.0
 
 
 def stamp(path: Path) -> str:
-    """Changes when the file does."""
+    """A key that changes when the file does."""
     status = path.stat()
     return json.dumps([str(path.absolute()), status.st_size, status.st_mtime_ns])
 
 
 class Journal:
-    """Results of earlier attempts count only if they had the same `settings` and their image has not changed since.
+    """A SQLite file of results. One is reused only if the `settings` are the same and its image has not changed.
 
     Attributes:
-        resumed: whether such an attempt was made.
+        resumed: whether an earlier run had the same settings.
     """
 
     def __init__(self, output: Path, settings: str) -> None:
