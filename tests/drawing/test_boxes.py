@@ -69,7 +69,7 @@ def test_colours_differ():
 def test_a_name_is_written_in_a_font_that_has_it():
     if not text.can_write("люди"):
         pytest.skip("no Cyrillic font is installed")
-    assert not np.array_equal(text.lettering("ли", 20), text.lettering("ил", 20))
+    assert not np.array_equal(text.render_text("ли", 20), text.render_text("ил", 20))
 
 
 def test_a_name_that_no_font_has_becomes_its_number(caplog):

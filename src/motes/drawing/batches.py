@@ -10,7 +10,7 @@ import numpy as np
 from motes.datasets.dataset import ANY_CLASS
 from motes.drawing.boxes import legend, outline
 from motes.drawing.images import save_pixels, viewable
-from motes.drawing.text import lettering, write
+from motes.drawing.text import render_text, write
 from motes.geometry.detections import Detections
 from motes.geometry.oriented import enclosing, rectangle_to_corners
 from motes.io.reader import Pixels
@@ -57,7 +57,7 @@ def save_batch(
         sheet[at // columns * height :, at % columns * width :][: len(tile), : tile.shape[1]] = tile
     margin = sheet[:, -_LEGEND_WIDTH:]
     legend(margin, marks[(homes < count) & (labels >= 0)], _TEXT)
-    write(margin, lettering("Hatched: ignored", _TEXT), _TEXT // 4, len(margin) - 3 * _TEXT // 2, (170, 170, 170))
+    write(margin, render_text("Hatched: ignored", _TEXT), _TEXT // 4, len(margin) - 3 * _TEXT // 2, (170, 170, 170))
     save_pixels(sheet, out)
 
 

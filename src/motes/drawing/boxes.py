@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from motes.datasets.parsing.builder import box_corners
-from motes.drawing.text import Colour, can_write, lettering, write
+from motes.drawing.text import Colour, can_write, render_text, write
 from motes.geometry.detections import Detections
 
 # Bright, and far apart in hue from one to the next, to stand out from soil, plants and asphalt.
@@ -67,7 +67,7 @@ def _mark(canvas: np.ndarray, marks: Mapping[str, np.ndarray], text_height: int)
         cv2.polylines(canvas, [points], False, (0, 0, 0), text_height // 7 + 2)
         cv2.polylines(canvas, [points], False, (255, 255, 255), text_height // 7)
         if len(visible := points[((points >= 0) & (points < canvas.shape[1::-1])).all(axis=1)]):
-            ink, (left, top) = lettering(name, text_height), (visible[len(visible) // 2] + 3).tolist()
+            ink, (left, top) = render_text(name, text_height), (visible[len(visible) // 2] + 3).tolist()
             canvas[top : top + ink.shape[0], left : left + ink.shape[1]] = 0
             write(canvas, ink, left, top, (255, 255, 255))
 
@@ -117,7 +117,7 @@ def _place(
             taken[y1:y2, x1:x2] = True
     placed = []
     for text, label, (x1, y1, x2, y2) in zip(texts, found.labels.tolist(), boxes, strict=True):
-        ink = lettering(text, line)
+        ink = render_text(text, line)
         length = ink.shape[1]
         start, above, below = max(0, min(x1 - 1, width - length)), y1 - line - 1, y2 + 1
         for left, top in ((start, above), (start, below), (x2 + 1, y1), (x1 - length - 1, y1), (start, y1)):
@@ -140,8 +140,8 @@ def legend(canvas: np.ndarray, found: Detections, line: int) -> None:
     if len(rows) > room:
         rows[room - 1 :] = [(f"{len(rows) - room + 1} more classes", (128, 128, 128))]
     gap = line // 4
-    canvas[: len(rows) * line + 2 * gap, : line + gap + max(lettering(text, line).shape[1] for text, _ in rows)] //= 3
+    canvas[: len(rows) * line + 2 * gap, : line + gap + max(render_text(text, line).shape[1] for text, _ in rows)] //= 3
     for row, (text, colour) in enumerate(rows):
         top = gap + row * line
         canvas[top + gap : top + line - gap, 2 * gap : line] = colour
-        write(canvas, lettering(text, line), line, top, (255, 255, 255))
+        write(canvas, render_text(text, line), line, top, (255, 255, 255))

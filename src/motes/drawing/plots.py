@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from motes.drawing.images import save_pixels
-from motes.drawing.text import Colour, lettering, write
+from motes.drawing.text import Colour, render_text, write
 
 _WIDTH, _HEIGHT, _COLUMNS, _TEXT = 520, 340, 3, 17
 _LEFT, _TOP, _RIGHT, _BOTTOM = 76, 52, 34, 52
@@ -53,7 +53,7 @@ def _panel(canvas: np.ndarray, name: str, points: np.ndarray, steps: Sequence[fl
     height, width = plot.shape[0] - 1, plot.shape[1] - 1
 
     def text(words: str, x: int, y: int, anchor: float, colour: Colour = _FAINT, size: int = _TEXT) -> None:
-        ink = lettering(words, size)
+        ink = render_text(words, size)
         write(canvas, ink, max(0, round(_LEFT + x - anchor * ink.shape[1])), _TOP + y - size // 2, colour)
 
     text(name.replace("/", " "), -3, -24, 0, _INK, 22)

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from motes.drawing.images import save_drawing, viewable
-from motes.drawing.text import Colour, lettering, write
+from motes.drawing.text import Colour, render_text, write
 from motes.geometry.detections import Detections
 from motes.io.images import open_image
 from motes.io.reader import ImageReader, Window
@@ -39,7 +39,7 @@ def save_sheet(crops: Sequence[Crop], legend: Mapping[str, Colour], out: Path) -
     head = _LINE + 2 * _GAP
     canvas = np.full((head + math.ceil(len(crops) / COLUMNS) * down, _GAP + COLUMNS * across, 3), _PAPER, np.uint8)
     for position, (meaning, colour) in enumerate(legend.items()):
-        write(canvas, lettering(meaning, _LINE), _GAP + position * across, _GAP, colour)
+        write(canvas, render_text(meaning, _LINE), _GAP + position * across, _GAP, colour)
     for position, crop in enumerate(crops):
         top, left = head + position // COLUMNS * down, _GAP + position % COLUMNS * across
         with open_image(crop.path) as image:
@@ -74,4 +74,4 @@ def _around(outlines: Iterable[np.ndarray], size: tuple[int, int]) -> Window:
 
 def _fitted(text: str) -> np.ndarray:
     """One rendered line of text. A long one loses its start, since file names differ at their ends."""
-    return lettering("".join(x if x.isprintable() else " " for x in text[-60:]), _LINE)[:, -CELL:]
+    return render_text("".join(x if x.isprintable() else " " for x in text[-60:]), _LINE)[:, -CELL:]

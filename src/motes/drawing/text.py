@@ -27,7 +27,7 @@ def can_write(text: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def lettering(text: str, height: int) -> np.ndarray:
+def render_text(text: str, height: int) -> np.ndarray:
     """(height, width) uint8 coverage of one line of text, with a margin around it."""
     font = _font(_font_for(text) or "", round(height * 0.8))
     margin = height // 6
@@ -37,7 +37,7 @@ def lettering(text: str, height: int) -> np.ndarray:
 
 
 def write(canvas: np.ndarray, ink: np.ndarray, left: int, top: int, colour: Colour) -> None:
-    """Blend the result of `lettering` into `canvas`, as far as it fits."""
+    """Blend the result of `render_text` into `canvas`, as far as it fits."""
     area = canvas[top : top + ink.shape[0], left : left + ink.shape[1]]
     cover = ink[: area.shape[0], : area.shape[1], None] / 255
     area[:] = area * (1 - cover) + cover * colour

@@ -63,7 +63,7 @@ def _annotated(pixels: np.ndarray, patch: Patch) -> np.ndarray:
     import cv2
 
     from motes.drawing.boxes import class_colour, outline
-    from motes.drawing.text import lettering, write
+    from motes.drawing.text import render_text, write
 
     zoom = max(1, round(_SHOWN_SIDE / max(pixels.shape)))
     canvas = cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
@@ -86,7 +86,7 @@ def _annotated(pixels: np.ndarray, patch: Patch) -> np.ndarray:
     for row, words in enumerate(lines):
         left = 0
         for text, colour in words:
-            ink = lettering(" ".join(text.split()), _CAPTION_HEIGHT)
+            ink = render_text(" ".join(text.split()), _CAPTION_HEIGHT)
             write(sheet, ink, left, row * _CAPTION_HEIGHT, colour)
             left += ink.shape[1] + _CAPTION_HEIGHT // 2
     return sheet
