@@ -94,10 +94,10 @@ def test_a_resaved_table_gives_the_same_estimate(site, drawn, resave, delimiter)
 @pytest.mark.parametrize(
     ("column", "cell", "message"),
     [
-        (5, "many", "row 4: 'many' is not a whole number"),
+        (5, "many", "row 4: 'many' is not a number"),
         (5, "-1", "row 4: '-1' is not a whole number"),
         (5, "2.5", "row 4: '2.5' is not a whole number"),
-        (5, "1.000", "row 4: '1.000' could be two different numbers"),
+        (5, "1,000", "row 4: '1,000' could be two different numbers"),
         (5, "", r"blanks among the checked patches \(row 4\)"),
         (1, "7", "row 4: .* is no patch of this sample"),
     ],

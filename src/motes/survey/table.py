@@ -2,23 +2,18 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from motes.datasets.parsing.table import as_text
+from motes.datasets.parsing.table import NumberReader, as_text, find_header, from_text
 from motes.datasets.parsing.text import read_text
 from motes.datasets.problems import Problems
 from motes.utils.errors import MotesError
 from motes.utils.files import write_text
 
 _KEYS = ("image", "x1", "y1", "x2", "y2")
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN_LINES = 20
-_WHOLE = re.compile(r"\+?(\d{1,9})(?:[.,](?:0{1,2}|0{4,}))?|(0)[.,]000")
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:[.,'\u2019\s]\d{3}){1,2}")
 
 type Key = tuple[str, int, int, int, int]
 
@@ -53,15 +48,13 @@ class PatchTable:
     @classmethod
     def read(cls, path: Path, classes: Sequence[str]) -> Self:
         text = read_text(path, Problems())
+        if not (header := find_header(text, set(_KEYS).issubset)):
+            raise MotesError(f"{path} has no header with the columns {', '.join(_KEYS)}")
         try:
-            for delimiter in _DELIMITERS:
-                records = list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
-                for header, cells in enumerate(records[:_HEADER_WITHIN_LINES]):
-                    if set(_KEYS) <= {cell.strip().casefold() for cell in cells}:
-                        return cls(path, classes, records, header, delimiter)
+            records = list(csv.reader(io.StringIO(text, newline=""), delimiter=header.delimiter, skipinitialspace=True))
         except csv.Error as error:
             raise MotesError(f"{path} is not valid CSV: {error}") from error
-        raise MotesError(f"{path} has no header with the columns {', '.join(_KEYS)}")
+        return cls(path, classes, records, min(header.line, len(records)) - 1, header.delimiter)
 
     def save(self) -> None:
         text = io.StringIO()
@@ -82,6 +75,7 @@ class PatchTable:
         """The rows that name a patch. Remarks, totals and repeated headers name none."""
         keys, counts = [self._column(name) for name in _KEYS], [self._column(_heading(x)) for x in self.classes]
         width, rows = len(self.records[self.header]), []
+        numbers = NumberReader([], self.delimiter)
         for number, record in enumerate(self.records[self.header + 1 :], self.header + 2):
             image, *box = (_cell(record, column) for column in keys)
             if not any(box) or image.casefold() in ("total", "sum", "image"):
@@ -89,11 +83,13 @@ class PatchTable:
             try:
                 if any(map(str.strip, record[width:])):
                     raise ValueError("it has more cells than the header")
-                x1, y1, x2, y2 = map(_whole_number, box)
-                values = [_whole_number(cell) if (cell := _cell(record, column)) else None for column in counts]
+                x1, y1, x2, y2 = (_whole_number(cell, numbers) for cell in box)
+                values = [
+                    _whole_number(cell, numbers) if (cell := _cell(record, column)) else None for column in counts
+                ]
             except ValueError as error:
                 raise MotesError(f"{self.path}, row {number}: {error}") from None
-            rows.append(Row((image.removeprefix("'"), x1, y1, x2, y2), values, number))
+            rows.append(Row((from_text(image), x1, y1, x2, y2), values, number))
         return rows
 
     def missing_classes(self) -> list[str]:
@@ -125,7 +121,7 @@ class PatchTable:
 
 def comparable(key: Key) -> Key:
     """A patch's key as `PatchTable.rows` reads it back."""
-    return (as_text(key[0]).strip().removeprefix("'"), *key[1:])
+    return (key[0].strip(), *key[1:])
 
 
 def _heading(name: str) -> str:
@@ -136,12 +132,8 @@ def _cell(record: Sequence[str], column: int | None) -> str:
     return record[column].strip() if column is not None and column < len(record) else ""
 
 
-def _whole_number(cell: str) -> int:
-    """Reads 12, 12.0, 12,00 and 1,234, but not 1.000, which could be one or a thousand."""
-    if whole := _WHOLE.fullmatch(cell):
-        return int(whole[1] or whole[2])
-    if re.fullmatch(r"\d+[.,]000", cell):
-        raise ValueError(f"{cell!r} could be two different numbers: write it in digits alone")
-    if _GROUPED.fullmatch(cell):
-        return int(re.sub(r"\D", "", cell))
-    raise ValueError(f"{cell[:40]!r} is not a whole number of 0 or more")
+def _whole_number(cell: str, numbers: NumberReader) -> int:
+    (value,) = numbers([cell])
+    if not (value.is_integer() and 0 <= value < 1e9):
+        raise ValueError(f"{cell[:40]!r} is not a whole number of 0 or more")
+    return int(value)
