@@ -111,11 +111,11 @@ class _Bins:
     def __init__(self, layout: _Layout, first: TrackedFrame) -> None:
         self.with_speeds = layout.with_speeds and first.detections.speeds is not None
         self._layout, self._last, self._written = layout, first, 0
-        self._length = layout.bin_seconds or math.inf
-        self._counts: defaultdict[tuple[int, int], np.ndarray] = defaultdict(lambda: np.zeros(len(classes), int))
+        self._length, classes = layout.bin_seconds or math.inf, len(layout.table.classes)
+        self._counts: defaultdict[tuple[int, int], np.ndarray] = defaultdict(lambda: np.zeros(classes, np.int64))
         self._speeds: defaultdict[tuple[int, int], np.ndarray] = defaultdict(lambda: np.zeros(2))
         self._unseen: dict[str, list[list[float]]] = {name: [] for name in layout.marks}
-        classes, (width, height) = layout.table.classes, first.size
+        width, height = first.size
         for name, path in layout.marks.items():
             if not _in_view(path, first):
                 raise MotesError(f"{name} lies outside {first.name}, which is {width} x {height}")

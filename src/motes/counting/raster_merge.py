@@ -60,7 +60,7 @@ class Sheet:
         with open_image(prediction.path) as image:
             ground = placed(_with_data(image), place, crs)
         probes = np.divide(prediction.size, 2) + np.array([(0, 0), (1, 0), (0, 1)])
-        points = np.vstack([probes, (boxes[:, :2] + boxes[:, 2:]) / 2 + _NUDGE])
+        points = np.vstack([probes, prediction.detections.centres + _NUDGE])
         points = reproject(on_map(points, place.transform), place.crs, crs)
         reach = ((boxes[:, 2:] - boxes[:, :2]) / 2 + _SEAM_PIXELS) @ np.abs(points[1:3] - points[0])
         shapely.prepare(ground)

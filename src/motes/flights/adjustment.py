@@ -218,6 +218,8 @@ class _Bundle:
         poses = np.hstack([self.angle_errors, metres])
         spreads = np.r_[poses.ravel(), lenses.ravel(), _GROUND_LEVEL * self.flying_height]
         weights = 1 / spreads / (1 + (errors / spreads / 2) ** 2) ** 0.25
+        # The ground may lie far below the take-off point, so its level has the heavier tails of a Cauchy loss.
+        weights[-1] = 1 / math.hypot(spreads[-1], self.level)
         heights = 6 * np.arange(len(moved)) + 5
         level = sparse.csr_array((weights[heights], (heights, heights * 0 + len(errors) - 1)), (len(errors),) * 2)
         return sparse.diags_array(weights).tocsr() - level, errors * weights

@@ -26,7 +26,7 @@ class FlightMap:
     """What `map_flights` found.
 
     Attributes:
-        predictions: all that were given, in their order. Those of placed photos have `detections.objects`.
+        predictions: all that were given, in their order. `detections.objects` has the ids, or 0 for none.
         unplaced: by name, why each image that is no georeferenced raster has no place on the map.
     """
 
@@ -106,7 +106,12 @@ def map_tagged(predictions: list[Prediction], tagged: Tagged, config: FlightConf
             state = tagged.get(prediction.path or Path(), Unplaced("its tags were not read"))
             no_heading = "its tags give no heading, and it matches no other photo"
             unplaced[prediction.name] = state.reason if isinstance(state, Unplaced) else no_heading
-    return FlightMap(flights, [placed.get(prediction.path, prediction) for prediction in predictions], unplaced)
+    return FlightMap(flights, [placed.get(x.path) or _without_ids(x) for x in predictions], unplaced)
+
+
+def _without_ids(prediction: Prediction) -> Prediction:
+    found = prediction.detections
+    return replace(prediction, detections=replace(found, objects=np.zeros(len(found), np.int64)))
 
 
 def _warn_of_loose_photos(flight: Flight) -> None:

@@ -11,6 +11,7 @@ from contextlib import closing
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -28,9 +29,7 @@ _CAMERA = re.compile(r"(camera:|/dev/video)?([0-9]{1,3})")
 # What a stream refers to, as a playlist does, must be on the network too: never a local file.
 _OPTIONS = {
     "protocol_whitelist": ",".join([*SCHEMES, "rtp", "tls", "crypto", "httpproxy"]),
-    "rtsp_flags": "prefer_tcp",
     "analyzeduration": "1000000",
-    "tls_verify": "1",
 }
 _TIMEOUT_SECONDS = 10.0
 _MAX_DELAY_SECONDS = 2.0
@@ -178,7 +177,7 @@ class LiveStream:
     def _from_network(self) -> Generator[_Captured]:
         av = import_extra("av", "video")
 
-        def decoded() -> Iterator[object]:
+        def decoded() -> Iterator[Any]:
             for packet in container.demux(stream):
                 try:
                     yield from packet.decode()
@@ -186,9 +185,9 @@ class LiveStream:
                     continue
 
         try:
-            authorities = ssl.get_default_verify_paths().cafile  # FFmpeg may not know where the system keeps them.
-            options = _OPTIONS | ({"ca_file": authorities} if authorities else {})
-            with av.open(self._address, container_options=options, timeout=_TIMEOUT_SECONDS) as container:
+            with av.open(
+                self._address, container_options=_options(self._address), timeout=_TIMEOUT_SECONDS
+            ) as container:
                 if (stream := container.streams.best("video")) is None:
                     raise ConnectionError("it has no video")
                 self._finite = bool(container.duration)
@@ -210,6 +209,15 @@ class LiveStream:
             raise ConnectionError("the camera gives no picture")
         finally:
             capture.release()
+
+
+def _options(address: str) -> dict[str, str]:
+    """Only those that the address's protocol takes, since PyAV warns of others."""
+    options = _OPTIONS | ({"rtsp_flags": "prefer_tcp"} if address.startswith("rtsp") else {})
+    if address.startswith(("https:", "rtsps:", "rtmps:")):
+        authorities = ssl.get_default_verify_paths().cafile  # FFmpeg may not know where the system keeps them.
+        options |= {"tls_verify": "1"} | ({"ca_file": authorities} if authorities else {})
+    return options
 
 
 def _by_arrival[T](frames: Iterable[T]) -> Iterator[tuple[T, float, float]]:

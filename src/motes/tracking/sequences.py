@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from copy import replace
-from dataclasses import fields
 from pathlib import Path
 from typing import Unpack
 
@@ -139,9 +138,8 @@ def _tracked(
             # A frame's length is smoothed as the velocities are, since a camera's frames arrive unevenly.
             seconds = max((start - recent[0][1]) / max(1, number - recent[0][0]), 1e-6)
             speeds = _distances(found.centres, velocities, view.from_first) * gsd / seconds * _KMH_A_METRE_A_SECOND
-        columns = {field.name: getattr(prediction, field.name) for field in fields(prediction)}
         tracked = TrackedFrame(
-            **columns | {"detections": replace(found, tracks=identities, speeds=speeds)},
+            **vars(replace(prediction, detections=replace(found, tracks=identities, speeds=speeds))),
             sequence=name,
             start=start,
             end=end,
