@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from motes.datasets.discovery.loading import open_dataset
+from motes.io.images import open_image
 from tests.datasets.layouts import BOX, DIAMOND, IMAGE, coco, contents, write
 
 FORMATS = ["coco", "yolo", "voc", "dota", "visdrone"]
@@ -71,3 +72,12 @@ def test_only_an_earlier_conversion_is_replaced_and_only_when_asked(cli, source,
     assert not (out / "JPEGImages").exists()
     assert (out / "thesis.tex").exists()
     assert open_dataset(source).format == "coco"
+
+
+def test_a_georeference_in_sidecars_is_copied_with_its_image(cli, tmp_path):
+    files = {"x/a.png": IMAGE, "x/a.txt": "0 0.5 0.5 0.1 0.1", "x/a.pgw": "0.1\n0\n0\n-0.1\n400000\n3280000\n"}
+    files |= {"x/a.png.aux.xml": "<PAMDataset><SRS>EPSG:32617</SRS></PAMDataset>", "b.png": IMAGE, "b.txt": ""}
+    source = write(tmp_path / "set", files)
+    assert "left out" not in cli("convert", source, tmp_path / "out", "--format", "voc").err
+    with open_image(source / "x/a.png") as before, open_image(tmp_path / "out/JPEGImages/x_a.png") as after:
+        assert before.georeference and after.georeference == before.georeference

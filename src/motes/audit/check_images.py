@@ -1,4 +1,4 @@
-"""Faults in a dataset's images: those that cannot be decoded, and those that two splits share."""
+"""Problems in a dataset's images: those that cannot be decoded, and those that two splits share."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ from motes.utils.ledger import Ledger
 
 NEAR_LEAK = "near duplicate in two splits"
 _LARGEST_SIDE_READ = 4096
-_IMAGES_A_TASK = 64
+_IMAGES_PER_TASK = 64
 
 
 def check_images(dataset: Dataset, problems: Problems) -> None:
@@ -26,10 +26,10 @@ def check_images(dataset: Dataset, problems: Problems) -> None:
     compared = len(dataset.splits) > 1
 
     def decode(start: int) -> list[ImageSignature | ImageError | None]:
-        return [_decode(path, compared, problems.ledger) for _, path in files[start : start + _IMAGES_A_TASK]]
+        return [_decode(path, compared, problems.ledger) for _, path in files[start : start + _IMAGES_PER_TASK]]
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        results = [result for batch in pool.map(decode, range(0, len(files), _IMAGES_A_TASK)) for result in batch]
+        results = [result for batch in pool.map(decode, range(0, len(files), _IMAGES_PER_TASK)) for result in batch]
     for (_, path), result in zip(files, results, strict=True):
         if isinstance(result, ImageError):
             problems.image(str(path), result)
@@ -47,7 +47,7 @@ def check_images(dataset: Dataset, problems: Problems) -> None:
 
 
 def _decode(path: Path, wanted: bool, ledger: Ledger) -> ImageSignature | ImageError | None:
-    """A photo is decoded to its end. Of a vast raster only the corner that is written last is read.
+    """A photo is decoded to its end. Of a very large raster only the corner that is written last is read.
 
     Its signature is returned if it is `wanted` and shows all of the image.
     """

@@ -1,7 +1,7 @@
 """Finds images that show nearly the same: re-encoded or resized copies, and neighbouring frames of a video.
 
-Images with a like spread of light are candidates. A pair of those counts if one small movement of the camera takes many
-corners of the one, all over it, onto corners of the other that look the same.
+Images whose lowest DCT frequencies are similar are candidates. A pair counts if one small affine motion, fitted by
+RANSAC, maps many ORB keypoints from all over one image onto matching keypoints of the other.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,25 +13,25 @@ import numpy as np
 SIDE = 224
 _COARSE = 6
 _TREES, _LEAF, _CANDIDATES = 8, 1024, 5
-_LEAST_ALIKE = 0.5
-_CELLS, _CORNERS_A_CELL = 4, 10
-_LEAST_MATCHES = 20
+_MIN_SIMILARITY = 0.5
+_CELLS, _CORNERS_PER_CELL = 4, 10
+_MIN_MATCHES = 20
 # A logo or a clock that is burnt into every frame matches too, but in few cells.
-_LEAST_CELLS = 7
-_FARTHEST_MOVE = SIDE / 4
+_MIN_CELLS = 7
+_MAX_SHIFT = SIDE / 4
 
 
 class ImageSignature(NamedTuple):
-    """At most 7 KB that stand for an image, squeezed to SIDE by SIDE.
+    """At most 7 KB that stand for an image, resized to SIDE by SIDE.
 
     Attributes:
-        light: its lowest frequencies, as a unit vector.
-        places, looks: the (N, 2) positions and the (N, 32) ORB descriptors of its corners.
+        frequencies: its lowest frequencies, as a unit vector.
+        keypoints, descriptors: the (N, 2) positions and the (N, 32) ORB descriptors of its corners.
     """
 
-    light: np.ndarray
-    places: np.ndarray
-    looks: np.ndarray
+    frequencies: np.ndarray
+    keypoints: np.ndarray
+    descriptors: np.ndarray
 
 
 def describe(values: np.ndarray) -> ImageSignature:
@@ -40,29 +40,29 @@ def describe(values: np.ndarray) -> ImageSignature:
         SIDE * SIDE, -1
     )
     grey = (small @ np.ones(small.shape[1], np.float32)).reshape(SIDE, SIDE)
-    picture = ((grey - grey.min()) * (255 / (np.ptp(grey) or 1))).astype(np.uint8)
+    scaled = ((grey - grey.min()) * (255 / (np.ptp(grey) or 1))).astype(np.uint8)
     # The frequencies of a photo fall as 1 / f, which the weights even out.
     weights = np.hypot(*np.indices((_COARSE, _COARSE), np.float32))
-    light = (cv2.dct(picture.astype(np.float32))[:_COARSE, :_COARSE] * weights).ravel()
+    frequencies = (cv2.dct(scaled.astype(np.float32))[:_COARSE, :_COARSE] * weights).ravel()
     # The best corners of each cell, since the best of all would crowd into one part.
-    corners = cv2.goodFeaturesToTrack(picture[16:-16, 16:-16], 1000, 0.005, 5)
-    places = np.zeros((0, 2), np.float32) if corners is None else corners.reshape(-1, 2) + 16
-    cells = _cells(places)
-    places = np.concatenate([places[cells == cell][:_CORNERS_A_CELL] for cell in range(_CELLS**2)])
-    upright = [cv2.KeyPoint(x, y, 31, 0) for x, y in places.tolist()]
-    kept, looks = cv2.ORB.create(nlevels=1, edgeThreshold=16).compute(picture, upright)
-    places = np.array([corner.pt for corner in kept], np.float32).reshape(-1, 2)
-    return ImageSignature(light / (np.linalg.norm(light) or 1), places, looks)
+    corners = cv2.goodFeaturesToTrack(scaled[16:-16, 16:-16], 1000, 0.005, 5)
+    keypoints = np.zeros((0, 2), np.float32) if corners is None else corners.reshape(-1, 2) + 16
+    cells = _cells(keypoints)
+    keypoints = np.concatenate([keypoints[cells == cell][:_CORNERS_PER_CELL] for cell in range(_CELLS**2)])
+    upright = [cv2.KeyPoint(x, y, 31, 0) for x, y in keypoints.tolist()]
+    kept, descriptors = cv2.ORB.create(nlevels=1, edgeThreshold=16).compute(scaled, upright)
+    keypoints = np.array([corner.pt for corner in kept], np.float32).reshape(-1, 2)
+    return ImageSignature(frequencies / (np.linalg.norm(frequencies) or 1), keypoints, descriptors)
 
 
-def _cells(places: np.ndarray) -> np.ndarray:
-    return (places * (_CELLS / SIDE)).astype(int) @ (1, _CELLS)
+def _cells(keypoints: np.ndarray) -> np.ndarray:
+    return (keypoints * (_CELLS / SIDE)).astype(int) @ (1, _CELLS)
 
 
 def near_duplicates(images: Sequence[ImageSignature], groups: np.ndarray) -> dict[int, int]:
     """For the position of each image that has a near duplicate in a group of a lower number, the position of that."""
     found = {}
-    for row, candidates in _candidates(np.array([image.light for image in images]), groups):
+    for row, candidates in _candidates(np.array([image.frequencies for image in images]), groups):
         for other in candidates:
             if _same_view(images[row], images[other]):
                 found[row] = other
@@ -71,31 +71,31 @@ def near_duplicates(images: Sequence[ImageSignature], groups: np.ndarray) -> dic
 
 
 def _same_view(first: ImageSignature, second: ImageSignature) -> bool:
-    if min(len(first.places), len(second.places)) < _LEAST_MATCHES:
+    if min(len(first.keypoints), len(second.keypoints)) < _MIN_MATCHES:
         return False
-    matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(first.looks, second.looks)
-    starts, ends = first.places[[x.queryIdx for x in matches]], second.places[[x.trainIdx for x in matches]]
-    near = np.hypot(*(ends - starts).T) <= _FARTHEST_MOVE
-    if near.sum() < _LEAST_MATCHES:
+    matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(first.descriptors, second.descriptors)
+    starts, ends = first.keypoints[[x.queryIdx for x in matches]], second.keypoints[[x.trainIdx for x in matches]]
+    near = np.hypot(*(ends - starts).T) <= _MAX_SHIFT
+    if near.sum() < _MIN_MATCHES:
         return False
-    _, agreeing = cv2.estimateAffine2D(starts[near], ends[near], ransacReprojThreshold=3, maxIters=200, refineIters=0)
-    cells = _cells(starts[near][agreeing.ravel() > 0])
-    return len(cells) >= _LEAST_MATCHES and len(set(cells)) >= _LEAST_CELLS
+    _, inliers = cv2.estimateAffine2D(starts[near], ends[near], ransacReprojThreshold=3, maxIters=200, refineIters=0)
+    cells = _cells(starts[near][inliers.ravel() > 0])
+    return len(cells) >= _MIN_MATCHES and len(set(cells)) >= _MIN_CELLS
 
 
 def _candidates(vectors: np.ndarray, groups: np.ndarray) -> Iterator[tuple[int, list[int]]]:
-    """Each row with its few most alike of lower groups. Only rows that share a leaf of a random tree are compared."""
+    """Each row with its few most similar of lower groups. Only rows that share a leaf of a random tree are compared."""
     random = np.random.default_rng(0)
     best: dict[int, dict[int, float]] = {}
     for _ in range(_TREES if len(vectors) > _LEAF else 1):
         for leaf in _leaves(vectors, np.arange(len(vectors)), random):
             later = leaf[groups[leaf] > groups.min()]
-            alike = np.where(groups[later, None] > groups[leaf], vectors[later] @ vectors[leaf].T, -1)
+            similarity = np.where(groups[later, None] > groups[leaf], vectors[later] @ vectors[leaf].T, -1)
             for _ in range(_CANDIDATES):
-                columns = alike.argmax(axis=1)
-                values = alike[np.arange(len(later)), columns]
-                alike[np.arange(len(later)), columns] = -1
-                for at in np.flatnonzero(values >= _LEAST_ALIKE).tolist():
+                columns = similarity.argmax(axis=1)
+                values = similarity[np.arange(len(later)), columns]
+                similarity[np.arange(len(later)), columns] = -1
+                for at in np.flatnonzero(values >= _MIN_SIMILARITY).tolist():
                     best.setdefault(int(later[at]), {})[int(leaf[columns[at]])] = float(values[at])
     for row, others in sorted(best.items()):
         yield row, sorted(others, key=others.__getitem__, reverse=True)[:_CANDIDATES]

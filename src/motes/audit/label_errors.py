@@ -11,7 +11,7 @@ from motes.datasets.parsing.builder import box_corners
 from motes.geometry.detections import Detections
 from motes.geometry.iou import Neighbours, Shapes
 
-# Faint guesses count too, or every object that is hard for the model would come before the wrong labels.
+# Low-scoring detections count too, or every object that is hard for the model would come before the wrong labels.
 LOWEST_SCORE = 0.02
 ON_A_SHEET = 40
 # Oriented boxes that do not touch still share some rounding error.
@@ -29,7 +29,7 @@ class Outline:
 
 
 @dataclass(frozen=True, slots=True)
-class Guess(Outline):
+class MatchedDetection(Outline):
     score: float
     uncertainty: float | None
 
@@ -41,14 +41,14 @@ class DoubtfulLabel(Outline):
     Attributes:
         line: where it stands in its label file, from 1: the line, or the record in JSON and GIS files.
         found: the detection, of any class, that overlaps it best. None if there is none.
-        doubt: one less their IoU.
+        doubt: 1 - their IoU.
     """
 
     image: str
     split: str
     line: int | None
     doubt: float
-    found: Guess | None
+    found: MatchedDetection | None
 
     @property
     def uncertainty(self) -> float | None:
@@ -62,13 +62,17 @@ def doubtful_labels(
     truth = sample.annotations
     truth = truth[~truth.ignored & np.isin(truth.labels, known)]
     nearest, iou = _best_overlaps(truth, found)
-    for row, (match, fit) in enumerate(zip(nearest.tolist(), iou.tolist(), strict=True)):
-        guess = None
+    for row, (match, overlap) in enumerate(zip(nearest.tolist(), iou.tolist(), strict=True)):
+        detection = None
         if match >= 0:
             uncertainty = None if found.uncertainty is None else round(found.uncertainty[match].item(), 4)
-            guess = Guess(*_outline(found, match, found.classes), round(found.scores[match].item(), 4), uncertainty)
+            detection = MatchedDetection(
+                *_outline(found, match, found.classes), round(found.scores[match].item(), 4), uncertainty
+            )
         line = None if truth.lines is None else int(truth.lines[row])
-        yield DoubtfulLabel(*_outline(truth, row, classes), str(sample.path), split, line, round(1 - fit, 4), guess)
+        yield DoubtfulLabel(
+            *_outline(truth, row, classes), str(sample.path), split, line, round(1 - overlap, 4), detection
+        )
 
 
 def save_doubts(ranked: Sequence[DoubtfulLabel], out: Path) -> None:

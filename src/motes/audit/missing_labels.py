@@ -10,8 +10,8 @@ from motes.evaluation.regions import inside_area
 from motes.geometry.detections import Detections
 from motes.geometry.iou import Neighbours, Shapes
 
-# A detection meets a label if they share this much of the smaller of the two.
-_LEAST_SHARED = 0.25
+# A detection matches a label if their intersection is at least this fraction of the smaller box.
+_MIN_INTERSECTION = 0.25
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class MissingLabel:
 
 
 def missing_labels(sample: Sample, split: str, found: Detections) -> Iterator[MissingLabel]:
-    """Those of an image's detections that meet no label of any class, ignored or not."""
+    """An image's detections that match no label of any class, ignored or not."""
     found = _unlabelled(sample, inside_area(sample, found))
     for name, score, box in zip(found.names, found.scores.tolist(), found.boxes.tolist(), strict=True):
         yield MissingLabel(str(sample.path), split, name, round(score, 4), [round(side, 1) for side in box])
@@ -36,5 +36,5 @@ def _unlabelled(sample: Sample, found: Detections) -> Detections:
     ours, theirs = (Shapes.of(x.boxes, np.zeros(len(x.boxes)), x.corners) for x in (found, sample.annotations))
     alone = np.ones(len(found), bool)
     for rows, others, shared in Neighbours(ours, theirs).intersections():
-        alone[rows[shared >= _LEAST_SHARED * np.minimum(ours.areas[rows], theirs.areas[others])]] = False
+        alone[rows[shared >= _MIN_INTERSECTION * np.minimum(ours.areas[rows], theirs.areas[others])]] = False
     return found[alone]

@@ -50,8 +50,10 @@ def review(detector: Detector, dataset: Dataset, rank: str = "doubt") -> Review:
         for prediction in tally.watch(predictions if samples else (), [x.path for x in samples], "predicting"):
             (split, sample), found = listed[int(prediction.name)], prediction.detections
             doubtful += doubtful_labels(sample, split, found.distinct(), dataset.classes, labels[labels >= 0])
-            sure = found[(found.scores >= thresholds[found.labels]) & (labels[found.labels] >= 0)]
-            missing += missing_labels(sample, split, replace(sure, labels=labels[sure.labels], classes=dataset.classes))
+            confident = found[(found.scores >= thresholds[found.labels]) & (labels[found.labels] >= 0)]
+            missing += missing_labels(
+                sample, split, replace(confident, labels=labels[confident.labels], classes=dataset.classes)
+            )
     if not tally.images:
         cause = f": {tally.failures[0]}" if tally.failures else ""
         raise MotesError(f"{detector.name} could not be run on any image of {dataset.root}{cause}")

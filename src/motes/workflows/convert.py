@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +14,9 @@ from motes.datasets.discovery.loading import open_dataset
 from motes.datasets.formats.format import Format
 from motes.datasets.formats.registry import format_named
 from motes.datasets.label_options import AS_THEY_ARE, LabelOptions
-from motes.datasets.parsing import sidecars
+from motes.datasets.names import stem_of
 from motes.datasets.parsing.writing import Stems
+from motes.io.sidecars import sidecars
 from motes.utils.errors import MotesError
 from motes.utils.files import atomic_folder
 from motes.utils.outputs import OutputFolder, claim_outputs
@@ -68,7 +68,6 @@ def _copy_images(dataset: Dataset, target: Format, out: Path) -> dict[str, list[
     """Returns the samples under their new names, with only the labels that `target` holds."""
     splits: dict[str, list[Sample]] = {}
     stems: dict[Path, Stems] = {}
-    sidecars_in = cache(sidecars.of_images)
     labels_only = not dataset.has_images
     for split, samples in dataset.splits.items():
         folder = out / target.image_folder.format(split=split)
@@ -79,9 +78,8 @@ def _copy_images(dataset: Dataset, target: Format, out: Path) -> dict[str, list[
             if sample.readable:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(sample.path, folder / name)
-                for old, new in zip(*map(sidecars.owner_names, (sample.path.name, Path(name).name)), strict=True):
-                    for sidecar in sidecars_in(sample.path.parent).get(old, ()):
-                        shutil.copyfile(sidecar, (folder / name).with_name(new + sidecar.name.removeprefix(old)))
+                for file in sidecars(sample.path):
+                    shutil.copyfile(file, folder / (stem_of(name) + file.name.removeprefix(sample.path.stem)))
             labels = sample.annotations
             held = ~labels.ignored | ("ignored objects" in target.holds)
             kept = np.where(labels.labels == ANY_CLASS, "ignored regions" in target.holds, held)

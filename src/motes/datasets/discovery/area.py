@@ -21,9 +21,9 @@ from motes.utils.errors import MotesError
 
 _OUTSIDE = "outside the labelled area"
 # An object with less of its box inside the area is ignored.
-_LEAST_INSIDE = 0.7
+_MIN_INSIDE = 0.7
 _HELD_OUT = 0.25
-_FEWEST_OBJECTS = 5
+_MIN_OBJECTS = 5
 
 
 def extents(sample: Sample) -> list[Window]:
@@ -45,7 +45,7 @@ def restrict(sample: Sample, area: Any) -> Sample | None:
     touching = shapely.intersects(area, boxes)
     rim = touching & ~shapely.covers(area, boxes)
     cut = np.zeros(len(boxes), bool)
-    cut[rim] = shapely.area(shapely.intersection(area, boxes[rim])) < _LEAST_INSIDE * shapely.area(boxes[rim])
+    cut[rim] = shapely.area(shapely.intersection(area, boxes[rim])) < _MIN_INSIDE * shapely.area(boxes[rim])
     return replace(sample, annotations=replace(labels, ignored=labels.ignored | cut)[touching], area=area)
 
 
@@ -85,9 +85,9 @@ def hold_out_block(sample: Sample) -> tuple[Sample, Sample] | None:
     The block is a strip along one side with about a quarter of the objects. The best side leaves every class in
     training and loses the fewest objects to the buffer.
     """
-    if _objects(sample) < 4 * _FEWEST_OBJECTS:
+    if _objects(sample) < 4 * _MIN_OBJECTS:
         return None
-    options = [pair for pair in _strips(sample) if min(map(_objects, pair)) >= _FEWEST_OBJECTS]
+    options = [pair for pair in _strips(sample) if min(map(_objects, pair)) >= _MIN_OBJECTS]
     return max(options, key=lambda pair: (*map(_classes, pair), sum(map(_objects, pair))), default=None)
 
 

@@ -1,1 +1,1 @@
-"""Label and result formats, one file a format."""
+"""Label and result formats, with one module for each format."""

@@ -25,6 +25,7 @@ _TINYPERSON = {"sea-person", "earth-person"}
 _OTHER_TASKS = re.compile(
     r"(^|/)(captions|person_keypoints|stuff|panoptic|image_info|erase_with)_|_sw\d+_sh\d+|with_dense"
 )
+_SCORES = ("score", "confidence")
 _UNSET = frozenset((None, 0, "0", "", "false", "False"))
 
 
@@ -112,18 +113,18 @@ def read_content(tree: Tree, file: File, content: Any, builder: Builder) -> bool
             builder.problems.malformed(source, "COCO JSON holds lists of images, annotations and categories")
     elif "annotations" not in content:
         builder.ledger.leave_out(source, "a COCO file with no annotations")
-    elif not (any(map(_has_score, content["annotations"])) and builder.holds_results(source)):
-        _read_file(tree, file, content, builder)
-        return True
+    else:
+        # Most files use few of the optional keys, and then no record need be tested for them.
+        keys = set[str]().union(*(record for record in content["annotations"] if type(record) is dict))
+        scored = not keys.isdisjoint(_SCORES) and any(map(_has_score, content["annotations"]))
+        if not (scored and builder.holds_results(source)):
+            _read_file(tree, file, content, keys, builder)
+            return True
     return False
 
 
 def _has_score(record: object) -> bool:
-    return (
-        isinstance(record, dict)
-        and ("score" in record or "confidence" in record)
-        and is_score(record.get("score") or record.get("confidence"))
-    )
+    return isinstance(record, dict) and any(is_score(record[name]) for name in _SCORES if name in record)
 
 
 def _attribute(record: object, name: str) -> Any:
@@ -147,7 +148,7 @@ def _benchmark(classes: list[str], flags: set[str]) -> str | None:
     return "aitod" if names == _AITOD else "soda-d" if names == _SODA_D else None
 
 
-def _read_file(tree: Tree, file: File, content: dict[str, Any], builder: Builder) -> None:
+def _read_file(tree: Tree, file: File, content: dict[str, Any], keys: set[str], builder: Builder) -> None:
     source, file_split, annotations = tree.path(file), _split(tree, file), content["annotations"]
     # Label Studio shows a photo upright, but states its stored size.
     stored_pixels = False if "Label Studio" in str(content.get("info")) else None
@@ -169,7 +170,7 @@ def _read_file(tree: Tree, file: File, content: dict[str, Any], builder: Builder
         if key(record["id"]) in images:
             raise ValueError(f"the id {record['id']} is given to two images")
         images[key(record["id"])] = None
-        split = split_of_file(str(record.get("split") or "")) or file_split
+        split = ("split" in record and split_of_file(str(record["split"]))) or file_split
         path = tree.locate(record.get("file_name") or record["coco_url"], file, split)
         size = int(float(record.get("width") or 0)), int(float(record.get("height") or 0))
         source_id = record["id"] if isinstance(record["id"], int) else key(record["id"])
@@ -179,9 +180,13 @@ def _read_file(tree: Tree, file: File, content: dict[str, Any], builder: Builder
     each("images", add_image)
     labels = _labels(categories, annotations, builder)
     # The benchmarks in this format have horizontal boxes, whatever outlines they add.
-    outlined = [] if _benchmark(builder.classes, set()) else list(map(bool, map(parse_quadrilateral, annotations)))
+    has_outlines = "segmentation" in keys and not _benchmark(builder.classes, set())
+    outlined = [bool(parse_quadrilateral(record)) for record in annotations] if has_outlines else []
+    flags = keys & {"iscrowd", "ignore", "uncertain"}
     turned = bool(outlined) and all(outlined)
-    wants_angles = builder.options.oriented or any(_attribute(record, "rotation") for record in annotations)
+    wants_angles = builder.options.oriented or (
+        "attributes" in keys and any(_attribute(x, "rotation") for x in annotations)
+    )
     if not wants_angles and builder.options.oriented is None and sum(outlined) > len(outlined) / 2:
         for number in (number for number, has_four in enumerate(outlined, 1) if not has_four):
             builder.ledger.leave_out(source, NOT_FOUR_CORNERS, "angle", line=number)
@@ -195,7 +200,7 @@ def _read_file(tree: Tree, file: File, content: dict[str, Any], builder: Builder
         elif (image := images[image_id]) is None:
             builder.ledger.leave_out(source, "its image has a malformed entry", "object", line=number)
         else:
-            ignored = not _UNSET.issuperset(map(record.get, ("iscrowd", "ignore", "uncertain")))
+            ignored = not _UNSET.issuperset(map(record.get, flags))
             if ignored and _is_one_mask(record):
                 builder.ledger.assume(source, "a CVAT mask is one object, despite iscrowd", "object", line=number)
                 ignored = False

@@ -23,14 +23,14 @@ from motes.io.prediction import Prediction
 from motes.utils.errors import MotesError
 
 
-def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
+def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
     file = tree.path(files[0])
-    content = load(file, findings.problems)
+    content = load(file, results.problems)
     try:
         records, images, classes = content, {}, {}
         if isinstance(content, dict):
             records = content["annotations"]
-            images = {key(image["id"]): findings.image(_name(image)) for image in content.get("images", ())}
+            images = {key(image["id"]): results.image(_name(image)) for image in content.get("images", ())}
             classes = {key(category["id"]): str(category["name"]) for category in content.get("categories", ())}
         records = list(records)
     except FAULTS as error:
@@ -40,13 +40,13 @@ def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None
         try:
             image_id, class_id = key(record["image_id"]), key(record["category_id"])
             if "file_name" in record:
-                image = findings.image(_name(record))
+                image = results.image(_name(record))
             elif (image := images.get(image_id, -1)) < 0:
-                image = images[image_id] = findings.image(ImageId(image_id))
+                image = images[image_id] = results.image(ImageId(image_id))
             outline = record.get("poly") or parse_quadrilateral(record)
             points = [float(outline[index]) for index in range(8)] if outline else parse_box(record)
             label = classes.get(class_id) or int(class_id)
-            findings.add(image, label, float(record["score"]), points, record.get("uncertainty"))
+            results.add(image, label, float(record["score"]), points, record.get("uncertainty"))
         except FAULTS as error:
             raise MotesError(f"{file}: detection {number}: {explain(error)}") from None
 
@@ -90,7 +90,7 @@ def _records(page: Page, image_id: int | str, class_ids: Sequence[int], first_id
 
 
 class _List:
-    """Streams the items of a JSON list, one a line."""
+    """Streams the items of a JSON list, one on each line."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream, self.length = stream, 0
@@ -104,15 +104,15 @@ class _List:
 def write_dataset(pages: Iterable[Page], stream: TextIO, classes: Sequence[str], class_ids: Sequence[int]) -> None:
     categories = [{"id": int(class_id), "name": name} for class_id, name in zip(class_ids, classes, strict=True)]
     stream.write(f'{{"info":{{}},\n"categories":{json.dumps(categories)},\n"annotations":[')
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:
-        annotations, images = _List(stream), _List(spool)
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as waiting:
+        annotations, images = _List(stream), _List(waiting)
         for image_id, page in enumerate(pages, 1):
             image = {"id": image_id, "file_name": page.name, "width": int(page.size[0]), "height": int(page.size[1])}
             images.extend([json.dumps(image if page.frame is None else image | {"frame": page.frame})])
             annotations.extend(_records(page, image_id, class_ids, annotations.length + 1))
         stream.write('\n],\n"images":[')
-        spool.seek(0)
-        shutil.copyfileobj(spool, stream)
+        waiting.seek(0)
+        shutil.copyfileobj(waiting, stream)
     stream.write("\n]}\n")
 
 

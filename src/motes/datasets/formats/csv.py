@@ -231,8 +231,8 @@ def _is_point(values: list[float], box: list[float], size: tuple[int, int] | Non
     return bool(expected) or any(abs(given - edge) > 1 for given, edge in zip(box, (0, 0, *size), strict=True))
 
 
-def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
-    file, problems, line = tree.path(files[0]), findings.problems, 1
+def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
+    file, problems, line = tree.path(files[0]), results.problems, 1
     try:
         table = _Table(file, read_text(file, problems), problems)
         if len(table.layout) == 2 or table.unit:
@@ -240,12 +240,12 @@ def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None
         columns = [table.position(*names) for names in (CLASS_FIELDS, SCORE_FIELDS, ["frame"], ["uncertainty"])]
         for line, name, box, cells in table.rows():  # noqa: B007 - an error names the line
             label, score, frame, uncertainty = (None if at is None else cells[at] for at in columns)
-            image = findings.image(f"{name}#{frame}" if frame else name)
+            image = results.image(f"{name}#{frame}" if frame else name)
             if box and (not score or label == ""):
                 raise ValueError(f"the box has no {'label' if score else 'score'}")
             if box and score:
                 points, [number] = table.corners(table.numbers(box)), numbers([score.replace(",", ".")])
-                findings.add(image, from_text(label or UNNAMED), number, points, uncertainty)
+                results.add(image, from_text(label or UNNAMED), number, points, uncertainty)
     except ValueError as error:
         problems.malformed(file, error, line)
 

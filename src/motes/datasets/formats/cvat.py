@@ -128,10 +128,10 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return read_tasks(tree, files, builder, "cvat", parse, builder.problems.malformed)
 
 
-def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
-    problems = findings.problems
+def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
+    problems = results.problems
     for file in map(tree.path, files):
-        add_results(_tasks(file, load_xml(file, problems), problems), findings, problems.malformed)
+        add_results(_tasks(file, load_xml(file, problems), problems), results, problems.malformed)
 
 
 def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""DOTA: a text file an image, with rows `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`."""
+"""DOTA: a text file for each image, with rows `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -70,8 +70,8 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return builder.build("dota", "dota" if official else None)
 
 
-def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
-    """Submission files, one a class: DOTA's Task 1 and Task 2, and Pascal VOC's, which count pixels from 1."""
+def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
+    """Submission files, one for each class: DOTA's Task 1 and Task 2, and Pascal VOC's, which count pixels from 1."""
 
     def add(kind: str, name: str, fields: list[str], line: int) -> None:
         count = 8 if kind == "task1" else 4
@@ -80,13 +80,13 @@ def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None
         score, *points = numbers(fields[-count - 1 :])
         if kind.startswith("comp"):
             points[:2] = points[0] - 1, points[1] - 1
-        findings.add(findings.image(" ".join(fields[: -count - 1])), name, score, points)
+        results.add(results.image(" ".join(fields[: -count - 1])), name, score, points)
 
     named = [(found[1].lower(), found[2], file) for file in files if (found := SUBMISSION.fullmatch(file.stem))]
     first = min(kind for kind, _, _ in named)
     for kind, name, file in named:
         if kind == first:
-            parse_rows(tree.path(file), partial(add, kind, name), findings.problems, str.split)
+            parse_rows(tree.path(file), partial(add, kind, name), results.problems, str.split)
 
 
 def write_labels(dataset: Dataset, out: Path) -> None:

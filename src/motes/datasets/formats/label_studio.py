@@ -179,10 +179,10 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return read_tasks(tree, files, builder, "label-studio", parse, partial(_report, builder.problems))
 
 
-def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
+def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
     for file in files:
-        tasks = _tasks(tree.path(file), findings.problems, partial(_UPLOAD_HASH.sub, ""), predicted=True)
-        add_results(tasks, findings, partial(_report, findings.problems))
+        tasks = _tasks(tree.path(file), results.problems, partial(_UPLOAD_HASH.sub, ""), predicted=True)
+        add_results(tasks, results, partial(_report, results.problems))
 
 
 def labelling_config(classes: Sequence[str]) -> str:
@@ -228,8 +228,8 @@ def _prediction(page: Page, classes: Sequence[str]) -> Record:
     results = []
     for row, (values, label, score) in enumerate(zip(table.tolist(), page.labels, page.scores.tolist(), strict=True)):
         value = dict(zip(_GEOMETRY, values, strict=False), rectanglelabels=[classes[label]])
-        doubt = {} if page.uncertainty is None else {"uncertainty": page.uncertainty[row].item()}
-        results.append({"id": f"box{row}", **shared, "score": score, **doubt, "value": value})
+        extra = {} if page.uncertainty is None else {"uncertainty": page.uncertainty[row].item()}
+        results.append({"id": f"box{row}", **shared, "score": score, **extra, "value": value})
     return {"model_version": "motes", "score": round(float(page.scores.mean()), 6) if results else 0, "result": results}
 
 

@@ -1,4 +1,4 @@
-"""SODA-A: a JSON file an image, with a polygon an object."""
+"""SODA-A: a JSON file for each image, with a polygon for each object."""
 
 from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.formats.format import Format

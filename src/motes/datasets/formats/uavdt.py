@@ -1,4 +1,4 @@
-"""UAVDT: a text file a sequence, with rows `frame,track,x,y,w,h,out_of_view,occlusion,class`."""
+"""UAVDT: a text file for each sequence, with rows `frame,track,x,y,w,h,out_of_view,occlusion,class`."""
 
 import re
 from collections import defaultdict
@@ -106,17 +106,17 @@ def _read_sequence(
         builder.box(images[frame], label, box, line)
 
 
-def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
+def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
     """The official rules do not tell classes apart, so a row need not state one."""
-    names = listed_classes(tree, (), findings.problems) or CLASSES
+    names = listed_classes(tree, (), results.problems) or CLASSES
 
     def add(sequence: str, fields: list[str], line: int) -> None:
         frame, box, (score, *rest) = _parse_row(fields, "frame,id,x,y,w,h,score")
         name = names[int(rest[0]) - 1 if rest and 1 <= rest[0] <= len(names) else 0]
-        findings.add(findings.image(f"{sequence}/{_frame_name(frame)}"), name, score, box)
+        results.add(results.image(f"{sequence}/{_frame_name(frame)}"), name, score, box)
 
     for file in files:
-        parse_rows(tree.path(file), partial(add, file.key), findings.problems)
+        parse_rows(tree.path(file), partial(add, file.key), results.problems)
 
 
 def write_results(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:

@@ -154,11 +154,11 @@ def _class_names(layer: Layer, source: str, builder: Builder) -> list[str]:
     return names
 
 
-def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
+def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
     """Detections on a map, with the attributes `image`, `label` and `score`, go back into their rasters' pixels."""
-    file, samples = tree.path(files[0]), findings.samples
+    file, samples = tree.path(files[0]), results.samples
     paths = Endings([sample.path.absolute().parts for sample in samples])
-    for layer in read_layers(file, findings.problems):
+    for layer in read_layers(file, results.problems):
         fields = [layer.field(name) or name for name in ("image", "label", "score")]
         image_field, label_field, score_field = fields
         if not all(set(fields) <= attributes.keys() for attributes in layer.attributes):
@@ -168,7 +168,7 @@ def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None
         for row, attributes in enumerate(layer.attributes):
             by_image[str(attributes[image_field])].append(row)
         for name, rows in by_image.items():
-            image = findings.image(name)
+            image = results.image(name)
             for position in paths.find(path_parts(name))[0][:1]:
                 with open_image(samples[position].path) as reader:
                     georeference = reader.georeference
@@ -181,7 +181,7 @@ def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None
                         )
                         points = points if len(points) == 8 else bounds(points)
                         label, score = str(attributes[label_field]), float(attributes[score_field])
-                        findings.add(image, label, score, points, attributes.get(uncertainty_field))
+                        results.add(image, label, score, points, attributes.get(uncertainty_field))
                     except FAULTS:
                         raise MotesError(f"{file}: feature {row + 1} is no polygon with a score") from None
 

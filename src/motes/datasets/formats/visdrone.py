@@ -1,4 +1,4 @@
-"""VisDrone2019-DET: a text file an image, with rows `x,y,w,h,score,class,truncation,occlusion`."""
+"""VisDrone2019-DET: a text file for each image, with rows `x,y,w,h,score,class,truncation,occlusion`."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -71,19 +71,19 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return builder.build("visdrone", "visdrone" if classes == CLASSES else None)
 
 
-def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
-    """Rows of the classes 0 and 11 are kept unscored, because they count towards the official limit an image."""
-    listed = listed_classes(tree, (), findings.problems)
+def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
+    """Rows of the classes 0 and 11 are kept unscored, because they count towards the official limit for an image."""
+    listed = listed_classes(tree, (), results.problems)
     names: dict[int, str | None] = {0: None, _OTHERS: None} | dict(enumerate(listed or CLASSES, 1))
 
     def add(image: int, fields: list[str], line: int) -> None:
         box, score, class_id = parse_row(fields)
         if class_id not in names:
             raise ValueError(f"class {class_id} is not among the classes 1 to {len(listed or CLASSES)}")
-        findings.add(image, names[class_id], score, box)
+        results.add(image, names[class_id], score, box)
 
     for file in files:
-        parse_rows(tree.path(file), partial(add, findings.image(file.key)), findings.problems)
+        parse_rows(tree.path(file), partial(add, results.image(file.key)), results.problems)
 
 
 def write(pages: Iterable[Page], folder: Path, classes: Sequence[str], classes_folder: Path | None = None) -> None:

@@ -83,7 +83,7 @@ def _parse_object(element: Element) -> tuple[str, list[float], dict[str, Element
     if "bndbox" not in children:
         raise ValueError("<object> has no <bndbox>")
     box = _numbers(children["bndbox"], SIDES)
-    for attribute in map(texts, children.get("attributes", ())):  # CVAT
+    for attribute in map(texts, children["attributes"]) if "attributes" in children else ():  # CVAT
         if attribute.get("name") == "rotation" and (degrees := numbers([attribute.get("value") or "0"])[0]) % 180:
             return name, rotated_box(box, degrees), children
     return name, [box[0] - 1, box[1] - 1, box[2], box[3]], children
@@ -102,8 +102,8 @@ def _read_objects(root: Element, source: str, image: int, builder: Builder) -> b
     for element in root.iter("object"):
         try:
             name, points, children = _parse_object(element)
-            scores = (children[tag].text for tag in ("score", "confidence") if tag in children)
-            if any(map(is_score, scores)) and builder.holds_results(source):
+            score = children.get("score", children.get("confidence"))
+            if score is not None and is_score(score.text) and builder.holds_results(source):
                 return False
             flag = children["difficult"].text or "" if "difficult" in children else ""
             add = builder.box if len(points) == 4 else builder.outline
@@ -137,15 +137,15 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return builder.build("voc", "voc" if set(builder.classes) == set(CLASSES) else None, only_if_turned=bool(from_zero))
 
 
-def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
+def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
     for file in files:
-        image = findings.image(file.key)
-        for element in load_xml(tree.path(file), findings.problems).iter("object"):
+        image = results.image(file.key)
+        for element in load_xml(tree.path(file), results.problems).iter("object"):
             try:
                 name, points, _ = _parse_object(element)
-                findings.add(image, name, _numbers(element, ["score"])[0], points, element.findtext("uncertainty"))
+                results.add(image, name, _numbers(element, ["score"])[0], points, element.findtext("uncertainty"))
             except ValueError as error:
-                findings.problems.malformed(tree.path(file), error, element.sourceline)
+                results.problems.malformed(tree.path(file), error, element.sourceline)
 
 
 def _from_one(page: Page) -> np.ndarray:

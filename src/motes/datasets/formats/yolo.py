@@ -1,4 +1,4 @@
-"""YOLO: a text file an image, with rows `class x y w h` or `class x1 y1 x2 y2 ...` in fractions of the image."""
+"""YOLO: a text file for each image, with rows `class x y w h` or `class x1 y1 x2 y2 ...` in fractions of the image."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,7 +27,7 @@ from motes.datasets.parsing.writing import (
     write_each,
 )
 
-_FILES_A_BATCH = 500
+_FILES_PER_BATCH = 500
 
 
 def find(tree: Tree) -> list[File]:
@@ -68,8 +68,8 @@ class LabelReader:
     def read(self, files: Sequence[tuple[int, str]]) -> None:
         """`files` pairs each image's index in the builder with its label file."""
         problems = self._builder.problems
-        for start in range(0, len(files), _FILES_A_BATCH):
-            batch = files[start : start + _FILES_A_BATCH]
+        for start in range(0, len(files), _FILES_PER_BATCH):
+            batch = files[start : start + _FILES_PER_BATCH]
             texts = [read_text(file, problems) for _, file in batch]
             if not self._add_plain([image for image, _ in batch], texts):
                 for (image, file), text in zip(batch, texts, strict=True):
@@ -130,20 +130,20 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     return builder.build("yolo")
 
 
-def read_results(tree: Tree, files: list[File], findings: ResultBuilder) -> None:
-    dataset = findings.dataset
+def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
+    dataset = results.dataset
     own = [origin.name for origin in dataset.origins] or dataset.classes
-    names = listed_classes(tree, (), findings.problems) or (() if dataset.format == "yolo" else own)
-    findings.in_fractions = True
+    names = listed_classes(tree, (), results.problems) or (() if dataset.format == "yolo" else own)
+    results.in_fractions = True
 
     def add(image: int, fields: list[str], line: int) -> None:
         class_id, values, score = parse_row(fields, 1, 1)
         if score is None:
             raise wrong_width(fields, "class x y w h score")
-        findings.add(image, names[class_id] if 0 <= class_id < len(names) else class_id, score, values)
+        results.add(image, names[class_id] if 0 <= class_id < len(names) else class_id, score, values)
 
     for file in files:
-        parse_rows(tree.path(file), partial(add, findings.image(file.key)), findings.problems)
+        parse_rows(tree.path(file), partial(add, results.image(file.key)), results.problems)
 
 
 def _write_files(pages: Iterable[Page], folder: Path) -> None:

@@ -98,6 +98,8 @@ class Builder:
 
     def label(self, name: str, source_id: int | None = None) -> int:
         """The label to give a class's boxes. Classes with an id come in order of id, the rest by name."""
+        if source_id is None and name in self._labels:
+            return self._labels[name]
         if len(name) > _LONGEST_NAME:
             raise MotesError(f"{self.root}: the class name {name[:30]!r}... is over {_LONGEST_NAME} characters long")
         name = unicodedata.normalize("NFC", name.replace("\xa0", " "))

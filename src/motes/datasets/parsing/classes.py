@@ -1,4 +1,4 @@
-"""Class names in a file of their own: one a line, or under `names` in YAML."""
+"""Class names in a file of their own: one on each line, or under `names` in YAML."""
 
 import re
 from pathlib import Path

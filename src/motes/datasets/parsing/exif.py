@@ -15,8 +15,8 @@ def read_turn(file: str) -> Turn:
 
 def make_upright(points: np.ndarray, turn: Turn, size: tuple[int, int]) -> np.ndarray:
     """(..., 2) points in stored pixels as points of the upright image, which has this `size`."""
-    points = points[..., ::-1] if turn.swap else points
-    return np.where((turn.mirror_x, turn.mirror_y), size - points, points)
+    matrix = np.linalg.inv(turn.to_stored(*size))
+    return points @ matrix[:2, :2].T + matrix[:2, 2]
 
 
 def drawn_upright(reaches: Mapping[int, tuple[np.ndarray, tuple[int, int]]]) -> set[int]:

@@ -90,8 +90,10 @@ class ResultBuilder:
         ):
             scale = np.array(sample.size if self.in_fractions else (1, 1))
             boxes, turned = table[rows, 3:] * np.tile(scale, 2), None if corners is None else corners[rows] * scale
-            doubts = np.frombuffer(self._uncertainty)[rows] if uncertain else None
-            results.append(Detections(boxes, table[rows, 2], labels[rows], dataset.classes, turned, uncertainty=doubts))
+            uncertainty = np.frombuffer(self._uncertainty)[rows] if uncertain else None
+            results.append(
+                Detections(boxes, table[rows, 2], labels[rows], dataset.classes, turned, uncertainty=uncertainty)
+            )
         return results
 
     def _owners(self, samples: Sequence[Sample]) -> np.ndarray:
@@ -109,15 +111,15 @@ class ResultBuilder:
                 both = f"{_show(holder[free[0]][1])} and {_show(key)}"
                 raise MotesError(f"{self.source}: results for both {both} could be of {samples[free[0]].name}")
             owners[self._images[key]] = free[0] if free else -1
-        strays = [key for key, index in self._images.items() if owners[index] < 0]
-        if strays and len(strays) == len(owners):
+        unknown = [key for key, index in self._images.items() if owners[index] < 0]
+        if unknown and len(unknown) == len(owners):
             example = samples[0].name + (f" (id {samples[0].source_id})" if samples[0].source_id is not None else "")
             raise MotesError(
-                f"{self.source} matches no image of the split: it has {_show(strays[0])}, and the split has {example}"
+                f"{self.source} matches no image of the split: it has {_show(unknown[0])}, and the split has {example}"
             )
-        if strays:
+        if unknown:
             logger.warning(
-                "left out the results for %d images not in the split, such as %s", len(strays), _show(strays[0])
+                "left out the results for %d images not in the split, such as %s", len(unknown), _show(unknown[0])
             )
         return owners
 
@@ -133,14 +135,14 @@ class ResultBuilder:
         followed = follow(dataset, [key for key in self._classes if key is not None])
         known |= {key: ANY_CLASS - 1 if now is None else classes.index(now) for key, now in followed.items()}
         labels = {key: known.get(key, known.get(loose(str(key)), ANY_CLASS - 1)) for key in self._classes}
-        strays = [key for key, label in labels.items() if label < ANY_CLASS and key not in followed]
-        listed = ", ".join(map(str, strays[:10]))
+        unknown = [key for key, label in labels.items() if label < ANY_CLASS and key not in followed]
+        listed = ", ".join(map(str, unknown[:10]))
         # An unknown number means that the classes are counted differently, and then the known ones are wrong too.
-        if strays and (len(strays) == len(labels) or isinstance(strays[0], int)):
+        if unknown and (len(unknown) == len(labels) or isinstance(unknown[0], int)):
             own = ", ".join(map("{} {}".format, dataset.class_ids[:20], classes, strict=False))
             raise MotesError(f"{self.source} has classes that the dataset lacks ({listed}); the dataset has {own}")
-        if strays:
-            logger.warning("left out the detections of %d classes that the dataset lacks: %s", len(strays), listed)
+        if unknown:
+            logger.warning("left out the detections of %d classes that the dataset lacks: %s", len(unknown), listed)
         return np.array(list(labels.values()), np.int64)
 
 

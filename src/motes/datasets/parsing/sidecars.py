@@ -1,14 +1,12 @@
-"""Files that belong to another: a raster's world file and metadata, and the parts of a shapefile."""
+"""The names of files that belong to another: a raster's world file and metadata, and the parts of a shapefile."""
 
 import re
-from collections import defaultdict
-from pathlib import Path
 
 from motes.datasets.names import stem_of
 
 _OF_IMAGES = r"aux\.xml|tfw|tifw|tiffw|jgw|jpgw|jpegw|pgw|pngw|bpw|bmpw|j2w|wld|prj|ovr|msk|rrd|tab"
 _OF_LAYERS = r"shp\.xml|shx|dbf|cpg|qix|qpj|qmd|sbn|sbx|gpkg-wal|gpkg-shm"
-_SUFFIX = re.compile(rf"\.(?:({_OF_IMAGES})|{_OF_LAYERS})$", re.I)
+_SUFFIX = re.compile(rf"\.(?:{_OF_IMAGES}|{_OF_LAYERS})$", re.I)
 
 
 def owner(name: str) -> str | None:
@@ -19,12 +17,3 @@ def owner(name: str) -> str | None:
 def owner_names(name: str) -> tuple[str, str]:
     """What `owner` gives for the sidecars of a file."""
     return name, stem_of(name)
-
-
-def of_images(folder: Path) -> dict[str, list[Path]]:
-    """The files in a folder that hold an image's georeference, overviews or mask, by `owner`."""
-    files = defaultdict(list)
-    for path in folder.iterdir():
-        if (found := _SUFFIX.search(path.name)) and found[1] and path.is_file():
-            files[path.name[: found.start()]].append(path)
-    return files

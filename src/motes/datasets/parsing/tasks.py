@@ -74,16 +74,16 @@ def _add(shape: Shape, image: int, source: str, line: int, builder: Builder) -> 
         builder.ledger.not_needed(source, NOT_CHOSEN, "object", line=line)
 
 
-def add_results(tasks: Iterable[Task], findings: ResultBuilder, report: Report) -> None:
+def add_results(tasks: Iterable[Task], results: ResultBuilder, report: Report) -> None:
     for task in tasks:
-        image = findings.image(task.image)
+        image = results.image(task.image)
         for line, shape in task.shapes(task.size):
             try:
                 if shape.score is None or shape.kind not in ("box", "outline"):
                     raise ValueError("a prediction must be a box or a polygon, with a score")
-                findings.add(image, shape.label, shape.score, shape.points, shape.uncertainty)
+                results.add(image, shape.label, shape.score, shape.points, shape.uncertainty)
             except ValueError as error:
-                report(str(findings.source), error, line)
+                report(str(results.source), error, line)
 
 
 def turned(points: Iterable[tuple[float, float]], origin: tuple[float, float], degrees: float) -> list[float]:

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -286,5 +286,6 @@ class Tree:
         return self.path(found[0] if found else literal)
 
 
+@lru_cache(maxsize=4096)
 def _folded(folder: Folder) -> Folder:
     return tuple(unicodedata.normalize("NFC", part).casefold() for part in folder)

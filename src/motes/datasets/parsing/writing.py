@@ -146,7 +146,7 @@ def official_ids(folder: Path, classes: Sequence[str], official: Sequence[str]) 
 
 
 def write_each(pages: Iterable[Page], folder: Path, suffix: str, text: Callable[[Page], str]) -> None:
-    """Write a file an image."""
+    """Write a file for each image."""
     stems = Stems()
     for page in pages:
         save(folder / f"{stems.claim(page.name, page.frame)}{suffix}", text(page))
@@ -155,7 +155,7 @@ def write_each(pages: Iterable[Page], folder: Path, suffix: str, text: Callable[
 def write_by_class(
     pages: Iterable[Page], folder: Path, classes: Sequence[str], prefix: str, points: Callable[[Page], np.ndarray]
 ) -> None:
-    """Write a file a class, with rows `image score points...`, as DOTA and Pascal VOC take them."""
+    """Write a file for each class, with rows `image score points...`, as DOTA and Pascal VOC take them."""
     files = [folder / f"{prefix}{token}.txt" for token in class_tokens(classes)]
     for file in files:
         save(file, "")

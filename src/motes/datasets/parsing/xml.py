@@ -10,7 +10,9 @@ from motes.datasets.problems import Problems
 type Element = etree._Element
 
 _BLANK_START = re.compile(rb"\A(?:\xef\xbb\xbf)?(\s+)(<\?xml[^>]*>)")
-_PARSER = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+_PARSER = etree.XMLParser(
+    resolve_entities=False, collect_ids=False, remove_blank_text=True, remove_comments=True, remove_pis=True
+)
 
 
 def load_xml(file: str, problems: Problems) -> Element:
@@ -18,8 +20,9 @@ def load_xml(file: str, problems: Problems) -> Element:
     try:
         if (data := read_bytes(file, problems)) is not None:
             # Blank lines move behind the declaration, which must come first, so that line numbers hold.
-            root = etree.fromstring(_BLANK_START.sub(rb"\2\1", data), _PARSER)
-            if (declared := root.getroottree().docinfo.internalDTD) is None or not declared.entities():
+            root = etree.fromstring(data if data.startswith(b"<") else _BLANK_START.sub(rb"\2\1", data), _PARSER)
+            declared = root.getroottree().docinfo.internalDTD if b"!" in data else None
+            if declared is None or not declared.entities():
                 return root
             line = data.count(b"\n", 0, max(0, data.find(b"<!ENTITY"))) + 1
             problems.malformed(file, "XML entities are not allowed in a label file", line)
