@@ -60,7 +60,7 @@ _EXPLANATIONS = {
     ),
     GATES: (
         "WDG multiplies its low band by 1 plus a gate from 0 to 1, here averaged over the channels.",
-        "Yellow places are amplified most. A useful gate is higher on objects than on background, as the table shows. "
+        "Yellow places are amplified most. A useful gate is higher on objects than on background: see the table. "
         "Each map has its own scale, so a pattern means little where the two ends are close.",
     ),
     BANDS: (

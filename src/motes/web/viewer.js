@@ -141,7 +141,7 @@ function drawLayers(pen, layers, { zoom, left, top }, density) {
       pen.fillStyle = fill;
       paint("fill");
     } else if (!crowded) {
-      Object.assign(pen, { strokeStyle: "#0007", fillStyle: "#0007", lineWidth: line + 2 * density });
+      Object.assign(pen, { strokeStyle: "#0006", fillStyle: "#0006", lineWidth: line + Math.min(line, 2 * density) });
       paint("stroke");
     }
     Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineWidth: line });
