@@ -60,7 +60,7 @@ def with_discount(frame, truth, patches, surveys, constant):
     """Each survey's estimate, standard error, objects checked and pixels checked.
 
     DISCount draws with replacement, in proportion to the detector's count plus a constant. Of 0.05, 0.25, 0.5, 1 and 2
-    times the mean count, 1 served it best overall on the data that Motes' constants were chosen on.
+    times the mean count, 1 and 2 served it best on the data that Motes' constants were chosen on.
     """
     counted = np.bincount(frame.homes, minlength=len(truth))
     chances = (counted + constant * counted.mean()) / ((1 + constant) * counted.sum())
