@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from types import ModuleType
 
 # Required libraries that the small install for exported models leaves out.
-_FULL_INSTALL = {"jinja2", "markupsafe", "matplotlib", "pyogrio", "scipy", "timm", "torch", "torchvision"}
+_FULL_INSTALL = {"huggingface_hub", "jinja2", "markupsafe", "matplotlib", "scipy", "timm", "torch", "torchvision"}
 # `name` or `name=value`.
 PARAMETER = re.compile(r"`([a-z_][a-z0-9_]*)(?:=([^`]+))?`")
 

@@ -67,6 +67,8 @@ def is_gis_file(file: str) -> bool:
 
 def read_layers(file: str, problems: Problems) -> list[Layer]:
     """GDAL picks a driver by content, and some drivers fetch what a file points at, so it gets no other kind."""
+    import pyogrio
+    from pyogrio.errors import DataLayerError, DataSourceError
     from shapely.errors import ShapelyError
 
     path = Path(file).absolute()
@@ -74,24 +76,15 @@ def read_layers(file: str, problems: Problems) -> list[Layer]:
     try:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # GDAL's, as of an unusual suffix.
             if _is_binary(file):
-                return _read_all(path)
+                return [_read(path, name) for name, geometry_type in pyogrio.list_layers(path) if geometry_type]
             if path.suffix.lower() in (".gpkg", ".shp") and not is_gis_file(file):
                 raise ValueError("its content is something else")
             return [] if (content := load(file, problems)) is None else [_geojson(path.stem, content)]
-    except (*FAULTS, ShapelyError) as error:
+    except (*FAULTS, DataLayerError, DataSourceError, ShapelyError) as error:
         problems.malformed(
             file, f"not a valid {path.suffix} file: {explain(error) if isinstance(error, FAULTS) else error}"
         )
         return []
-
-
-def _read_all(path: Path) -> list[Layer]:
-    import pyogrio  # Only here, because the small install reads GeoJSON without it.
-
-    try:
-        return [_read(path, name) for name, geometry_type in pyogrio.list_layers(path) if geometry_type]
-    except (pyogrio.errors.DataLayerError, pyogrio.errors.DataSourceError) as error:
-        raise ValueError(str(error)) from error
 
 
 def _read(source: Path | bytes, name: str | None) -> Layer:
