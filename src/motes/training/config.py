@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from motes.checkpoint import compat
 from motes.models.registry import RECIPES
-from motes.training.yolo_settings import YOLO_SETTINGS
 from motes.utils.errors import MotesError, unknown
 from motes.utils.typed_values import typed_fields
+from motes.utils.yolo_advice import YOLO_SETTINGS
 
 
 @dataclass(frozen=True, kw_only=True)
