@@ -51,9 +51,10 @@ def test_close_neighbours_stay_apart_and_each_is_counted_once(mapped, rendered):
         {"relief": 8},
         {"distortion": 0.12},
         {"heading": 150},
+        {"ground": 18},
         {"xmp": lambda height, *_: f'drone-dji:RelativeAltitude="{height:.1f}">'},
     ],
-    ids=["tilted", "hills", "barrel distortion", "wrong headings", "no angles"],
+    ids=["tilted", "hills", "barrel distortion", "wrong headings", "below a cliff", "no angles"],
 )
 def test_hard_flights(tmp_path, hardship):
     rendered = fly(tmp_path, SCENE, BOXES, seed=1, **hardship)

@@ -157,7 +157,9 @@ class _Bundle:
         # The ground is level on average. Neighbouring points rise together, so a photo's points count as one.
         relief = np.clip(1.5 * np.median(abs(self.points[:, 2])) / self.flying_height, 0.1 if first else 0.02, 0.3)
         pull = len(self.positions) / len(self.points) / ((relief * self.flying_height) ** 2 + self.points[:, 2] ** 2)
-        blocks = self.seen.total(by_point.mT @ by_point) + np.eye(3) / (0.3 * self.flying_height) ** 2
+        # Damping keeps each block invertible. It is slight, or all the points together would outweigh the GPS.
+        damping = len(self.positions) / len(self.points) / (3 * self.flying_height) ** 2
+        blocks = self.seen.total(by_point.mT @ by_point) + damping * np.eye(3)
         blocks[:, 2, 2] += pull
         point_gradient = self.seen.total(np.einsum("mij,mi->mj", by_point, errors))
         point_gradient[:, 2] += pull * self.points[:, 2]
