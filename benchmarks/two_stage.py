@@ -28,7 +28,7 @@ def remembering(network, batches, most):
 
     def kept(images, targets, progress):
         if len(batches) < most:
-            batches.append((images.clone(), Targets(*(column.clone() for column in targets))))
+            batches.append((images.clone(), Targets(*(column.clone() for column in targets[:3]))))
         return loss(images, targets, progress)
 
     network.loss = kept

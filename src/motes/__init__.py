@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from motes.datasets.formats.format import Format
     from motes.datasets.formats.registry import register_format
     from motes.datasets.label_options import LabelOptions
+    from motes.datasets.merging import merge_datasets
     from motes.evaluation.metrics import Metrics
     from motes.flights.config import FlightConfig
     from motes.flights.mapping import map_flights
@@ -74,6 +75,7 @@ __all__ = [
     "list_models",
     "load",
     "map_flights",
+    "merge_datasets",
     "on_cluster",
     "open_dataset",
     "predict",
@@ -121,6 +123,7 @@ _HOMES = {
     "load": "inference.detector",
     "map_flights": "flights.mapping",
     "on_cluster": "inference.cluster.api",
+    "merge_datasets": "datasets.merging",
     "open_dataset": "datasets.discovery.loading",
     "predict": "workflows.predict",
     "push": "workflows.push",

@@ -74,7 +74,7 @@ def survives_saving(network, architecture, path, images, predictions):
 
 def never_reads_a_value(network):
     """Tensors on the meta device have shapes but no values, so whatever would wait for a GPU fails here."""
-    targets = Targets(*(column.to("meta") for column in TARGETS))
+    targets = Targets(*(column.to("meta") for column in TARGETS[:3]))
     terms = network.to("meta").loss(IMAGES.to("meta"), targets, START.to("meta"))
     assert all(term.is_meta for term in terms.values())
 

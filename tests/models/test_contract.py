@@ -10,7 +10,7 @@ from motes.models.registry import PRESETS, family
 from tests.models.contract import exports_faithfully, keeps_the_contract
 
 # Each family lists its cheapest preset first.
-FIRSTS = set({family(architecture).name: name for name, architecture in reversed(PRESETS.items())}.values())
+FIRSTS = set({family(architecture).name: name for name, architecture in reversed([*PRESETS.items()])}.values())
 
 
 def oriented(name):

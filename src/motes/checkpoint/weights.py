@@ -30,9 +30,7 @@ class Weights:
 
 
 WEIGHTS = {
-    "drone-s": Weights(
-        "drone-s.safetensors", "the bundled mote-s, trained on drone photos", ("mote-n", "mote-s", "mote-m")
-    ),
+    "drone-s": Weights("drone-s.safetensors", "the bundled mote-s, trained on drone photos"),
 }
 WEIGHTS["bundled"] = WEIGHTS["drone-s"]
 BUNDLED = WEIGHTS["bundled"].file

@@ -37,6 +37,20 @@ class Annotations:
         return Annotations(*(column if column is None else column[rows] for column in columns))  # type: ignore[arg-type]
 
 
+class Source(NamedTuple):
+    """One of the datasets that were merged into one.
+
+    Attributes:
+        number: Its position among them.
+        weight: How often training draws from it, relative to the others.
+        unlabelled: The classes that it does not label, though its images may show them.
+    """
+
+    number: int = 0
+    weight: float = 1.0
+    unlabelled: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Sample:
     """One labelled image.
@@ -60,6 +74,7 @@ class Sample:
     label_file: str | None = None
     readable: bool = True
     area: Any = None
+    source: Source = Source()  # noqa: RUF009 (it is immutable)
 
 
 class Origin(NamedTuple):
@@ -105,6 +120,11 @@ class Dataset:
     def inputs(self) -> list[Path | str]:
         """The dataset's folder, images and label files, which no output may replace."""
         return [self.root, *{file for sample in self.samples for file in (sample.path, sample.label_file) if file}]
+
+    @property
+    def partially_labelled(self) -> bool:
+        """Whether it was merged from datasets of which some do not label every class."""
+        return any(sample.source.unlabelled for sample in self.samples)
 
     @property
     def has_images(self) -> bool:

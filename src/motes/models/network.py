@@ -23,11 +23,14 @@ class Targets(NamedTuple):
         images: (T,) the position in the batch of each row's image.
         rectangles: (T, 5), the angle being 0 for horizontal boxes.
         labels: (T,) a class, IGNORED for a region that teaches nothing, or PADDING for a row that means nothing.
+        unlabelled: (B, classes) true for the classes that an image may show without labels, if there are any. Only a
+            network with `partial_labels` is given this.
     """
 
     images: Tensor
     rectangles: Tensor
     labels: Tensor
+    unlabelled: Tensor | None = None
 
 
 class Network(nn.Module, ABC):
@@ -40,6 +43,7 @@ class Network(nn.Module, ABC):
         needs_nms: whether one object gets several predictions.
         capacity: the most objects that it can find in one image. A tile that comes near that is split.
         fixed_view: whether it sees only images of the size that it was trained on, so that tiles must have that size.
+        partial_labels: whether `loss` heeds `Targets.unlabelled`.
         lr_scales: the share of the learning rate for parameters whose names hold a key.
     """
 
@@ -50,6 +54,7 @@ class Network(nn.Module, ABC):
     needs_nms = True
     capacity: int | None = None
     fixed_view = False
+    partial_labels = False
     lr_scales: Mapping[str, float] = {}
 
     @abstractmethod

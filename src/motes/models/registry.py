@@ -19,9 +19,8 @@ if TYPE_CHECKING:
     from motes.models.network import ModelConfig
 
 
-DEFAULT_PRESET = "mote-s"
 ENTRY_POINT_GROUP = "motes.families"
-_BUILT_IN = ("mote", "dernet", "dyfrdet", "yolo", "rtdetr", "rtmdet", "picodet")
+_BUILT_IN = ("mote", "mote_backbone", "dernet", "dyfrdet", "yolo", "rtdetr", "rtmdet", "picodet")
 _registered: dict[str, Family] = {}
 
 

@@ -1,31 +1,39 @@
 """Turns a request into a run: builds the starting network, and chooses every setting that the user left open."""
 
 import importlib.util
-import logging
 import math
 import shutil
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from motes.checkpoint.card import UNTUNED_THRESHOLD, ModelCard
 from motes.datasets.dataset import Dataset
+from motes.models.families.mote_backbone import BackboneConfig
 from motes.models.network import Network, backbone_modules
-from motes.models.registry import DEFAULT_PRESET, describe
+from motes.models.registry import describe
 from motes.models.serialization import build
-from motes.models.transfer import transfer
-from motes.training.config import TrainConfig, apply_settings, flat_settings
+from motes.training.config import TrainConfig, flat_settings
 from motes.training.data.band_stats import BandStats, band_stats
+from motes.training.data.orientation import looks_upright
 from motes.training.data.patches import cut_patches
-from motes.training.data.sizing import Sizes, choose_batch, choose_crop, choose_scale, measure, share_batch
+from motes.training.data.sizing import (
+    Sizes,
+    choose_batch,
+    choose_crop,
+    choose_scale,
+    choose_scale_jitter,
+    measure,
+    share_batch,
+)
+from motes.training.few_labels import has_few_labels
 from motes.training.freezing import freeze
-from motes.training.init_weights import resolve_model, start_preset
+from motes.training.init_weights import StartingPoint, load_start, starting_point
 from motes.training.memory import affordable_pixels
 from motes.training.run import Compilation, Request, Run, fingerprint
 from motes.utils.errors import MotesError
-
-logger = logging.getLogger(__name__)
 
 DEFAULT_MINUTES = 10.0
 # On a GPU, compiling augmentation and loss takes some 20 s and the layers a minute or two. Runs this long gain.
@@ -34,12 +42,13 @@ _COMPILE_FROM_SECONDS: dict[Compilation, float] = {"whole": 480, "light": 90}
 _TYPICAL_PIXELS_PER_SECOND = {"cpu": 2e6, "mps": 1e7, "cuda": 3e8}
 
 
-def prepare(dataset: Dataset, request: Request, device: torch.device, processes: int = 1) -> tuple[Run, Network]:
-    """A new run on the dataset's training split, and its starting network."""
+def prepare(
+    dataset: Dataset, request: Request, device: torch.device, processes: int = 1, start: StartingPoint | None = None
+) -> tuple[Run, Network]:
+    """A new run on the dataset's training split, and its starting network. `start` saves finding it again."""
     samples = dataset.split("train")
-    model, settings = request.model or DEFAULT_PRESET, request.settings or {}
-    architecture, source = resolve_model(model)
-    config, architecture = apply_settings(settings, TrainConfig(), architecture)
+    start, settings = start or starting_point(request), request.settings or {}
+    model, architecture, config = start.model, start.architecture, start.config
     typed = flat_settings(architecture) | flat_settings(config)
     settings = {key: typed.get(key, value) for key, value in settings.items()}
     minutes, epochs = request.minutes, request.epochs
@@ -50,17 +59,22 @@ def prepare(dataset: Dataset, request: Request, device: torch.device, processes:
         raise MotesError(f"{dataset.root} has no labelled objects to train on")
 
     stats, measured = band_stats(samples), measure(samples, dataset.gsd)
-    card = _card(dataset, measured, config, stats, describe(architecture), source[1] if source else None)
+    card = _card(dataset, measured, config, stats, describe(architecture), start.card)
     patches = cut_patches(samples, card, dataset.gsd)
     card = replace(card, largest=max(patch.longest_object() for patch in patches))
     torch.manual_seed(request.seed)
     network = build(card)
-    if source:
-        logger.info("starting from %.0f%% of the weights of %s", 100 * transfer(*source, network, card), model)
-    inherited = source[1].license if source else start_preset(network, card, config)
+    if load_start(start, network, card) and isinstance(getattr(architecture, "layers", None), BackboneConfig):
+        chosen = _fine_tuning(dataset, measured, stats, device)
+        if "backbone_lr_scale" in settings:
+            chosen.pop("freeze", None)
+        config = replace(config, **{key: value for key, value in chosen.items() if key not in settings})
+    inherited = start.card.license if start.card else ""
     added = "" if config.license in inherited else config.license
     card = replace(card, license="; ".join(filter(None, (added, inherited))))
 
+    if dataset.partially_labelled and not network.partial_labels:
+        raise MotesError("this model cannot learn from datasets with different classes: use a one-stage model")
     freeze(network, config.freeze)
     if config.backbone_lr_scale != 1 and not backbone_modules(network):
         raise MotesError("backbone_lr_scale needs a backbone: list this model's in `backbone_layers` of its body")
@@ -85,6 +99,20 @@ def prepare(dataset: Dataset, request: Request, device: torch.device, processes:
     )
     compilation = choose_compilation(config.compile, seconds, device)
     return Run(request, config, card, fingerprint(dataset), stats.eight_bit, crops / batch, compilation), network
+
+
+def _fine_tuning(dataset: Dataset, measured: Sizes, stats: BandStats, device: torch.device) -> dict[str, Any]:
+    """The settings that suit a `mote` model whose backbone is already trained."""
+    few_labels = has_few_labels(dataset)
+    chosen: dict[str, Any] = {"backbone_lr_scale": 0.1}
+    # A frozen backbone gives a CPU three times the steps, and cannot overfit a few labels.
+    if few_labels or device.type == "cpu":
+        chosen["freeze"] = ("backbone",)
+    if few_labels:
+        chosen["hard_negatives"] = 0.5
+        chosen["scale_jitter"] = choose_scale_jitter(measured)
+        chosen["upright"] = not stats.georeferenced and looks_upright(dataset.split("train"))
+    return chosen
 
 
 def choose_compilation(wanted: bool | None, seconds: float, device: torch.device) -> Compilation:

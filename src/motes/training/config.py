@@ -25,7 +25,10 @@ class TrainConfig:
         patience: Stop early when validation mAP has not improved for this many epochs. None never stops early.
         pretrained: Whether a preset starts from trained weights. By default only presets with bundled weights do.
             True lets the others download ImageNet weights for their backbone.
-        freeze: The layers to leave untrained: "backbone", or names of modules such as "body.stages.0".
+        freeze: The layers to leave untrained: "backbone", or names of modules such as "body.stages.0". By default
+            the open weights' backbone is frozen on a CPU or with few labels, and "none" prevents that.
+        holdout: Whether to hold out validation images from a dataset that has none. By default Motes does, unless there
+            are too few labels to spare any.
         optimizer: Muon, SGD with Nesterov momentum, or AdamW.
         lr: The peak learning rate.
         backbone_lr_scale: Multiplies the learning rate of the backbone.
@@ -41,6 +44,8 @@ class TrainConfig:
         scale_jitter: Crops are randomly enlarged or shrunk by up to this factor.
         mosaic: The fraction of crops that are a mosaic of pieces of four images.
         focus: The fraction of pieces that are placed on an object. The rest lie anywhere, and teach the background.
+        hard_negatives: The fraction of the rest that are placed on the model's own false positives, once it has
+            looked for them partway through training. Fine-tuning the open weights on few labels sets 0.5.
         balance: How the objects for those pieces are sampled: 0 treats all objects equally, and 1 all classes.
         flip: Mirror half of the pieces. Turn it off if left and right tell classes apart.
         upright: Whether images have a right way up. If not, pieces are also rotated by multiples of 90 degrees.
@@ -60,6 +65,7 @@ class TrainConfig:
     patience: float | None = None
     pretrained: bool | None = None
     freeze: tuple[str, ...] = ()
+    holdout: bool | None = None
     optimizer: Literal["muon", "sgd", "adamw"] = "muon"
     lr: float = 6e-3
     backbone_lr_scale: float = 1.0
@@ -73,6 +79,7 @@ class TrainConfig:
     scale_jitter: float | None = None
     mosaic: float = 1.0
     focus: float = 0.75
+    hard_negatives: float = 0.0
     balance: float = 0.5
     flip: bool = True
     upright: bool | None = None
@@ -80,7 +87,7 @@ class TrainConfig:
     colour: float = 1.0
     cache_mb: float | None = None
     compile: bool | None = None
-    tune: Literal["f1", "count"] = "f1"
+    tune: Literal["f1", "count"] = "count"
     license: str = ""
 
     def __new__(cls, **settings: Any) -> Self:
@@ -109,7 +116,7 @@ class TrainConfig:
 
 
 _RANGES = dict.fromkeys(
-    ["warmup", "ema_window", "mosaic", "focus", "balance", "weight_decay", "momentum"], (0.0, 1.0)
+    ["warmup", "ema_window", "mosaic", "focus", "hard_negatives", "balance", "weight_decay", "momentum"], (0.0, 1.0)
 ) | {
     "scale": (0.01, 16),
     "imgsz": (32, 8192),

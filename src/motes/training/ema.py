@@ -22,7 +22,8 @@ class ModelEMA:
     def __init__(self, source: Network, window: float) -> None:
         self.network: Network = copy.deepcopy(source).eval().requires_grad_(False)
         self._window = window
-        self._latest, self._averages = _float_tensors(source), _float_tensors(self.network)
+        frozen = {name for name, x in source.named_parameters() if not x.requires_grad}
+        self._latest, self._averages = _float_tensors(source, frozen), _float_tensors(self.network, frozen)
         for norm in source.modules() if window else ():
             if isinstance(norm, torch.nn.BatchNorm2d):
                 norm.momentum = _BATCH_NORM_MOMENTUM
@@ -38,5 +39,5 @@ class ModelEMA:
         torch._foreach_add_(self._averages, changes)
 
 
-def _float_tensors(network: Network) -> list[Tensor]:
-    return [x for x in network.state_dict().values() if x.is_floating_point()]
+def _float_tensors(network: Network, left_out: set[str]) -> list[Tensor]:
+    return [x for name, x in network.state_dict().items() if x.is_floating_point() and name not in left_out]

@@ -11,9 +11,9 @@ from motes.utils.errors import MotesError, unknown
 def freeze(network: nn.Module, names: Sequence[str]) -> None:
     """Fix the weights and BatchNorm statistics of the named modules. Call it after `network.train()`.
 
-    A name is "backbone", or a module's name in `network.named_modules()`, such as "body.stages.0".
+    A name is "backbone", "none", or a module's name in `network.named_modules()`, such as "body.stages.0".
     """
-    modules = {name: [module] for name, module in network.named_modules() if name}
+    modules = {name: [module] for name, module in network.named_modules() if name} | {"none": []}
     if backbone := backbone_modules(network):
         modules["backbone"] = backbone
     for name in names:

@@ -11,18 +11,28 @@ from motes.checkpoint.weights import MODEL_NAME
 from motes.datasets.dataset import Dataset, Sample
 from motes.datasets.discovery.image_set import ImageSet
 from motes.datasets.discovery.splitting import has_objects, sequence_order, with_validation
+from motes.training.few_labels import has_few_labels
 from motes.utils.errors import MotesError
 
 logger = logging.getLogger(__name__)
 
 
-def split_for_training(dataset: Dataset, source: ModelCard | None, folder: Path) -> Dataset:
+def split_for_training(
+    dataset: Dataset, source: ModelCard | None, folder: Path, holdout: bool | None = True
+) -> Dataset:
     """The dataset with a validation split that neither this run nor the model that it starts from is trained on.
 
     Args:
         source: the card of the model to fine-tune.
         folder: the new run's. Images stay held out if the source, or else a run in or beside the folder, held them out.
+        holdout: whether to make a validation split if there is none. None makes one unless the labels are few.
     """
+    if "val" not in dataset.splits and (has_few_labels(dataset) if holdout is None else not holdout):
+        logger.info(
+            "%sall images are trained on and the model gets no score; the setting holdout=true holds some out",
+            "there are too few labels to judge a model by, so " * (holdout is None),
+        )
+        return _readable(dataset)
     inherited = ImageSet.parse(source and source.trained_on)
     held_out, trained = ImageSet.parse(source and source.held_out), inherited
     if "val" not in dataset.splits and not _mostly_in(held_out, dataset):
@@ -74,6 +84,7 @@ def possible_splits(dataset: Dataset, card: ModelCard) -> Iterator[Dataset]:
         if has_objects(unseen := trained.outside(data.splits.get("val", []))):
             data = replace(data, splits=data.splits | {"val": unseen})
         yield data
+    yield _readable(dataset)
 
 
 def _readable(dataset: Dataset) -> Dataset:

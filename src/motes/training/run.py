@@ -56,6 +56,7 @@ class Run:
         validated_at: The step of the latest validation.
         best: The validation mAP of the saved model.
         history: The rows of the metrics log.
+        minings, hard_negatives: How often hard negatives were due to be mined, and their boxes by image name.
     """
 
     request: Request
@@ -72,6 +73,8 @@ class Run:
     best: float | None = None
     finished: bool = False
     history: list[dict[str, float]] = field(default_factory=list)
+    minings: int = 0
+    hard_negatives: dict[str, list[list[float]]] = field(default_factory=dict)
 
     @property
     def epoch(self) -> float:

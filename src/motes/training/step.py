@@ -14,7 +14,7 @@ from torch import Tensor
 from motes.models.network import Network, Targets
 from motes.nn.devices import CudaGraphCache, memory_layout, upload
 from motes.training.config import TrainConfig
-from motes.training.data.augment import render
+from motes.training.data.augment import render, render_by_piece
 from motes.training.data.cache import ImageCache
 from motes.training.data.sampler import Plan
 from motes.training.ema import ModelEMA
@@ -27,7 +27,9 @@ from motes.training.schedule import learning_rate
 
 
 def training_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has it, float16 on older GPUs, and float32 on a CPU."""
+    """bfloat16 where the hardware has it, float16 on older GPUs, and otherwise float32."""
+    if device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16"):
+        return torch.bfloat16
     if device.type != "cuda":
         return torch.float32
     return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
@@ -50,7 +52,7 @@ class TrainStep:
         self._dtype = training_dtype(self._device)
         self._scaler = LossScaler(self._dtype, self._device)
 
-        self._render: Callable[..., Tensor] = render
+        self._render: Callable[..., Tensor] = render_by_piece if self._device.type == "cpu" else render
         self._compiled = compilation != "none"
         if self._compiled:
             self._render = torch.compile(render, dynamic=False)
@@ -127,8 +129,9 @@ class TrainStep:
         _, _, progress = scalars.unbind()
         images = self._render(self._cache.pixels, self._cache.gain, self._cache.offset, *plan[:4], self._config.crop)
         mixed = self._dtype != torch.float32
+        targets = Targets(*plan[4:7], plan[7] if plan[7].numel() else None)
         with torch.autocast(self._device.type, self._dtype if mixed else None, enabled=mixed, cache_enabled=False):
-            terms = self.network.loss(images.contiguous(memory_format=self._layout), Targets(*plan[4:]), progress)
+            terms = self.network.loss(images.contiguous(memory_format=self._layout), targets, progress)
         loss = torch.stack(list(terms.values())).sum() * self._scaler.scale
         gradients = torch.autograd.grad(loss, self._optimizer.parameters, materialize_grads=True)
         return {name: term.detach() for name, term in terms.items()}, self._optimizer.flatten(gradients).detach()

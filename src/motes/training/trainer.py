@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from motes.datasets.dataset import Dataset
 from motes.drawing.batches import save_batch
 from motes.drawing.plots import save_curves
+from motes.evaluation.calibration import choose_operating_point
 from motes.models.network import Network
 from motes.models.serialization import save_model
 from motes.training.budget import Budget
@@ -22,7 +24,9 @@ from motes.training.data.augment import render
 from motes.training.data.cache import ImageCache
 from motes.training.data.patches import cut_patches
 from motes.training.data.sampler import CropSampler, Plan
+from motes.training.few_labels import thresholds_from_training_images
 from motes.training.folder import MetricsLog, RunFolder
+from motes.training.hard_negatives import false_positives
 from motes.training.process_group import ProcessGroup
 from motes.training.run import Run
 from motes.training.schedule import learning_rate
@@ -46,6 +50,8 @@ _LEAST_STEPS_BETWEEN = 50
 # The last validation may take this fraction of a budget in minutes. Then the files are written and the process ends.
 _FINAL_FRACTION = 0.08
 _CLOSING_SECONDS = 1.5
+# Hard negatives are mined at these fractions of training, and after the first only if that takes little of the time.
+_MINING_POINTS, _MINING_FRACTION = (0.3, 0.6), 0.06
 
 
 class Trainer:
@@ -80,9 +86,13 @@ class Trainer:
         self.train_step = TrainStep(network, run.config, self._cache, run.compilation, group)
         if saved:
             self.train_step.restore(saved)
-        validates = group.is_main and "val" in dataset.splits
-        self._validator = Validator(dataset, run.card, run.config.tune, device) if validates else None
+        validator = partial(Validator, dataset, card=run.card, device=device)
+        self._miner = validator("train") if group.is_main and run.config.hard_negatives else None
+        self._validator = None
+        if group.is_main:
+            self._validator = validator("val") if "val" in dataset.splits else self._miner or validator("train")
         self._budget = Budget(run, started)
+        self._masked_classes = len(run.card.classes) if dataset.partially_labelled else 0
         self._sampler: CropSampler | None = None
         self._losses: list[dict[str, float]] = []
         self._overflows = 0
@@ -120,7 +130,9 @@ class Trainer:
         run = self._run
         contents = self._cache.at(run.step)
         if self._sampler is None or self._sampler.contents is not contents:
-            self._sampler = CropSampler(contents, self._own_config, run.card.bands, run.card.oriented)
+            self._sampler = CropSampler(
+                contents, self._own_config, run.card.bands, run.card.oriented, self._masked_classes, run.hard_negatives
+            )
         return self._sampler.plan((*self._crop_seed, run.step))
 
     def _draw_batch(self) -> None:
@@ -129,7 +141,7 @@ class Trainer:
         crops = render(
             cache.pixels, cache.gain, cache.offset, seams, warps, starts, colours, self._own_config.crop or 0
         )
-        save_batch(crops.cpu().numpy(), plan[4:], card.classes, self._folder.batch, card.band_means, card.band_spreads)
+        save_batch(crops.cpu().numpy(), plan[4:7], card.classes, self._folder.batch, card.band_means, card.band_spreads)
 
     def _take_steps(self, log: MetricsLog) -> None:
         run, next_save = self._run, self._save_state()
@@ -144,11 +156,23 @@ class Trainer:
                 self._report(self._read_loss(terms))
             if self._losses and int(run.progress * _LOG_ROWS) > row:
                 self._log_losses(log)
+            self._mine_if_due()
             if self._validation_due():
                 self._validate(log, self._budget.left() - self._reserve())
                 self._stop_if_stalled()
             if time.monotonic() >= next_save:
                 next_save = self._save_state()
+
+    def _mine_if_due(self) -> None:
+        run, allowance = self._run, _MINING_FRACTION * self._budget.seconds
+        if not self._miner or run.minings >= sum(point <= run.progress < 1 for point in _MINING_POINTS):
+            return
+        run.minings += 1
+        if (self._miner.seconds or 0) < allowance / 2:
+            for name, boxes in false_positives(*self._miner.predict(self.train_step.ema.network, allowance)).items():
+                run.hard_negatives.setdefault(name, []).extend(boxes)
+            self._sampler = None
+            self._budget.pause()
 
     def _report(self, loss: float) -> None:
         run = self._run
@@ -195,7 +219,7 @@ class Trainer:
     def _validation_due(self) -> bool:
         """Counted in steps, so that a repeated run validates at the same ones."""
         run = self._run
-        if not self._validator or run.progress > 1 - _LEAST_PROGRESS_BETWEEN / 2:
+        if not (self._validator and self._validator.held_out) or run.progress > 1 - _LEAST_PROGRESS_BETWEEN / 2:
             return False
         # Early stopping needs several validations within its patience, whatever they cost.
         if run.config.patience and run.step - run.validated_at >= run.config.patience * run.epoch_steps / 2:
@@ -208,10 +232,15 @@ class Trainer:
         """Score the EMA weights, and save them if they are the best so far. Returns whether they could be scored."""
         run, validator = self._run, self._validator
         run.validated_at = run.step
-        metrics = validator(self.train_step.ema.network, allowance) if validator else None
+        assessment = validator(self.train_step.ema.network, allowance) if validator else None
         self._budget.pause()
-        if not (validator and metrics):
+        if not (validator and assessment):
             return False
+        if not validator.held_out:
+            card = replace(run.card, thresholds=thresholds_from_training_images(assessment, run.config.tune))
+            save_model(self._folder.model, self.train_step.ema.network, card)
+            return True
+        metrics = assessment.metrics
         scores = {name: value for name in ("AP", "AP50", "F1") if (value := metrics.summary[name]) is not None}
         self._budget.tick()
         log.add({f"validation/{name}": value for name, value in scores.items()})
@@ -219,7 +248,8 @@ class Trainer:
         # A validation that was cut short is not comparable, and later weights are usually better.
         if run.best is None or scores["AP"] >= run.best or not validator.complete:
             run.best = scores["AP"]
-            card = replace(run.card, thresholds=metrics.thresholds, scores=scores | {"images": metrics.images})
+            point = choose_operating_point(assessment, run.config.tune)
+            card = replace(run.card, **point._asdict(), scores=scores | {"images": metrics.images})
             save_model(self._folder.model, self.train_step.ema.network, card)
         self._notify(lambda callback: callback.on_validation(metrics))
         return True

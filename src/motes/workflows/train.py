@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -13,20 +13,20 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from motes.checkpoint.card import read_card
-from motes.checkpoint.weights import model_file
 from motes.datasets.dataset import Dataset
 from motes.datasets.discovery.loading import open_dataset
+from motes.datasets.merging import merge_datasets
 from motes.inference.detector import Detector, load
 from motes.inference.model_bytes import pack, unpack
 from motes.models.network import ModelConfig, Network
-from motes.models.registry import PRESETS, describe, from_description
+from motes.models.registry import describe, from_description
 from motes.models.serialization import build
 from motes.training.auto_config import prepare
 from motes.training.callbacks import Callback, Status
 from motes.training.config import TrainConfig, apply_settings, flat_settings
 from motes.training.folder import RunFolder
 from motes.training.holdout import possible_splits, recording_split, split_for_training
+from motes.training.init_weights import StartingPoint, starting_point
 from motes.training.launch import current_process_group
 from motes.training.process_group import ProcessGroup
 from motes.training.run import Request, Run, fingerprint
@@ -36,6 +36,8 @@ from motes.utils.outputs import new_folder, numbered
 from motes.utils.progress import progress_bar
 
 logger = logging.getLogger(__name__)
+
+DatasetInput = str | os.PathLike[str] | Dataset
 
 
 class _Start(NamedTuple):
@@ -49,7 +51,7 @@ class _Start(NamedTuple):
 
 
 def train(
-    dataset: str | os.PathLike[str] | Dataset,
+    dataset: DatasetInput | Sequence[DatasetInput],
     model: str | os.PathLike[str] | ModelConfig | Detector | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
@@ -70,9 +72,10 @@ def train(
     Under torchrun every process must call this. They train one model, which the main process writes and all return.
 
     Args:
-        dataset: A folder of labelled images in any known format, or an open dataset.
-        model: A preset (mote-s by default) or a model config. Or a model to fine-tune: named weights, a file, a run's
-            folder, a hub address or a loaded detector.
+        dataset: A folder of labelled images in any known format, or an open dataset. A list of them is trained
+            on at once, and each needs labels only for its own classes.
+        model: A model to fine-tune (open-s by default): named weights, a file, a run's folder,
+            a hub address or a loaded detector. Or a preset or a model config.
         out: The run's folder. The default is a new one in runs/, named after the dataset.
         minutes: A time limit for the whole call, set-up included. The default is 10.
         epochs: A budget in passes over the images, in place of `minutes`. On a CPU it gives repeatable weights.
@@ -93,17 +96,17 @@ def train(
         # In the other processes, a detector that `train` returned has no file.
         request = Request(_requested(model) if group.is_main else None, minutes, epochs, seed, changes or None)
         chosen = group.device(device)
-        dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+        dataset = _opened(dataset)
         start = None
         if group.is_main:
             folder = RunFolder(claims.enter_context(_default_folder(dataset, resume)) if out is None else Path(out))
             resuming = resume and folder.state.exists()
-            source = None if resuming else _source_file(request.model)
-            claims.enter_context(folder.claimed([*dataset.inputs, source], resume, overwrite))
-            if resuming:
-                start = _resume(dataset, request, folder, group)
-            else:
+            source = None if resuming else starting_point(request)
+            claims.enter_context(folder.claimed([*dataset.inputs, source and source.file], resume, overwrite))
+            if source:
                 start = _begin(dataset, request, source, folder, chosen, group)
+            else:
+                start = _resume(dataset, request, folder, group)
         folder, run, network, saved, data = _shared(start, dataset, group)
         if not run.finished:
             new_trainer = partial(Trainer, run, network, data, folder, chosen, started, saved, group)
@@ -129,25 +132,23 @@ def _requested(model: str | os.PathLike[str] | ModelConfig | Detector | None) ->
     return None if model is None else str(model)
 
 
-def _source_file(model: object) -> Path | None:
-    """The file of the model to fine-tune, if there is one."""
-    return model_file(Path(model)) if isinstance(model, str) and model not in PRESETS else None
+def _opened(dataset: DatasetInput | Sequence[DatasetInput]) -> Dataset:
+    several = [dataset] if isinstance(dataset, str | os.PathLike | Dataset) else dataset
+    datasets = [one if isinstance(one, Dataset) else open_dataset(one) for one in several]
+    return datasets[0] if len(datasets) == 1 else merge_datasets(datasets)
 
 
 def _begin(
     dataset: Dataset,
     request: Request,
-    source: Path | None,
+    source: StartingPoint,
     folder: RunFolder,
     device: torch.device,
     group: ProcessGroup,
 ) -> _Start:
-    source_card = None
-    with suppress(MotesError):  # `prepare` explains what is wrong with the file.
-        source_card = read_card(source) if source else None
-    data = split_for_training(dataset, source_card, folder.path)
-    run, network = prepare(data, request, device, group.size)
-    run.card = recording_split(run.card, source_card, dataset, data)
+    data = split_for_training(dataset, source.card, folder.path, source.config.holdout)
+    run, network = prepare(data, request, device, group.size, source)
+    run.card = recording_split(run.card, source.card, dataset, data)
     _check_shareable(run, group)
     folder.state.unlink(missing_ok=True)  # Or a kill during set-up would leave the replaced run to be resumed.
     logger.info("%s", _summary(run, len(data.split("train")), device, group))

@@ -90,7 +90,9 @@ def test_ignored_regions_teach_nothing_and_padding_means_nothing(model, progress
     targets = Targets(torch.zeros(4).long(), rectangles, torch.tensor([1, IGNORED, PADDING, PADDING]))
     predicted = predictions(coder, 1, 64, 64)
     assigned = DetectionLoss(model.loss, coder).assign(*predicted, targets, progress)
-    alone = DetectionLoss(model.loss, coder).assign(*predicted, Targets(*(column[:1] for column in targets)), progress)
+    alone = DetectionLoss(model.loss, coder).assign(
+        *predicted, Targets(*(column[:1] for column in targets[:3])), progress
+    )
     assert assigned.quality[0].equal(alone.quality[0])
     assert not assigned.quality[1:].any()
     corner = [x >= 32 and y >= 32 for s in (8, 16, 32) for y in range(0, 64, s) for x in range(0, 64, s)]

@@ -13,7 +13,7 @@ from motes.geometry.oriented import enclosing, rectangle_to_corners
 from motes.models.network import IGNORED, PADDING
 from motes.training.config import TrainConfig
 from motes.training.data import patches
-from motes.training.data.augment import render
+from motes.training.data.augment import render, render_by_piece
 from motes.training.data.cache import ImageCache
 from motes.training.data.sampler import CropSampler
 from tests.made import painted, plain_card, saved_sample
@@ -30,7 +30,9 @@ def pool_of(samples, card=None, megabytes=100, eight_bit=True):
 def crops_of(pool, seed=0, oriented=False, **settings):
     recipe = TrainConfig(**{"crop": 96, "batch": 4, "scale_jitter": 1.5, "colour": 0, "upright": True} | settings)
     plan = CropSampler(pool.at(0), recipe, pool.pixels.shape[1], oriented).plan([seed])
-    return plan, render(pool.pixels, pool.gain, pool.offset, *map(torch.from_numpy, plan[:4]), 96).numpy()
+    inputs = pool.pixels, pool.gain, pool.offset, *map(torch.from_numpy, plan[:4]), 96
+    torch.testing.assert_close(render_by_piece(*inputs), crops := render(*inputs), atol=2e-3, rtol=1e-3)
+    return plan, crops.numpy()
 
 
 def mask_of(plan, image, rows):
@@ -160,3 +162,22 @@ def test_a_broken_image_is_named_once_and_left_out(numbered_images, caplog):
         heights = {height for step in range(80 * pool.period) for height in shown(pool, step)}
     assert len(heights) == 39
     assert caplog.text.count("3.png") == 1
+
+
+def test_the_seams_make_room_for_a_large_object(tmp_path):
+    box = [(200, 200, 260, 260)]
+    pool = pool_of([saved_sample(tmp_path / "a.png", painted((500, 500), box), box)])
+    plan, _ = crops_of(pool, batch=20, focus=1, scale_jitter=1)
+    whole = (plan.labels == 0) & (plan.rectangles[:, 2:4] > 59.9).all(1)
+    assert set(plan.images[whole]) == set(range(20))
+
+
+def test_background_pieces_go_on_hard_negatives_without_making_them_targets(tmp_path):
+    spot = [[700, 300, 720, 320]]
+    sample = saved_sample(tmp_path / "a.png", painted((900, 900), spot), [])
+    pool = pool_of([sample], plain_card(scale=0.5))
+    config = TrainConfig(crop=96, batch=4, scale_jitter=1, colour=0, hard_negatives=1)
+    plan = CropSampler(pool.at(0), config, 1, False, hard_negatives={sample.name: spot}).plan([0])
+    crops = render(pool.pixels, pool.gain, pool.offset, *map(torch.from_numpy, plan[:4]), 96)
+    assert crops.sum() == pytest.approx(16 * 10**2, rel=0.05)
+    assert (plan.labels == PADDING).all()

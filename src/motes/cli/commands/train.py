@@ -15,9 +15,9 @@ _START_UP_SECONDS = 0.3
 
 @reads_labels()
 def run(
-    dataset: Annotated[Path, typer.Argument(help="A folder of labelled images, in any known layout.")],
+    dataset: Annotated[list[Path], typer.Argument(help="Folders of labelled images, each in any known layout.")],
     labels: LabelOptions,
-    model: Annotated[str | None, typer.Option(help="A preset, or weights to fine-tune. Default: mote-s.")] = None,
+    model: Annotated[str | None, typer.Option(help="A preset, or weights to fine-tune. Default: open-s.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. Default: a new one in runs/.")] = None,
     minutes: Annotated[float | None, typer.Option(help="A time limit for the whole command. Default: 10.")] = None,
     epochs: Annotated[float | None, typer.Option(help="A budget in passes over the images, instead.")] = None,
@@ -44,7 +44,7 @@ def run(
     try:
         # Before torch is loaded, so that a mistake in the labels is named at once.
         with group.sharing_errors():
-            data = open_dataset(dataset, **vars(labels))
+            data = [open_dataset(folder, **vars(labels)) for folder in dataset]
 
         from motes.workflows.train import train
 

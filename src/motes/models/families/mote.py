@@ -12,7 +12,7 @@ from motes.nn.conv import SPPF, ConvNorm, Residual, linear_as
 from motes.nn.epilogue import with_skip
 
 # A score of 0.25% at the start, so that the background does not swamp the first steps.
-_PRIOR_LOGIT = -6.0
+PRIOR_LOGIT = -6.0
 
 
 class MoteBody(nn.Module):
@@ -62,22 +62,30 @@ class MoteHead(nn.Module):
     def __init__(self, widths: Sequence[int], hidden: int, classes: int, box_channels: int, box_bias: float) -> None:
         super().__init__()
         self.towers = nn.ModuleList(ConvNorm(width, hidden, 3) for width in widths)
-        self.classifiers = nn.ModuleList(_starting_at(_PRIOR_LOGIT, nn.Conv2d(hidden, classes, 1)) for _ in widths)
-        self.regressors = nn.ModuleList(_starting_at(box_bias, nn.Linear(hidden, box_channels)) for _ in widths)
+        self.classifiers = nn.ModuleList(starting_at(PRIOR_LOGIT, nn.Conv2d(hidden, classes, 1)) for _ in widths)
+        self.regressors = nn.ModuleList(starting_at(box_bias, nn.Linear(hidden, box_channels)) for _ in widths)
 
     def maps(self, features: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
         codes = [tower(x) for tower, x in zip(self.towers, features, strict=True)]
-        return [(classifier(x), x) for classifier, x in zip(self.classifiers, codes, strict=True)]
+        return [(self.classify(level, x), x) for level, x in enumerate(codes)]
+
+    def classify(self, level: int, codes: Tensor) -> Tensor:
+        return self.classifiers[level](codes)
 
     def regress(self, level: int, codes: Tensor) -> Tensor:
         return linear_as(self.regressors[level], codes)
 
 
-def _starting_at(value: float, layer: nn.Conv2d | nn.Linear) -> nn.Module:
+def starting_at(value: float, layer: nn.Conv2d | nn.Linear) -> nn.Module:
     assert layer.bias is not None
     nn.init.normal_(layer.weight, std=0.02)
     nn.init.constant_(layer.bias, value)
     return layer
+
+
+def check_sizes(widths: Sequence[int], depths: Sequence[int]) -> None:
+    if not (2 <= min(widths) <= max(widths) <= 1024 and 0 <= min(depths) <= max(depths) <= 16):
+        raise ValueError("stem, hidden and widths must be from 2 to 1,024, and depths from 0 to 16")
 
 
 @dataclass(frozen=True)
@@ -92,9 +100,7 @@ class MoteConfig:
     def __post_init__(self) -> None:
         if len(self.widths) != 4 or len(self.depths) != 4:
             raise ValueError("widths and depths take four numbers each")
-        widths = self.stem, self.hidden, *self.widths
-        if not (2 <= min(widths) <= max(widths) <= 1024 and 0 <= min(self.depths) <= max(self.depths) <= 16):
-            raise ValueError("stem, hidden and widths must be from 2 to 1,024, and depths from 0 to 16")
+        check_sizes((self.stem, self.hidden, *self.widths), self.depths)
 
     def body(self, bands: int) -> MoteBody:
         return MoteBody(bands, self.stem, self.widths, self.depths)

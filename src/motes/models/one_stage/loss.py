@@ -87,8 +87,16 @@ class DetectionLoss:
             claims = Claims(*(torch.where(early, *pair) for pair in zip(atss(near, iou), claims, strict=True)))
         return settle(claims, most, near.cells, near.truth, iou, levels, targets)
 
-    def class_cost(self, logits: Tensor, assigned: Assignment, targets: Targets) -> Tensor:
-        """The weighted class loss, summed over the batch."""
+    def class_cost(
+        self, logits: Tensor, assigned: Assignment, targets: Targets, levels: Sequence[Level] = ()
+    ) -> Tensor:
+        """The weighted class loss, summed over the batch. Partial labels need the `levels`."""
+        taught = assigned.taught[:, None]
+        if targets.unlabelled is not None:
+            by_cell = (targets.unlabelled[:, None].expand(-1, x.height * x.width, -1).flatten(0, 1) for x in levels)
+            # An object with a label is of no other class, whether or not its dataset labels that class.
+            quality = logits.new_zeros(len(logits)).index_add_(0, assigned.cells.flatten(), assigned.quality.flatten())
+            taught = taught & (~torch.cat(list(by_cell)) | (quality > 0)[:, None])
         # The target is zero away from the positives. So every cell is charged as background, and those are put right.
         slots = assigned.cells * logits.shape[1] + targets.labels.clamp(min=0)[:, None]
         chosen = logits.flatten().index_select(0, slots.flatten()).view_as(assigned.quality)
@@ -97,7 +105,7 @@ class DetectionLoss:
         else:
             loss = varifocal if self.config.class_loss == "varifocal" else quality_focal
             background, relief = loss(logits), loss(chosen) - loss(chosen, assigned.quality)
-        return self.config.class_weight * ((background * assigned.taught[:, None]).sum() - relief.sum())
+        return self.config.class_weight * ((background * taught).sum() - relief.sum())
 
     def box_costs(self, parameters: Tensor, truth: Tensor) -> Tensor:
         """The weighted box loss (T, K) of the parameters (T, K, channels) at the assigned cells."""

@@ -25,6 +25,7 @@ class Layers(Protocol):
     `maps(features)`, which gives class logits (B, classes, H, W) and box codes (B, D, H, W) for each level,
     and `regress(level, codes)`, which turns (..., D) codes into the coder's (..., box_channels). The body's
     `backbone_layers` name the children that make up its backbone, unless that is one child called `backbone`.
+    A head with `objectness_logits(level, codes)`, which gives (..., 1), also learns whether a cell holds any object.
     """
 
     def body(self, bands: int) -> Any: ...
@@ -78,6 +79,7 @@ class OneStageConfig:
 
 class OneStage(Network):
     capturable = True
+    partial_labels = True
 
     def __init__(self, architecture: OneStageConfig, bands: int, classes: int, oriented: bool) -> None:
         super().__init__()
@@ -141,7 +143,7 @@ class OneStage(Network):
             targets: Targets,
             progress: Tensor,
         ) -> dict[str, Tensor]:
-            for column in targets:
+            for column in targets[:3]:
                 torch._dynamo.maybe_mark_dynamic(column, 0)
             return compiled(logits, parameters, codes, levels, targets, progress)
 
@@ -164,9 +166,15 @@ class OneStage(Network):
         parameters = parameters.index_select(0, cells.flatten()).unflatten(0, cells.shape).float()
         box_costs, total = criterion.box_costs(parameters, assigned.truth), quality.sum().clamp(min=1)
         terms = {
-            "class": criterion.class_cost(logits.float(), assigned, targets) / total,
+            "class": criterion.class_cost(logits.float(), assigned, targets, levels) / total,
             "box": (box_costs * quality).sum() / total,
         }
+        # With partial labels, no cell is known to be empty of every class.
+        if hasattr(self.head, "objectness_logits") and targets.unlabelled is None:
+            objectness = torch.cat([self.head.objectness_logits(i, x).flatten(0, 2) for i, x in enumerate(codes)])
+            as_one_class = targets._replace(labels=targets.labels.clamp(max=0))
+            terms["objectness"] = criterion.class_cost(objectness.float(), assigned, as_one_class, levels) / total / 2
+            terms["class"] = terms["class"] / 2
         if self.doubt is not None:
             costs = self.doubt.costs(codes, parameters, assigned, self.coder)
             terms["ldm"] = self.architecture.ldm_weight * (costs * quality).sum() / total

@@ -1,7 +1,8 @@
-"""Crop, mosaic, flip, rotation and colour augmentation, as one batched gather from the cache."""
+"""Crop, mosaic, flip, rotation and colour augmentation, applied to pixels from the cache."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def render(
@@ -50,3 +51,39 @@ def render(
     for band in range(pixels.shape[1]):
         coloured = coloured + scaled[..., band, None] * colours[:, None, None, band]
     return (coloured * inside[..., None]).permute(0, 3, 1, 2)
+
+
+def render_by_piece(
+    pixels: Tensor,
+    gain: Tensor,
+    offset: Tensor,
+    seams: Tensor,
+    warps: Tensor,
+    starts: Tensor,
+    colours: Tensor,
+    crop: int,
+) -> Tensor:
+    """The same crops as `render`, one piece at a time. That is several times faster on a CPU, and stalls a GPU."""
+    crops, steps = torch.zeros(len(seams), crop, crop, pixels.shape[1]), torch.arange(crop) + 0.5
+    matrices, shifts = gain[:, None] * colours[:, :-1], offset @ colours[:, :-1] + colours[:, -1]
+    for piece, (warp, start) in enumerate(zip(warps.tolist(), starts.tolist(), strict=True)):
+        image, (xx, xy, x0, yx, yy, y0), (width, height) = piece // 4, warp[:6], map(int, warp[6:])
+        seam_x, seam_y = seams[image].long().tolist()
+        columns = slice(seam_x, None) if piece % 2 else slice(seam_x)
+        rows = slice(seam_y, None) if piece % 4 > 1 else slice(seam_y)
+        if not (target := crops[image, rows, columns]).numel():
+            continue
+        x = xx * steps[columns] + (xy * steps[rows, None] + x0)
+        y = yx * steps[columns] + (yy * steps[rows, None] + y0)
+        (x_min, x_max), (y_min, y_max) = (map(float, values.aminmax()) for values in (x, y))
+        left, top = max(0, int(x_min) - 1), max(0, int(y_min) - 1)
+        patch = pixels[start : start + width * height].view(height, width, -1)
+        window = patch[top : max(0, int(y_max) + 2), left : max(0, int(x_max) + 2)].permute(2, 0, 1)
+        if not window.numel():
+            continue
+        grid = torch.stack([(x - left) * (2 / window.shape[2]) - 1, (y - top) * (2 / window.shape[1]) - 1], -1)
+        sampled = F.grid_sample(window[None].float(), grid[None], padding_mode="border", align_corners=False)[0]
+        target.copy_(torch.addmm(shifts[image], sampled.flatten(1).T, matrices[image]).view_as(target))
+        if min(x_min, y_min) < 0 or x_max > width or y_max > height:
+            target.mul_(((x >= 0) & (x <= width) & (y >= 0) & (y <= height))[..., None])
+    return crops.permute(0, 3, 1, 2)

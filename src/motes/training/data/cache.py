@@ -52,6 +52,7 @@ class CacheContents:
         starts, sizes, zooms: (P,) the first pixel in the buffer, (P, 2) width and height, (P,) enlargement.
         bounds: (P + 1,) patch i owns the objects from bounds[i] up to bounds[i + 1].
         rectangles, labels: (N, 5) in the patch's pixels, and (N,).
+        patches: Where each comes from.
     """
 
     starts: np.ndarray
@@ -60,13 +61,14 @@ class CacheContents:
     bounds: np.ndarray
     rectangles: np.ndarray
     labels: np.ndarray
+    patches: Sequence[Patch]
 
     @classmethod
     def of(cls, cached: Sequence[CachedPatch]) -> CacheContents:
         starts, patches, rectangles, labels = zip(*cached, strict=True)
         sizes, zooms = np.array([patch.size for patch in patches]), np.array([patch.zoom for patch in patches])
         bounds = np.cumsum([0, *map(len, labels)])
-        return cls(np.array(starts), sizes, zooms, bounds, np.concatenate(rectangles), np.concatenate(labels))
+        return cls(np.array(starts), sizes, zooms, bounds, np.concatenate(rectangles), np.concatenate(labels), patches)
 
 
 class ImageCache:

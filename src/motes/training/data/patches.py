@@ -44,7 +44,10 @@ class Patch:
 
     def objects(self, oriented: bool) -> tuple[np.ndarray, np.ndarray]:
         """Rectangles (N, 5) in stored pixels, and labels (N,), of all that touches the patch."""
-        annotations = self.sample.annotations
+        return self.place(self.sample.annotations, oriented)
+
+    def place(self, annotations: Annotations, oriented: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """As `objects`, for any boxes in the sample's pixels."""
         origin, extent = np.array(self.window[:2]), np.array(self.window[2:])
         boxes = annotations.boxes
         touching = ((boxes[:, 2:] > origin) & (boxes[:, :2] < origin + extent) & (boxes[:, 2:] > boxes[:, :2])).all(1)

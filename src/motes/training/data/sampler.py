@@ -4,20 +4,23 @@ This is the half of augmentation that deals with boxes. It runs on the CPU, so t
 known without asking the device. `render` is the half that deals with pixels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from motes.datasets.dataset import Annotations
 from motes.models.network import IGNORED, PADDING
 from motes.training.config import TrainConfig
 from motes.training.data.cache import CacheContents
 
 # A cut object with less than this fraction left is ignored, which is not the same as background.
-LEAST_VISIBLE = 0.3
+LEAST_VISIBLE = 0.5
 # An oriented box cannot be trimmed to what is left of it, so more must be left.
 LEAST_VISIBLE_ORIENTED = 0.6
 _LEAST_ROWS = 32
+# A piece that is placed on an object should be this many times as wide and high as the object.
+_ROOM = 1.25
 
 
 class Plan(NamedTuple):
@@ -29,6 +32,7 @@ class Plan(NamedTuple):
         starts: (4 B,) the patch's first pixel in the cache.
         colours: (B, bands + 1, bands) a matrix on the bands, and an offset in the last row.
         images, rectangles, labels: the columns of `Targets`. T is a power of two.
+        unlabelled: (B, classes) as in `Targets`, or (B, 0) if every image has labels for every class.
     """
 
     seams: np.ndarray
@@ -38,43 +42,83 @@ class Plan(NamedTuple):
     images: np.ndarray
     rectangles: np.ndarray
     labels: np.ndarray
+    unlabelled: np.ndarray
+
+
+class _Lottery:
+    """Draws rows in proportion to their `weights`, each from among the rows of a given group."""
+
+    def __init__(self, weights: np.ndarray, groups: np.ndarray, group_count: int) -> None:
+        self._order = np.argsort(groups, kind="stable")
+        self._cumulative = np.concatenate([[0], np.cumsum(weights[self._order])])
+        self._edges = self._cumulative[np.searchsorted(groups[self._order], np.arange(group_count + 1))]
+        self.totals = np.diff(self._edges)
+
+    def draw(self, random: np.random.Generator, groups: np.ndarray) -> np.ndarray:
+        tickets = self._edges[groups] + random.random(len(groups)) * self.totals[groups]
+        return self._order[np.searchsorted(self._cumulative, tickets, "right") - 1]
 
 
 class CropSampler:
-    """Draws plans from the cache's current contents. The config must have no setting left at None."""
+    """Draws plans from the cache's current contents. The config must have no setting left at None.
 
-    def __init__(self, contents: CacheContents, config: TrainConfig, bands: int, oriented: bool) -> None:
+    Args:
+        classes: The number of classes if any dataset leaves some unlabelled, and otherwise 0.
+        hard_negatives: Boxes on the background by image name, in the image's pixels.
+    """
+
+    def __init__(
+        self,
+        contents: CacheContents,
+        config: TrainConfig,
+        bands: int,
+        oriented: bool,
+        classes: int = 0,
+        hard_negatives: Mapping[str, list[list[float]]] | None = None,
+    ) -> None:
         assert config.crop and config.batch and config.scale_jitter
         self.contents, self._config, self._bands, self._oriented = contents, config, bands, oriented
-        self._crop, self._batch, self._zoom = config.crop, config.batch, config.scale_jitter
+        self._crop, self._batch, self._jitter = config.crop, config.batch, config.scale_jitter
         self._owners = np.repeat(np.arange(len(contents.starts)), np.diff(contents.bounds))
         self._centres = np.ascontiguousarray(contents.rectangles[:, :2].T)
         self._radii = np.hypot(*contents.rectangles[:, 2:4].T) / 2
-        self._patch_weights = np.cumsum(contents.sizes.prod(1) * contents.zooms**2)
-        classes = contents.labels - IGNORED
-        self._object_weights = np.cumsum(np.where(classes > 0, np.bincount(classes)[classes] ** -config.balance, 0.0))
+
+        sources = {source: number for number, source in enumerate(sorted({x.sample.source for x in contents.patches}))}
+        source_of = np.array([sources[patch.sample.source] for patch in contents.patches])
+        self._source_odds = np.array([source.weight for source in sources]) / sum(x.weight for x in sources)
+        self._unlabelled = np.array([np.isin(np.arange(classes), source.unlabelled) for source in sources])
+        self._patches = _Lottery(contents.sizes.prod(1) * contents.zooms**2, source_of, len(sources))
+        labels = contents.labels - IGNORED
+        object_weights = np.where(labels > 0, np.bincount(labels)[labels] ** -config.balance, 0.0)
+        self._objects = _Lottery(object_weights, source_of[self._owners], len(sources))
+        self._negative_owners, self._negative_rectangles = _placed(hard_negatives or {}, contents)
+        self._negatives = _Lottery(np.ones(len(self._negative_owners)), source_of[self._negative_owners], len(sources))
 
     def plan(self, seed: Sequence[int]) -> Plan:
-        random = np.random.default_rng(seed)
-        seams = np.round(random.uniform(0.25, 0.75, (self._batch, 2)) * self._crop)
-        seams[random.random(self._batch) >= self._config.mosaic] = self._crop
+        random, count = np.random.default_rng(seed), 4 * self._batch
+        sources = random.choice(len(self._source_odds), count, p=self._source_odds)
+        if self._unlabelled.size:  # The loss is told of unlabelled classes by crop, so its pieces share a dataset.
+            sources = sources[::4].repeat(4)
+        patches, anchors, extents = self._anchors(random, sources)
+        zooms = self.contents.zooms[patches] * self._jitter ** random.uniform(-1, 1, count)
+        rotations = self._rotations(random, count)
+        backward = rotations.transpose(0, 2, 1) / zooms[:, None, None]
+        room = _ROOM * _times(np.abs(rotations), extents) * zooms[:, None]
+
+        seams = self._seams(random, room)
         later = np.array([[0, 0], [1, 0], [0, 1], [1, 1]], bool)
         low = np.where(later, seams[:, None], 0).reshape(-1, 2)
         high = np.where(later, self._crop, seams[:, None]).reshape(-1, 2)
-
-        patches, anchors = self._anchors(random, len(low))
-        zooms = self.contents.zooms[patches] * self._zoom ** random.uniform(-1, 1, len(low))
-        rotations = self._rotations(random, len(low))
-        backward = rotations.transpose(0, 2, 1) / zooms[:, None, None]
-        # The anchor falls anywhere in the piece, which then slides as far onto the patch as it can.
+        # The anchor falls anywhere in the piece where its object is whole. The piece then slides onto the patch.
         half, sizes = (high - low) / 2, self.contents.sizes[patches]
-        centres = anchors + _times(backward, half * random.uniform(-0.8, 0.8, half.shape))
+        freedom = np.clip(half - room / 2, 0, 0.8 * half)
+        centres = anchors + _times(backward, freedom * random.uniform(-1, 1, half.shape))
         reach = _times(np.abs(backward), half)
         centres = np.clip(centres, np.minimum(reach, sizes - reach), np.maximum(reach, sizes - reach))
         shifts = centres - _times(backward, low + half)
 
         warps = np.column_stack([np.dstack([backward, shifts]).reshape(-1, 6), sizes])
-        pieces, rectangles, labels = self._objects(
+        pieces, rectangles, labels = self._shown(
             *self._near(patches, centres, reach), patches, rotations, zooms, shifts, low, high
         )
         return Plan(
@@ -83,17 +127,36 @@ class CropSampler:
             self.contents.starts[patches].astype(np.int64),
             self._colours(random).astype(np.float32),
             *_padded(pieces // 4, rectangles, labels),
+            self._unlabelled[sources[::4]],
         )
 
-    def _anchors(self, random: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each piece a patch, and a point of it that the piece must show."""
-        patches = _draw(random, self._patch_weights, count)
-        anchors = random.random((count, 2)) * self.contents.sizes[patches]
-        if len(self._object_weights) and self._object_weights[-1] > 0:
-            focused = random.random(count) < self._config.focus
-            objects = _draw(random, self._object_weights, int(focused.sum()))
-            patches[focused], anchors[focused] = self._owners[objects], self.contents.rectangles[objects, :2]
-        return patches, anchors
+    def _anchors(self, random: np.random.Generator, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each piece: a patch, a point of it that the piece must show, and the size of the object there, if any."""
+        patches = self._patches.draw(random, sources)
+        anchors, extents = random.random((len(sources), 2)) * self.contents.sizes[patches], np.zeros((len(sources), 2))
+        # Objects come last, so hard negatives take their fraction only of the pieces that objects leave.
+        for lottery, fraction, owners, rectangles in (
+            (self._negatives, self._config.hard_negatives, self._negative_owners, self._negative_rectangles),
+            (self._objects, self._config.focus, self._owners, self.contents.rectangles),
+        ):
+            chosen = (random.random(len(sources)) < fraction) & (lottery.totals[sources] > 0)
+            rows = lottery.draw(random, sources[chosen])
+            patches[chosen], anchors[chosen] = owners[rows], rectangles[rows, :2]
+            extents[chosen] = 2 * _enclosing_half(rectangles[rows, 2:4], rectangles[rows, 4])
+        return patches, anchors, extents
+
+    def _seams(self, random: np.random.Generator, room: np.ndarray) -> np.ndarray:
+        """(B, 2) where the pieces meet, so that each has the (4 B, 2) `room` it needs. In a conflict the larger wins.
+
+        A model that only ever saw large objects cut by a seam would find them in pieces.
+        """
+        room = room.reshape(-1, 2, 2, 2)
+        before, after = np.stack([room[..., 0].max(1), room[..., 1].max(2)], -1).transpose(1, 0, 2)
+        least, most = before, self._crop - after
+        seams = np.clip(random.uniform(0.25, 0.75, least.shape) * self._crop, least, most)
+        seams = np.where((least > most) & (before > after), least, seams).clip(0, self._crop).round()
+        seams[random.random(self._batch) >= self._config.mosaic] = self._crop
+        return seams
 
     def _rotations(self, random: np.random.Generator, count: int) -> np.ndarray:
         """(count, 2, 2) mirrorings and rotations, from a patch's axes to the crop's."""
@@ -125,7 +188,7 @@ class CropSampler:
             pieces, rows = pieces[near], rows[near]
         return pieces, rows
 
-    def _objects(
+    def _shown(
         self,
         pieces: np.ndarray,
         rows: np.ndarray,
@@ -164,16 +227,23 @@ class CropSampler:
         return pieces[shown], rectangles[shown], labels[shown]
 
 
+def _placed(boxes: Mapping[str, list[list[float]]], contents: CacheContents) -> tuple[np.ndarray, np.ndarray]:
+    """The patches (N,) that the boxes touch, and the boxes as rectangles (N, 5) in those patches' pixels."""
+    owners, rectangles = [], [np.zeros((0, 5))]
+    for number, patch in enumerate(contents.patches):
+        if own := boxes.get(patch.sample.name):
+            regions = Annotations(np.array(own), np.zeros(len(own), int), np.ones(len(own), bool))
+            rectangles.append(patch.place(regions)[0])
+            owners += [number] * len(rectangles[-1])
+    return np.array(owners, int), np.concatenate(rectangles)
+
+
 def _padded(images: np.ndarray, rectangles: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
     """Fill the table to a power of two. Padding repeats real rows, so that it does not pile up on one cell."""
     rows = max(_LEAST_ROWS, 1 << (len(labels) - 1).bit_length())
     rectangles = np.resize(rectangles if len(labels) else [1, 1, 1, 1, 0], (rows, 5))
     labels = np.concatenate([labels, np.full(rows - len(labels), PADDING)])
     return np.resize(images, rows).astype(np.int64), rectangles.astype(np.float32), labels.astype(np.int64)
-
-
-def _draw(random: np.random.Generator, cumulative_weights: np.ndarray, count: int) -> np.ndarray:
-    return np.searchsorted(cumulative_weights, random.random(count) * cumulative_weights[-1], "right")
 
 
 def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:

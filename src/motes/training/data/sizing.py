@@ -51,6 +51,12 @@ def choose_scale(measured: Sizes) -> float:
     return float(_SCALES[np.abs(np.log(_SCALES / wanted)).argmin()])
 
 
+def choose_scale_jitter(measured: Sizes) -> float:
+    """As much as the objects' own sizes vary, so that a few examples fill the gaps between them."""
+    spread = np.log(measured.objects).std() if len(measured.objects) else 0
+    return round(float(np.clip(np.exp(spread), 1.2, 2)), 2)
+
+
 def choose_crop(measured: Sizes, scale: float, device_type: str) -> int:
     """The side of a training crop in the network's pixels.
 

@@ -31,7 +31,7 @@ class Labels(NamedTuple):
     def of(cls, targets: Targets, batch: int, height: int, width: int) -> Self:
         """On the host, which has to know the counts."""
         order = torch.randperm(len(targets.labels))
-        images, rectangles, labels = (column.cpu()[order] for column in targets)
+        images, rectangles, labels = (column.cpu()[order] for column in targets[:3])
         boxes = rectangles[:, :4] / torch.tensor([width, height, width, height])
 
         def by_image(column: Tensor, chosen: Tensor) -> Tensor:

@@ -1,0 +1,30 @@
+"""Training on every image, when there are too few labels to spare any for validation."""
+
+from motes.datasets.dataset import Dataset
+from motes.evaluation.calibration import unbiased_thresholds
+from motes.evaluation.curves import Goal
+from motes.evaluation.scoring import Assessment
+
+# Below these, a validation split of 15% has under 100 objects or under 3 images. Its score and its thresholds would
+# depend mostly on which images it happened to get.
+_ENOUGH_OBJECTS, _ENOUGH_IMAGES = 700, 20
+# With this many objects, a few large images can spare a part.
+_PLENTY_OF_OBJECTS = 3000
+# A model scores the objects that it was trained on higher than new ones. Fitted by benchmarks/few_labels.py --open.
+_SCORE_ON_NEW_IMAGES = 0.8
+
+
+def has_few_labels(dataset: Dataset) -> bool:
+    samples = dataset.split("train")
+    objects = sum(int((~sample.annotations.ignored).sum()) for sample in samples)
+    return objects < (_PLENTY_OF_OBJECTS if len(samples) < _ENOUGH_IMAGES else _ENOUGH_OBJECTS)
+
+
+def thresholds_from_training_images(assessment: Assessment, goal: Goal) -> tuple[float, ...]:
+    """Each class's threshold for new images, from an assessment of raw scores on the training images."""
+    outcomes, thresholds = assessment.outcomes, assessment.metrics.thresholds
+    if goal == "count" and outcomes.hits.any():
+        objects = assessment.scorer.count(assessment.scorer.protocol.scope)
+        found = outcomes.found
+        thresholds = tuple(unbiased_thresholds(found.scores[outcomes.counted], found.labels[outcomes.counted], objects))
+    return tuple(_SCORE_ON_NEW_IMAGES * threshold for threshold in thresholds)
