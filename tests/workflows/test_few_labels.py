@@ -18,7 +18,7 @@ SIZE = (1152, 576)
 
 def train(samples, out, epochs, classes=("thing",), **facts):
     dataset = Dataset(out, "made", classes, tuple(range(len(classes))), {"train": samples}, **facts)
-    return motes.train(dataset, out=out, epochs=epochs, settings=SMALL | {"lr": 0.01}, device="cpu")
+    return motes.train(dataset, out=out, epochs=epochs, settings=SMALL | {"lr": 0.01, "holdout": True}, device="cpu")
 
 
 def mosaic(path, seed):
@@ -55,7 +55,7 @@ def test_one_image_trains_and_is_scored_on_its_block(tmp_path):
 def test_with_too_few_objects_to_hold_out_training_goes_on_and_says_so(tmp_path, caplog):
     sample = saved_sample(tmp_path / "a.png", painted((64, 64), [(9, 9, 29, 29)]), [(9, 9, 29, 29)])
     assert train([sample], tmp_path / "run", 1).card.scores == {}
-    assert "thresholds are untuned" in caplog.text
+    assert "gets no score" in caplog.text
 
 
 def test_images_of_several_resolutions_meet_at_one(tmp_path):

@@ -228,9 +228,9 @@ def test_an_image_resized_after_labelling_is_named_and_not_learnt_from(cli, scen
 
 def overflowing(monkeypatch, when):
     """Make the batches infinite whose number `when` accepts."""
-    numbers, render = itertools.count(), step_module.render
+    numbers, render = itertools.count(), step_module.render_by_piece
     monkeypatch.setattr(
-        step_module, "render", lambda *inputs: render(*inputs) * (math.inf if when(next(numbers)) else 1)
+        step_module, "render_by_piece", lambda *inputs: render(*inputs) * (math.inf if when(next(numbers)) else 1)
     )
 
 

@@ -45,6 +45,7 @@ def split_for_training(
             held_out = ImageSet()
     data = _readable(with_validation(dataset, held_out - inherited, trained))
     if not (val := data.splits.get("val")):
+        logger.warning("no images could be held out for validation, so the model gets no score")
         return data
     seen = inherited | ImageSet.of(data.split("train"))
     if not (repeated := [sample for sample in val if sample in seen]):
