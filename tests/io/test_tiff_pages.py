@@ -129,6 +129,19 @@ def test_tiles_of_another_jpeg_2000_encoder_and_tiles_that_were_not_scanned(tmp_
     assert (valid[:, :32].all(), valid[:, 32:].any()) == (True, False)
 
 
+def test_subsampled_ycbcr_tiles_as_aperios_scanners_write_them(tmp_path):
+    av, values = pytest.importorskip("av"), cv2.resize(noise(2, 2, 3), (64, 64))
+    y, cb, cr = as_ycbcr(values).transpose(2, 0, 1)
+    frame, encoder = av.VideoFrame(64, 64, "yuv422p"), av.CodecContext.create("jpeg2000", "w")
+    for plane, levels in zip(frame.planes, (y, cb[:, ::2], cr[:, ::2]), strict=True):
+        plane.update(np.pad(levels, ((0, 0), (0, plane.line_size - levels.shape[1]))).tobytes())
+    encoder.width, encoder.height, encoder.pix_fmt, encoder.options = 64, 64, "yuv422p", {"format": "j2k"}
+    tiles = map(bytes, [*encoder.encode(frame), *encoder.encode(None)])
+    layout = {"shape": (64, 64, 3), "dtype": np.uint8, "tile": (64, 64), "compression": 33003, "metadata": None}
+    tifffile.imwrite(path := tmp_path / "a.svs", tiles, description=APERIO.format("J2K/YUV16"), **layout)
+    assert np.abs(pixels(path) - values.astype(int)).mean() < 3
+
+
 def test_a_missing_decoder_is_named(tmp_path, monkeypatch):
     slide(path := tmp_path / "a.svs", 33005)
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
