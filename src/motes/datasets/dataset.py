@@ -119,7 +119,8 @@ class Dataset:
     @property
     def inputs(self) -> list[Path | str]:
         """The dataset's folder, images and label files, which no output may replace."""
-        return [self.root, *{file for sample in self.samples for file in (sample.path, sample.label_file) if file}]
+        files = {str(file) for sample in self.samples for file in (sample.path, sample.label_file) if file}
+        return [self.root, *(files | self.ledger.used)]
 
     @property
     def partially_labelled(self) -> bool:

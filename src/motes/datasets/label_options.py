@@ -84,4 +84,4 @@ class LabelOptions:
         return not set(map(loose, names)).isdisjoint(map(loose, [*self.classes, *rejoined(self.classes, names)]))
 
 
-AS_THEY_ARE = LabelOptions()
+DEFAULT_OPTIONS = LabelOptions()

@@ -9,7 +9,7 @@ import numpy as np
 
 from motes.datasets.formats.csv import CORNERS
 from motes.datasets.formats.geo import write_geopackage
-from motes.datasets.parsing.writing import Page
+from motes.datasets.parsing.writing import ImageBoxes
 from motes.geometry.detections import Detections
 from motes.io.prediction import Prediction
 from motes.utils.errors import MotesError, import_extra, unknown
@@ -131,17 +131,17 @@ def _on_earth(prediction: Prediction) -> Prediction:
 
 
 def _columns(prediction: Prediction) -> dict[str, np.ndarray]:
-    found, page = prediction.detections, Page.of(prediction)
+    found, item = prediction.detections, ImageBoxes.of(prediction)
     columns = {
-        "image": np.full(len(found), page.name, object),
+        "image": np.full(len(found), item.name, object),
         "label": found.names if found.classes else found.labels.astype(object),
-        "score": page.scores,
-        **dict(zip(_BOX, page.boxes.T, strict=True)),
-        **({} if page.corners is None else dict(zip(CORNERS, page.outlines.T, strict=True))),
-        "uncertainty": page.uncertainty,
-        "frame": None if page.frame is None else np.full(len(found), page.frame),
-        "track": page.tracks,
-        "object_id": None if page.objects is None else np.where(page.objects > 0, page.objects, np.nan),
-        "speed_kmh": page.speeds,
+        "score": item.scores,
+        **dict(zip(_BOX, item.boxes.T, strict=True)),
+        **({} if item.corners is None else dict(zip(CORNERS, item.outlines.T, strict=True))),
+        "uncertainty": item.uncertainty,
+        "frame": None if item.frame is None else np.full(len(found), item.frame),
+        "track": item.tracks,
+        "object_id": None if item.objects is None else np.where(item.objects > 0, item.objects, np.nan),
+        "speed_kmh": item.speeds,
     }
     return {name: column for name, column in columns.items() if column is not None}

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from motes.checkpoint.card import ModelCard
 from motes.checkpoint.weights import MODEL_NAME
 from motes.datasets.names import choose_classes
-from motes.datasets.parsing.writing import Page
+from motes.datasets.parsing.writing import ImageBoxes
 from motes.drawing import class_colour, save_drawing
 from motes.geometry.detections import Detections
 from motes.inference.config import PredictConfig
@@ -78,9 +78,9 @@ def describe(detector: Detector, config: PredictConfig) -> Model:
 
 
 def _rows(prediction: Prediction) -> list[dict[str, Any]]:
-    found, page = prediction.detections, Page.of(prediction)
-    columns = {"label": found.names, "score": page.scores, "box": page.boxes, "corners": page.corners}
-    columns |= {"uncertainty": page.uncertainty, "runner_up": found.runner_up}
+    found, item = prediction.detections, ImageBoxes.of(prediction)
+    columns = {"label": found.names, "score": item.scores, "box": item.boxes, "corners": item.corners}
+    columns |= {"uncertainty": item.uncertainty, "runner_up": found.runner_up}
     present = {name: column.tolist() for name, column in columns.items() if column is not None}
     return [dict(zip(present, row, strict=True)) for row in zip(*present.values(), strict=True)]
 

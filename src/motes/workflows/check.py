@@ -14,7 +14,7 @@ from motes.audit.review import review
 from motes.datasets.dataset import Dataset, Sample
 from motes.datasets.discovery.loading import read_dataset
 from motes.datasets.discovery.splitting import with_validation
-from motes.datasets.label_options import AS_THEY_ARE, LabelOptions
+from motes.datasets.label_options import DEFAULT_OPTIONS, LabelOptions
 from motes.datasets.parsing.builder import is_upright
 from motes.datasets.problems import Problems
 from motes.training.data.sizing import choose_crop, choose_scale, measure
@@ -65,7 +65,7 @@ def check(
     model: str | os.PathLike[str] | None = None,
     device: str | None = None,
     rank: str = "doubt",
-    options: LabelOptions = AS_THEY_ARE,
+    options: LabelOptions = DEFAULT_OPTIONS,
 ) -> Summary:
     """Read every label and decode every image, and gather all problems instead of stopping at the first.
 

@@ -13,9 +13,9 @@ from motes.datasets.dataset import ANY_CLASS, Dataset, Sample
 from motes.datasets.discovery.loading import open_dataset
 from motes.datasets.formats.format import Format
 from motes.datasets.formats.registry import format_named
-from motes.datasets.label_options import AS_THEY_ARE, LabelOptions
+from motes.datasets.label_options import DEFAULT_OPTIONS, LabelOptions
 from motes.datasets.names import stem_of
-from motes.datasets.parsing.writing import Stems
+from motes.datasets.parsing.writing import UniqueStems
 from motes.io.sidecars import sidecars
 from motes.utils.errors import MotesError
 from motes.utils.files import atomic_folder
@@ -30,7 +30,7 @@ def convert(
     format: str,
     *,
     overwrite: bool = False,
-    options: LabelOptions = AS_THEY_ARE,
+    options: LabelOptions = DEFAULT_OPTIONS,
 ) -> Dataset:
     """Copy a dataset's images and labels into the folder `out`, and warn of what the format cannot hold.
 
@@ -67,14 +67,14 @@ def _refuse_overlap(source: Path, dataset: Dataset, out: Path) -> None:
 def _copy_images(dataset: Dataset, target: Format, out: Path) -> dict[str, list[Sample]]:
     """Returns the samples under their new names, with only the labels that `target` holds."""
     splits: dict[str, list[Sample]] = {}
-    stems: dict[Path, Stems] = {}
+    stems: dict[Path, UniqueStems] = {}
     labels_only = not dataset.has_images
     for split, samples in dataset.splits.items():
         folder = out / target.image_folder.format(split=split)
         for sample in (sample for sample in samples if sample.readable or labels_only):
             # Tools that keep all splits in one folder expect no folders inside it.
             name = sample.name if "{split}" in target.image_folder else sample.name.replace("/", "_")
-            name = stems.setdefault(folder, Stems(numbered=True)).claim(name) + sample.path.suffix
+            name = stems.setdefault(folder, UniqueStems(numbered=True)).claim(name) + sample.path.suffix
             if sample.readable:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(sample.path, folder / name)

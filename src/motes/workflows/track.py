@@ -20,7 +20,7 @@ from motes.counting.counts import CountTable, text_output
 from motes.counting.line_counts import counted_at_lines, counted_between_zones, marks_of
 from motes.datasets.formats import csv
 from motes.datasets.formats.mot import mot_rows
-from motes.datasets.parsing.writing import Page
+from motes.datasets.parsing.writing import ImageBoxes
 from motes.drawing.recording import record, refuse_drawing_over
 from motes.geometry.lines import Line
 from motes.inference.config import BackendName, PredictConfig, PredictSettings, with_settings
@@ -168,7 +168,7 @@ def _write_tracks(frames: Iterable[TrackedFrame], out: Path | None, detector: De
             if is_mot:
                 stream.write(mot_rows(frame))
             else:
-                csv.write([Page.of(frame)], table := io.StringIO(), card.classes)
+                csv.write([ImageBoxes.of(frame)], table := io.StringIO(), card.classes)
                 stream.write(table.getvalue().partition("\n")[2] if position else table.getvalue())
             stream.flush()
 

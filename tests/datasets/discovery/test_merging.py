@@ -61,6 +61,18 @@ def test_sets_that_disagree_need_a_choice(tmp_path, labels, chosen):
     assert read(tmp_path, {}, labels=chosen, unlabelled="skip") == {"a.png": [PERSON]}
 
 
+def test_classes_that_lie_on_each_other_are_merged_if_both_files_are_named(tmp_path):
+    files = {"people.csv": HEADER + PERSON_ROW("a.png"), "hats.csv": HEADER + "a.png,hat,30,10,40,20\n"}
+    with pytest.raises(MotesError, match="in the same places"):
+        read(tmp_path, IMAGES | files)
+    assert len(read(tmp_path, {}, labels=list(files))["a.png"]) == 2
+
+
+def test_one_label_file_is_found_among_hundreds_of_other_tools_files(tmp_path):
+    files = {f"{number}.{suffix}": b"{}" for number in range(120) for suffix in ("png", "json")}
+    assert read(tmp_path, files | {"a.png": IMAGE, "x.json": coco(["a.png"])}) == {"a.png": [PERSON]}
+
+
 def test_labels_that_name_no_split_follow_those_that_do(tmp_path):
     files = {"people.csv": HEADER + PERSON_ROW("a.png") + PERSON_ROW("b.png"), "val.csv": HEADER + FLY_ROW("b.png")}
     dataset = open_dataset(write(tmp_path, IMAGES | files))

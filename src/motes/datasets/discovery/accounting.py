@@ -107,8 +107,8 @@ def account_for_the_rest(search: LabelSearch, problems: Problems) -> None:
                 by_choice(path, f"other labels than those of {search.chosen_by}")
             elif file in unread:
                 ledger.leave_out(path, "read as labels only if `labels` names it")
-            elif reason := why_not_an_image(file.name):
-                ledger.leave_out(path, reason)
+            elif advice := why_not_an_image(file.name):
+                ledger.leave_out(path, advice)
             elif file in others and file.name.rpartition(".")[2].lower() in (label_suffixes or ()):
                 ledger.leave_out(path, "not recognised as labels")
             else:

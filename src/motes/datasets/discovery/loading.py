@@ -13,7 +13,7 @@ from motes.datasets.discovery.area import within_labelled_area
 from motes.datasets.discovery.detect import LabelSearch
 from motes.datasets.discovery.merging import merge
 from motes.datasets.formats.registry import formats
-from motes.datasets.label_options import AS_THEY_ARE, FileLayer, LabelOptions
+from motes.datasets.label_options import DEFAULT_OPTIONS, FileLayer, LabelOptions
 from motes.datasets.parsing.builder import RESULTS
 from motes.datasets.parsing.layers import read_polygons
 from motes.datasets.parsing.remap import remap_classes
@@ -76,7 +76,7 @@ def open_dataset(
     return dataset
 
 
-def read_dataset(path: Path, problems: Problems, options: LabelOptions = AS_THEY_ARE) -> Dataset:
+def read_dataset(path: Path, problems: Problems, options: LabelOptions = DEFAULT_OPTIONS) -> Dataset:
     """Open a dataset, and add what is wrong with it to `problems`."""
     path, ledger = path.expanduser(), problems.ledger
     if not path.exists():
@@ -98,7 +98,7 @@ def read_dataset(path: Path, problems: Problems, options: LabelOptions = AS_THEY
     dataset = remap_classes(dataset, options.rename or {}, options.classes)
     accounting.note_similar_classes(dataset, problems)
     if MALFORMED not in problems.by_kind():
-        _refuse_idle(options, dataset)
+        _refuse_unused_options(options, dataset)
     return within_labelled_area(dataset, *area) if area else dataset
 
 
@@ -114,7 +114,7 @@ def _nothing_read(path: Path, search: LabelSearch, problems: Problems) -> MotesE
     return NoLabels(f"{start} in a known format ({', '.join(format.name for format in formats('read_labels'))})")
 
 
-def _refuse_idle(options: LabelOptions, dataset: Dataset) -> None:
+def _refuse_unused_options(options: LabelOptions, dataset: Dataset) -> None:
     """An option that changes nothing shows that other labels were read than the user had in mind."""
     read = f"the {dataset.format} labels of {dataset.root}"
     if options.label_field and dataset.format not in [format.name for format in formats("has_fields")]:

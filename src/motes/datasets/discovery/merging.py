@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,6 +45,9 @@ class _Set:
     def has_names(self) -> bool:
         return any(name != UNNAMED and not name.isdecimal() for name in self.classes)
 
+    def complements(self, other: _Set) -> bool:
+        return self is not other and set(map(loose, self.classes)).isdisjoint(map(loose, other.classes))
+
     @property
     def shown(self) -> str:
         return os.path.relpath(self.path, self.reading.dataset.root)
@@ -72,6 +76,7 @@ def merge(readings: Sequence[Reading], ledger: Ledger) -> Dataset:
             return readings[0].dataset
     chosen = [part for own in _by_image(readings).values() for part in _by_split(own)]
     chosen = [_reconcile(part, ledger) for part in chosen]
+    _refuse_same_places(chosen)
     sets = list({entry.source: None for part in chosen for entry in part if entry.source.classes})
     named = next((source for source in sets if source.has_names), None)
     for source in (source for source in sets if named and not source.has_names and source.reading.rank is None):
@@ -118,13 +123,13 @@ def _reconcile(entries: list[_Labelled], ledger: Ledger) -> list[_Labelled]:
         return entries
     kept: list[_Labelled] = []
     for entry in sorted(entries, key=lambda x: (-(x.source.reading.rank or 0), not x.source.has_names)):
-        rival = next((other for other in kept if not _complement(entry, other)), None)
+        rival = next((other for other in kept if not entry.source.complements(other.source)), None)
         file, count = entry.sample.label_file or "", len(entry.objects)
-        if rival is None:
-            kept.append(entry)
-        elif any(_repeats(entry, other) for other in kept):
+        if any(_repeats(entry, other) for other in kept):
             if count:
                 ledger.not_needed(file, "labelled the same in another file", "object", count)
+        elif rival is None:
+            kept.append(entry)
         elif entry.source.reading.rank != rival.source.reading.rank:
             ledger.leave_out(file, "its image is labelled again in a file that `labels` names later", "object", count)
         else:
@@ -144,26 +149,25 @@ def _ask(first: _Set, second: _Set, how: str) -> MotesError:
         )
     return MotesError(
         f"{root} has several sets of labels, and {names[0]} and {names[1]} {how}: pass `labels` with the one to use, "
-        "or with several, of which the last counts for an image"
+        "or with several, of which the last counts where they share a class"
     )
 
 
-def _complement(first: _Labelled, second: _Labelled) -> bool:
-    """Whether two sets are of different classes, and not the same objects or their surroundings under other names."""
-    ours, theirs = first.source, second.source
-    if ours is theirs or not set(map(loose, ours.classes)).isdisjoint(map(loose, theirs.classes)):
-        return False
-    if ours.reading.rank != theirs.reading.rank:
-        return True
-    boxes = [entry.sample.annotations.boxes[entry.objects] for entry in (first, second)]
-    if not all(map(len, boxes)):
-        return True
-    import shapely
+def _refuse_same_places(chosen: list[list[_Labelled]]) -> None:
+    """Sets of different classes may yet be the same objects under other names, or the plots around them."""
+    counts: dict[tuple[_Set, _Set], np.ndarray] = defaultdict(lambda: np.zeros(2))
+    for first, second in (pair for part in chosen for pair in combinations(part, 2)):
+        boxes = [entry.sample.annotations.boxes[entry.objects] for entry in (first, second)]
+        if first.source.reading.rank == second.source.reading.rank and all(map(len, boxes)):
+            import shapely
 
-    smaller, larger = sorted(boxes, key=lambda own: float(np.median((own[:, 2:] - own[:, :2]).prod(axis=1))))
-    centres = shapely.points((smaller[:, :2] + smaller[:, 2:]) / 2)
-    covered = np.unique(shapely.STRtree(shapely.box(*larger.T)).query(centres)[0])
-    return len(covered) < len(smaller)
+            smaller, larger = sorted(boxes, key=lambda own: float(np.median((own[:, 2:] - own[:, :2]).prod(axis=1))))
+            centres = shapely.points((smaller[:, :2] + smaller[:, 2:]) / 2)
+            covered = np.unique(shapely.STRtree(shapely.box(*larger.T)).query(centres)[0])
+            counts[first.source, second.source] += len(covered), min(map(len, boxes))
+    for sources, (covered, total) in counts.items():
+        if 2 * covered > total:
+            raise _ask(*sources, "have boxes of different classes in the same places")
 
 
 def _repeats(first: _Labelled, second: _Labelled) -> bool:
@@ -202,8 +206,8 @@ def _combined(datasets: list[Dataset], chosen: list[list[_Labelled]]) -> Dataset
         # Lines and stated areas belong to one file.
         alone = own[0] if len(own) == 1 else replace(own[0], areas=None, lines=None)
         boxes, ignored = np.concatenate([x.boxes for x in own]), np.concatenate([x.ignored for x in own])
-        turned = np.concatenate(corners) if oriented else None
-        return Annotations(boxes, np.concatenate(labels), ignored, turned, alone.areas, alone.lines)
+        rotated = np.concatenate(corners) if oriented else None
+        return Annotations(boxes, np.concatenate(labels), ignored, rotated, alone.areas, alone.lines)
 
     splits = {}
     for split in SPLITS:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from motes.datasets.dataset import ANY_CLASS, Dataset
@@ -10,7 +11,7 @@ from motes.datasets.names import TRAINVAL, loose, split_of_file
 from motes.datasets.parsing.builder import NOT_FOUR_CORNERS, Builder
 from motes.datasets.parsing.fields import is_score
 from motes.datasets.parsing.tasks import rotated_box
-from motes.datasets.parsing.text import FAULTS, explain, glance, load
+from motes.datasets.parsing.text import RECORD_ERRORS, explain, glance, load
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.problems import ORPHAN
 from motes.utils.errors import MotesError
@@ -60,16 +61,16 @@ def _outline(record: dict[str, Any]) -> list[float]:
 
 def find(tree: Tree) -> list[File]:
     """The JSON files that open as COCO's do."""
-    found = []
-    for file in (file for file in tree.files("json") if not _OTHER_TASKS.search(file.key)):
-        ends = glance(tree.path(file))
-        # A split's file that is damaged must be reported, not passed over.
-        damaged = ends[:1] != b"{" and split_of_file(file.stem)
+
+    def is_coco(path: str) -> bool:
+        ends, stem = glance(path), Path(path).stem
         lists = set(re.findall(rb'"(images|annotations|categories)"\s*:\s*\[', ends))
-        # Other tools' files, one for each image, have a list of annotations too.
-        if ends[:1] != b"[" and (len(lists) > 1 if tree.images_named(file.stem) else damaged or lists):
-            found.append(file)
-    return found
+        if tree.images_named(stem):  # Other tools' files, one for each image, have a list of annotations too.
+            return ends[:1] == b"{" and len(lists) > 1
+        # A split's file that is damaged must be reported, not passed over.
+        return ends[:1] != b"[" and bool(lists or (ends[:1] != b"{" and split_of_file(stem)))
+
+    return tree.sniff((file for file in tree.files("json") if not _OTHER_TASKS.search(file.key)), is_coco)
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
@@ -93,7 +94,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
             if _benchmark(builder.classes, flags) in ("aitod", "tinyperson"):
                 official_splits.add(split)
     benchmark = None if builder.options.oriented else _benchmark(builder.classes, flags)
-    return builder.build("coco", benchmark, only_if_turned=True)
+    return builder.build("coco", benchmark, only_if_rotated=True)
 
 
 def _split(tree: Tree, file: File) -> str | None:
@@ -157,7 +158,7 @@ def _read_file(tree: Tree, file: File, content: dict[str, Any], keys: set[str], 
         for number, record in enumerate(content.get(part, ()), 1):
             try:
                 add(record, number)
-            except FAULTS as error:
+            except RECORD_ERRORS as error:
                 builder.problems.malformed(source, f"entry {number} of `{part}`: {explain(error)}")
 
     categories: dict[str, dict[str, Any]] = {}
@@ -183,7 +184,7 @@ def _read_file(tree: Tree, file: File, content: dict[str, Any], keys: set[str], 
     has_outlines = "segmentation" in keys and not _benchmark(builder.classes, set())
     outlined = [bool(parse_quadrilateral(record)) for record in annotations] if has_outlines else []
     flags = keys & {"iscrowd", "ignore", "uncertain"}
-    turned = bool(outlined) and all(outlined)
+    rotated = bool(outlined) and all(outlined)
     wants_angles = builder.options.oriented or (
         "attributes" in keys and any(_attribute(x, "rotation") for x in annotations)
     )
@@ -210,10 +211,10 @@ def _read_file(tree: Tree, file: File, content: dict[str, Any], keys: set[str], 
                 builder.outline(image, label, rotated_box(box, degrees), number, ignored)
                 return
             builder.box(image, label, box, number, ignored, area)
-            if turned:
-                builder.turn_last(list(map(float, parse_quadrilateral(record) or ())))
+            if rotated:
+                builder.orient_last(list(map(float, parse_quadrilateral(record) or ())))
             elif wants_angles and (outline := _outline(record)):
-                builder.turn_last(outline)
+                builder.orient_last(outline)
 
     each("annotations", add_annotation)
 

@@ -15,9 +15,9 @@ from motes.datasets.formats.coco import key, parse_box, parse_quadrilateral
 from motes.datasets.formats.format import Format, ResultTarget
 from motes.datasets.names import Endings, path_parts
 from motes.datasets.parsing.result_builder import ImageId, ResultBuilder
-from motes.datasets.parsing.text import FAULTS, explain, load
+from motes.datasets.parsing.text import RECORD_ERRORS, explain, load
 from motes.datasets.parsing.tree import File, Tree
-from motes.datasets.parsing.writing import NUMBER, Page, format_rows, open_text
+from motes.datasets.parsing.writing import NUMBER, ImageBoxes, format_rows, open_text
 from motes.datasets.problems import Problems
 from motes.io.prediction import Prediction
 from motes.utils.errors import MotesError
@@ -33,7 +33,7 @@ def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
             images = {key(image["id"]): results.image(_name(image)) for image in content.get("images", ())}
             classes = {key(category["id"]): str(category["name"]) for category in content.get("categories", ())}
         records = list(records)
-    except FAULTS as error:
+    except RECORD_ERRORS as error:
         raise MotesError(f"{file} is neither a list of COCO results nor a COCO dataset: {explain(error)}") from None
 
     for number, record in enumerate(records, 1):
@@ -47,7 +47,7 @@ def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
             points = [float(outline[index]) for index in range(8)] if outline else parse_box(record)
             label = classes.get(class_id) or int(class_id)
             results.add(image, label, float(record["score"]), points, record.get("uncertainty"))
-        except FAULTS as error:
+        except RECORD_ERRORS as error:
             raise MotesError(f"{file}: detection {number}: {explain(error)}") from None
 
 
@@ -59,32 +59,32 @@ def read_image_ids(file: Path) -> dict[str, int | str]:
     """The id of each image in a COCO file, which need hold no annotations."""
     try:
         return {str(image["file_name"]): image["id"] for image in load(file, Problems())["images"]}
-    except FAULTS:
+    except RECORD_ERRORS:
         raise MotesError(f"{file} is no COCO file with the `file_name` and `id` of each image") from None
 
 
-def _records(page: Page, image_id: int | str, class_ids: Sequence[int], first_id: int | None = None) -> list[str]:
+def _records(item: ImageBoxes, image_id: int | str, class_ids: Sequence[int], first_id: int | None = None) -> list[str]:
     """Each box as JSON: an annotation if it gets an id, and otherwise a result."""
     # COCO has no region for all classes, and a crowd for each of them acts as one.
-    regions = page.labels == ANY_CLASS
+    regions = item.labels == ANY_CLASS
     rows = np.arange(len(regions)).repeat(np.where(regions, len(class_ids), 1))
-    labels = page.labels[rows]
+    labels = item.labels[rows]
     labels[regions[rows]] = np.tile(np.arange(len(class_ids)), regions.sum())
-    xywh = page.xywh[rows]
+    xywh = item.xywh[rows]
     fields = {'"category_id":%d': np.array(class_ids, int)[labels], f'"bbox":[{",".join([NUMBER] * 4)}]': xywh}
-    if page.scores is not None:
-        fields[f'"score":{NUMBER}'] = page.scores[rows]
-    if page.uncertainty is not None:
-        fields[f'"uncertainty":{NUMBER}'] = page.uncertainty[rows]
-    if page.corners is not None:
-        fields[f'"segmentation":[[{",".join([NUMBER] * 8)}]]'] = page.outlines[rows]
-    if page.tracks is not None:
-        fields['"track_id":%d'] = page.tracks[rows]
-    if page.objects is not None:
-        fields['"object_id":%d'] = page.objects[rows]
+    if item.scores is not None:
+        fields[f'"score":{NUMBER}'] = item.scores[rows]
+    if item.uncertainty is not None:
+        fields[f'"uncertainty":{NUMBER}'] = item.uncertainty[rows]
+    if item.corners is not None:
+        fields[f'"segmentation":[[{",".join([NUMBER] * 8)}]]'] = item.outlines[rows]
+    if item.tracks is not None:
+        fields['"track_id":%d'] = item.tracks[rows]
+    if item.objects is not None:
+        fields['"object_id":%d'] = item.objects[rows]
     if first_id is not None:
-        fields[f'"area":{NUMBER}'] = xywh[:, 2:].prod(axis=1) if page.areas is None else page.areas[rows]
-        fields |= {'"iscrowd":%d': page.ignored[rows], '"id":%d': first_id + np.arange(len(rows))}
+        fields[f'"area":{NUMBER}'] = xywh[:, 2:].prod(axis=1) if item.areas is None else item.areas[rows]
+        fields |= {'"iscrowd":%d': item.ignored[rows], '"id":%d': first_id + np.arange(len(rows))}
     start = f'{{"image_id":{json.dumps(image_id)},'.replace("%", "%%")
     return format_rows(*fields.values(), template=start + ",".join(fields) + "}")
 
@@ -101,15 +101,17 @@ class _List:
             self.length += len(items)
 
 
-def write_dataset(pages: Iterable[Page], stream: TextIO, classes: Sequence[str], class_ids: Sequence[int]) -> None:
+def write_dataset(
+    items: Iterable[ImageBoxes], stream: TextIO, classes: Sequence[str], class_ids: Sequence[int]
+) -> None:
     categories = [{"id": int(class_id), "name": name} for class_id, name in zip(class_ids, classes, strict=True)]
     stream.write(f'{{"info":{{}},\n"categories":{json.dumps(categories)},\n"annotations":[')
     with tempfile.TemporaryFile("w+", encoding="utf-8") as waiting:
         annotations, images = _List(stream), _List(waiting)
-        for image_id, page in enumerate(pages, 1):
-            image = {"id": image_id, "file_name": page.name, "width": int(page.size[0]), "height": int(page.size[1])}
-            images.extend([json.dumps(image if page.frame is None else image | {"frame": page.frame})])
-            annotations.extend(_records(page, image_id, class_ids, annotations.length + 1))
+        for image_id, item in enumerate(items, 1):
+            image = {"id": image_id, "file_name": item.name, "width": int(item.size[0]), "height": int(item.size[1])}
+            images.extend([json.dumps(image if item.frame is None else image | {"frame": item.frame})])
+            annotations.extend(_records(item, image_id, class_ids, annotations.length + 1))
         stream.write('\n],\n"images":[')
         waiting.seek(0)
         shutil.copyfileobj(waiting, stream)
@@ -119,12 +121,12 @@ def write_dataset(pages: Iterable[Page], stream: TextIO, classes: Sequence[str],
 def write_labels(dataset: Dataset, out: Path) -> None:
     for split, samples in dataset.splits.items():
         with open_text(out / "annotations" / f"instances_{split}.json") as stream:
-            write_dataset(map(Page.of_sample, samples), stream, dataset.classes, dataset.class_ids)
+            write_dataset(map(ImageBoxes.of_sample, samples), stream, dataset.classes, dataset.class_ids)
 
 
 def write_results(predictions: Iterable[Prediction], out: ResultTarget) -> None:
     with open_text(out.path) as stream:
-        write_dataset(map(Page.of, predictions), stream, out.classes, out.class_ids)
+        write_dataset(map(ImageBoxes.of, predictions), stream, out.classes, out.class_ids)
 
 
 def write_list(predictions: Iterable[Prediction], out: ResultTarget) -> None:
@@ -134,16 +136,16 @@ def write_list(predictions: Iterable[Prediction], out: ResultTarget) -> None:
     with open_text(out.path) as stream:
         results, taken = _List(stream), set()
         stream.write("[")
-        for page in map(Page.of, predictions):
+        for item in map(ImageBoxes.of, predictions):
             if image_ids is None:
-                stem = Path(page.name).stem
+                stem = Path(item.name).stem
                 found: list[int | str] = [int(stem)] if stem.isdecimal() else []
             else:
-                found = [ids[position] for position in names.find(("", *path_parts(page.name)))[0]]
+                found = [ids[position] for position in names.find(("", *path_parts(item.name)))[0]]
             if len(found) != 1 or found[0] in taken:
-                raise MotesError(f"{page.name} has no image id of its own: name the COCO file that lists these images")
+                raise MotesError(f"{item.name} has no image id of its own: name the COCO file that lists these images")
             taken.add(found[0])
-            results.extend(_records(page, found[0], out.class_ids))
+            results.extend(_records(item, found[0], out.class_ids))
         stream.write("\n]\n")
 
 

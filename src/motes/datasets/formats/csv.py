@@ -20,7 +20,7 @@ from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.table import Header, NumberReader, as_text, find_header, from_text, table_rows
 from motes.datasets.parsing.text import column_name, glance, is_number, numbers, read_text
 from motes.datasets.parsing.tree import File, Tree
-from motes.datasets.parsing.writing import Page, format_rows, lines, optional_cells
+from motes.datasets.parsing.writing import ImageBoxes, format_rows, lines, optional_cells
 from motes.datasets.problems import Problems
 
 CORNERS = tuple(f"corner{corner}_{axis}" for corner in range(1, 5) for axis in "xy")
@@ -130,7 +130,7 @@ def _header_of(file: str) -> Header | None:
 
 def find(tree: Tree) -> list[File]:
     files = tree.files("csv", "tsv")
-    found = {file for file in files if _header_of(tree.path(file))}
+    found = set(tree.sniff(files, _header_of))
     # A damaged val.csv must be reported, not passed over.
     return [file for file in files if file in found or (found and split_of_root(file.stem))]
 
@@ -157,7 +157,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
                 _read_table(tree, file, _Table(source, text, builder.problems), builder)
         except ValueError as error:
             builder.problems.malformed(source, error, 1)
-    return builder.build("csv", only_if_turned=True)
+    return builder.build("csv", only_if_rotated=True)
 
 
 def _read_table(tree: Tree, file: File, table: _Table, builder: Builder) -> None:
@@ -255,29 +255,29 @@ def _cell(value: str) -> str:
     return '"{}"'.format(value.replace('"', '""')) if re.search(r'[,;"\t\r\n]', value) else value
 
 
-def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None:
+def write(items: Iterable[ImageBoxes], stream: TextIO, classes: Sequence[str]) -> None:
     """The rows wait in a temporary file, since a video among photos adds columns to the header."""
     names, widths = [_cell(name) for name in classes], set()
     oriented = uncertain = framed = tracked = timed = merged = False
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="surrogateescape", newline="") as waiting:
-        for page in pages:
-            oriented |= page.corners is not None
-            uncertain |= page.uncertainty is not None
-            tracked |= page.tracks is not None
-            framed |= page.frame is not None or tracked
-            timed |= page.speeds is not None
-            merged |= page.objects is not None
-            corners, image = page.outlines if oriented else None, _cell(page.name)
-            rows = format_rows(page.scores, page.boxes, corners, page.uncertainty, separator=",")
-            frame = f",{'' if page.frame is None else page.frame}" * framed
-            tracks = optional_cells(",{}", page.tracks, len(rows))
-            if page.speeds is not None:
-                tracks = [f"{a},{b if b >= 0 else ''}" for a, b in zip(tracks, page.speeds, strict=True)]
-            if page.objects is not None:
-                tracks = [f",{number or ''}" for number in page.objects.tolist()]
-            cells = zip(page.labels.tolist(), rows, tracks, strict=True)
+        for item in items:
+            oriented |= item.corners is not None
+            uncertain |= item.uncertainty is not None
+            tracked |= item.tracks is not None
+            framed |= item.frame is not None or tracked
+            timed |= item.speeds is not None
+            merged |= item.objects is not None
+            corners, image = item.outlines if oriented else None, _cell(item.name)
+            rows = format_rows(item.scores, item.boxes, corners, item.uncertainty, separator=",")
+            frame = f",{'' if item.frame is None else item.frame}" * framed
+            tracks = optional_cells(",{}", item.tracks, len(rows))
+            if item.speeds is not None:
+                tracks = [f"{a},{b if b >= 0 else ''}" for a, b in zip(tracks, item.speeds, strict=True)]
+            if item.objects is not None:
+                tracks = [f",{number or ''}" for number in item.objects.tolist()]
+            cells = zip(item.labels.tolist(), rows, tracks, strict=True)
             waiting.write(lines(f"{image},{names[label]},{row}{frame}{track}" for label, row, track in cells))
-            widths.add(7 + 8 * oriented + uncertain + framed + sum(x is not None for x in (page.tracks, page.objects)))
+            widths.add(7 + 8 * oriented + uncertain + framed + sum(x is not None for x in (item.tracks, item.objects)))
         header = ["image", "label", "score", "x1", "y1", "x2", "y2", *CORNERS * oriented]
         header += ["uncertainty"] * uncertain + ["frame"] * framed + ["track"] * tracked
         header += ["speed_kmh"] * timed + ["object_id"] * merged

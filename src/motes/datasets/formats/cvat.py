@@ -15,10 +15,19 @@ from motes.datasets.names import split_of_file
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.fields import is_score
 from motes.datasets.parsing.result_builder import ResultBuilder
-from motes.datasets.parsing.tasks import Shape, Task, add_results, read_tasks, rectangles, rotated_box, stills, turned
+from motes.datasets.parsing.tasks import (
+    Shape,
+    Task,
+    add_results,
+    read_tasks,
+    rectangles,
+    rotated,
+    rotated_box,
+    without_video,
+)
 from motes.datasets.parsing.text import glance, is_number, numbers
 from motes.datasets.parsing.tree import File, Tree
-from motes.datasets.parsing.writing import Page, lines, optional_cells, xml_text
+from motes.datasets.parsing.writing import ImageBoxes, lines, optional_cells, xml_text
 from motes.datasets.parsing.xml import Element, load_xml, texts
 from motes.datasets.problems import Problems
 
@@ -48,10 +57,7 @@ def _numbers(element: Element, *names: str) -> list[float]:
 
 
 def find(tree: Tree) -> list[File]:
-    files = tree.files("xml")
-    # Thousands of XML files are one for each image.
-    files = [file for file in files if len(files) < 1000 or "annotations" in file.stem.lower()]
-    return [file for file in files if re.search(rb"<annotations[\s>]", glance(tree.path(file)))]
+    return tree.sniff(tree.files("xml"), lambda path: re.search(rb"<annotations[\s>]", glance(path)))
 
 
 def _tasks(file: str, root: Element, problems: Problems) -> Iterator[Task]:
@@ -89,7 +95,7 @@ def _shape(element: Element) -> Shape:
             kind, points = "outline", rotated_box(points, degrees)
     elif kind == "ellipse":
         x, y, across, down = _numbers(element, "cx", "cy", "rx", "ry")
-        kind, points = "outline", turned([(u * across, v * down) for u, v in _CIRCLE], (x, y), degrees)
+        kind, points = "outline", rotated([(u * across, v * down) for u, v in _CIRCLE], (x, y), degrees)
     elif kind == "mask":
         left, top, width, height = _numbers(element, "left", "top", "width", "height")
         kind, points = "box", [left, top, left + width, top + height]
@@ -134,20 +140,20 @@ def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
         add_results(_tasks(file, load_xml(file, problems), problems), results, problems.malformed)
 
 
-def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None:
+def write(items: Iterable[ImageBoxes], stream: TextIO, classes: Sequence[str]) -> None:
     names = list(map(xml_text, classes))
-    first = list(islice(rest := stills(pages, "CVAT"), 1))
-    attributes = ["score", *("uncertainty" for page in first if page.uncertainty is not None)]
+    first = list(islice(rest := without_video(items, "CVAT"), 1))
+    attributes = ["score", *("uncertainty" for item in first if item.uncertainty is not None)]
     declared = f"<attributes>{''.join(map(_DECLARATION.format, attributes))}</attributes>"
     labels = (f"    <label><name>{name}</name><type>rectangle</type>{declared}</label>" for name in names)
     head = ['<?xml version="1.0" encoding="utf-8"?>', "<annotations>", "  <version>1.1</version>"]
     stream.write(lines([*head, f"  <meta><task><name>{_TASK_NAME}</name><mode>annotation</mode><labels>", *labels]))
     stream.write("  </labels></task></meta>\n")
-    for number, page in enumerate(chain(first, rest)):
-        assert page.scores is not None
-        rows = ['  <image id="{}" name="{}" width="{}" height="{}">'.format(number, xml_text(page.name), *page.size)]
-        extras, shapes = optional_cells(_UNCERTAINTY, page.uncertainty, len(page.boxes)), rectangles(page).tolist()
-        for label, score, extra, (x, y, w, h, angle) in zip(page.labels, page.scores, extras, shapes, strict=True):
+    for number, item in enumerate(chain(first, rest)):
+        assert item.scores is not None
+        rows = ['  <image id="{}" name="{}" width="{}" height="{}">'.format(number, xml_text(item.name), *item.size)]
+        extras, shapes = optional_cells(_UNCERTAINTY, item.uncertainty, len(item.boxes)), rectangles(item).tolist()
+        for label, score, extra, (x, y, w, h, angle) in zip(item.labels, item.scores, extras, shapes, strict=True):
             rotation = f' rotation="{math.degrees(angle) % 360:.4f}"' if angle else ""
             rows.append(_BOX.format(names[label], x - w / 2, y - h / 2, x + w / 2, y + h / 2, rotation, score, extra))
         stream.write(lines([*rows, "  </image>"]))

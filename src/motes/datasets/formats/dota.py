@@ -14,7 +14,7 @@ from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import is_number, numbers, parse_rows, wrong_width
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import (
-    Page,
+    ImageBoxes,
     class_tokens,
     format_rows,
     lines,
@@ -92,21 +92,21 @@ def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
 def write_labels(dataset: Dataset, out: Path) -> None:
     tokens = class_tokens(dataset.classes)
 
-    def text(page: Page) -> str:
-        rows = zip(format_rows(page.outlines), page.labels.tolist(), page.ignored.tolist(), strict=True)
+    def text(item: ImageBoxes) -> str:
+        rows = zip(format_rows(item.outlines), item.labels.tolist(), item.ignored.tolist(), strict=True)
         return lines(f"{points} {tokens[label]} {difficult:d}" for points, label, difficult in rows)
 
     save_classes(out, dataset.classes)
     for split, samples in dataset.splits.items():
-        write_each(map(Page.of_sample, samples), out / split / "labelTxt", ".txt", text)
+        write_each(map(ImageBoxes.of_sample, samples), out / split / "labelTxt", ".txt", text)
 
 
-def write_task1(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
-    write_by_class(pages, folder, classes, "Task1_", lambda page: page.outlines)
+def write_task1(items: Iterable[ImageBoxes], folder: Path, classes: Sequence[str]) -> None:
+    write_by_class(items, folder, classes, "Task1_", lambda item: item.outlines)
 
 
-def write_task2(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
-    write_by_class(pages, folder, classes, "Task2_", lambda page: page.boxes)
+def write_task2(items: Iterable[ImageBoxes], folder: Path, classes: Sequence[str]) -> None:
+    write_by_class(items, folder, classes, "Task2_", lambda item: item.boxes)
 
 
 FORMATS = (

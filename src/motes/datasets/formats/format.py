@@ -9,7 +9,7 @@ from motes.datasets.dataset import Dataset
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.tree import File, Tree
-from motes.datasets.parsing.writing import Page, open_text
+from motes.datasets.parsing.writing import ImageBoxes, open_text
 from motes.io.prediction import Prediction
 
 type Feature = Literal["oriented boxes", "ignored objects", "ignored regions", "class ids", "areas"]
@@ -70,13 +70,13 @@ class Format:
         return self.find(tree) if self.find else tree.files(self.suffix[1:]) if self.suffix else []
 
 
-def to_folder(write: Callable[[Iterable[Page], Path, Sequence[str]], None]) -> ResultWriter:
-    return lambda predictions, out: write(map(Page.of, predictions), out.path, out.classes)
+def to_folder(write: Callable[[Iterable[ImageBoxes], Path, Sequence[str]], None]) -> ResultWriter:
+    return lambda predictions, out: write(map(ImageBoxes.of, predictions), out.path, out.classes)
 
 
-def to_file(write: Callable[[Iterable[Page], TextIO, Sequence[str]], None]) -> ResultWriter:
+def to_file(write: Callable[[Iterable[ImageBoxes], TextIO, Sequence[str]], None]) -> ResultWriter:
     def write_file(predictions: Iterable[Prediction], out: ResultTarget) -> None:
         with open_text(out.path) as stream:
-            write(map(Page.of, predictions), stream, out.classes)
+            write(map(ImageBoxes.of, predictions), stream, out.classes)
 
     return write_file

@@ -25,15 +25,15 @@ from motes.datasets.parsing.tasks import (
     Shape,
     Task,
     add_results,
-    quarter_turned,
     read_tasks,
     rectangles,
-    stills,
-    turned,
+    rotated,
+    rotated_by_quarters,
+    without_video,
 )
-from motes.datasets.parsing.text import FAULTS, explain, glance, load
+from motes.datasets.parsing.text import RECORD_ERRORS, explain, glance, load
 from motes.datasets.parsing.tree import File, Tree
-from motes.datasets.parsing.writing import Page, xml_text
+from motes.datasets.parsing.writing import ImageBoxes, xml_text
 from motes.datasets.problems import Problems
 from motes.geometry.oriented import rectangle_to_corners
 from motes.io.images import is_image
@@ -69,7 +69,7 @@ def _tasks(file: str, problems: Problems, original: Callable[[str], str], predic
         for region in regions:
             try:
                 yield number, _shape(region, *(size or (region["original_width"], region["original_height"])))
-            except FAULTS as error:
+            except RECORD_ERRORS as error:
                 _report(problems, file, error, number)
 
     best: dict[str, tuple[tuple[bool, str], Task]] = {}
@@ -89,7 +89,7 @@ def _tasks(file: str, problems: Problems, original: Callable[[str], str], predic
                         (int(x["original_width"]), int(x["original_height"])) for x in regions if "original_width" in x
                     )
                     best[image] = rank, Task(image, next(sizes, None), number, partial(shapes, regions, number))
-        except FAULTS as error:
+        except RECORD_ERRORS as error:
             _report(problems, file, error, number)
     yield from (task for _, task in best.values())
 
@@ -157,7 +157,7 @@ def _shape(region: Record, width: float, height: float) -> Shape:
             w, h, degrees = float(region["width"]) * across, float(region["height"]) * down, region.get("rotation")
             kind, points = "box", [x, y, x + w, y + h]
             if float(degrees or 0) % 360:
-                kind, points = "outline", turned([(0, 0), (w, 0), (w, h), (0, h)], (x, y), float(degrees or 0))
+                kind, points = "outline", rotated([(0, 0), (w, 0), (w, h), (0, h)], (x, y), float(degrees or 0))
     score = None if region.get("score") is None else float(region["score"])
     return Shape(str(classes[0]).strip() if classes else "object", kind, points, score, region.get("uncertainty"))
 
@@ -191,20 +191,20 @@ def labelling_config(classes: Sequence[str]) -> str:
     return f'<View>{image}<RectangleLabels name="label" toName="image">{labels}</RectangleLabels></View>'
 
 
-def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None:
+def write(items: Iterable[ImageBoxes], stream: TextIO, classes: Sequence[str]) -> None:
     """Images are addressed as local files. Label Studio serves only from folders below its root, not from the root."""
     roots: dict[str, None] = {}
     stream.write("[")
-    for number, page in enumerate(stills(pages, "Label Studio")):
-        steps = path_parts(page.name)
-        if page.path:
+    for number, item in enumerate(without_video(items, "Label Studio")):
+        steps = path_parts(item.name)
+        if item.path:
             parts = (
-                page.path.absolute().parent.resolve() if ".." in page.path.parts else page.path.absolute().parent
+                item.path.absolute().parent.resolve() if ".." in item.path.parts else item.path.absolute().parent
             ).parts
             start = max(1, len(parts) - len(steps))
-            steps, roots[str(Path(*parts[:start]))] = (*parts[start:], page.path.name), None
+            steps, roots[str(Path(*parts[:start]))] = (*parts[start:], item.path.name), None
         address = "/data/local-files/?d=" + quote("/".join(steps), errors="surrogateescape")
-        task = {"data": {"image": address}, "predictions": [_prediction(page, classes)]}
+        task = {"data": {"image": address}, "predictions": [_prediction(item, classes)]}
         stream.write((",\n" if number else "\n") + json.dumps(task))
     stream.write("\n]\n")
     logger.info("a Label Studio project for these needs the labelling config: %s", labelling_config(classes))
@@ -214,23 +214,23 @@ def write(pages: Iterable[Page], stream: TextIO, classes: Sequence[str]) -> None
         logger.info("and its local files need LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=%s", *roots)
 
 
-def _prediction(page: Page, classes: Sequence[str]) -> Record:
-    assert page.scores is not None
-    found = rectangles(page)
-    if page.corners is not None:
+def _prediction(item: ImageBoxes, classes: Sequence[str]) -> Record:
+    assert item.scores is not None
+    found = rectangles(item)
+    if item.corners is not None:
         # Percentages should run from 0 to 100, so a box that crosses the edge is anchored at a corner inside.
         corners = rectangle_to_corners(found)
-        found = quarter_turned(found, ((corners >= 0) & (corners <= page.size)).all(axis=2).argmax(axis=1))
-    percents = np.hstack([rectangle_to_corners(found)[:, 0], found[:, 2:4]]) * 100 / np.tile(page.size, 2)
+        found = rotated_by_quarters(found, ((corners >= 0) & (corners <= item.size)).all(axis=2).argmax(axis=1))
+    percents = np.hstack([rectangle_to_corners(found)[:, 0], found[:, 2:4]]) * 100 / np.tile(item.size, 2)
     table = np.column_stack([percents, np.degrees(found[:, 4]) % 360]).round(8) + 0.0
     shared = {"type": "rectanglelabels", "from_name": "label", "to_name": "image", "image_rotation": 0}
-    shared |= {"original_width": int(page.size[0]), "original_height": int(page.size[1])}
+    shared |= {"original_width": int(item.size[0]), "original_height": int(item.size[1])}
     results = []
-    for row, (values, label, score) in enumerate(zip(table.tolist(), page.labels, page.scores.tolist(), strict=True)):
+    for row, (values, label, score) in enumerate(zip(table.tolist(), item.labels, item.scores.tolist(), strict=True)):
         value = dict(zip(_GEOMETRY, values, strict=False), rectanglelabels=[classes[label]])
-        extra = {} if page.uncertainty is None else {"uncertainty": page.uncertainty[row].item()}
+        extra = {} if item.uncertainty is None else {"uncertainty": item.uncertainty[row].item()}
         results.append({"id": f"box{row}", **shared, "score": score, **extra, "value": value})
-    return {"model_version": "motes", "score": round(float(page.scores.mean()), 6) if results else 0, "result": results}
+    return {"model_version": "motes", "score": round(float(item.scores.mean()), 6) if results else 0, "result": results}
 
 
 FORMATS = (

@@ -10,7 +10,7 @@ from motes.datasets.formats import coco
 from motes.datasets.formats.format import Format
 from motes.datasets.names import LABELLING_FILE
 from motes.datasets.parsing.builder import Builder
-from motes.datasets.parsing.text import FAULTS, explain, load
+from motes.datasets.parsing.text import RECORD_ERRORS, explain, load
 from motes.datasets.parsing.tree import File, Tree
 
 _UNFINISHED = "not marked as finished in `motes label`"
@@ -27,7 +27,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
             points |= bool(content.get("info", {}).get("points"))
             for record in (record for record in content["images"] if "labelled_area" in record):
                 areas[source, coco.key(record["id"])] = np.array(record["labelled_area"], float).reshape(-1, 4)
-        except FAULTS as error:
+        except RECORD_ERRORS as error:
             builder.problems.malformed(source, f"`info` or a `labelled_area`: {explain(error)}")
 
     def finished_part(sample: Sample) -> Sample | None:
@@ -39,7 +39,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
             builder.ledger.leave_out(sample.label_file or "", _UNFINISHED, "object", lost)
         return part
 
-    dataset = builder.build("coco", only_if_turned=True)
+    dataset = builder.build("coco", only_if_rotated=True)
     splits = {split: list(filter(None, map(finished_part, own))) for split, own in dataset.splits.items()}
     return replace(dataset, points=points, splits={split: own for split, own in splits.items() if own})
 

@@ -4,7 +4,7 @@ from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.formats.format import Format
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.pairing import labelled_images
-from motes.datasets.parsing.text import FAULTS, explain, load, read_text
+from motes.datasets.parsing.text import RECORD_ERRORS, explain, load, read_text
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.problems import Problems
 
@@ -42,7 +42,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
                     raise ValueError("`poly` must be x, y of three corners or more")
                 # The benchmark neither trains on other polygons nor scores them.
                 builder.outline(image, labels[class_id] if len(points) == 8 else ANY_CLASS, points, number)
-            except FAULTS as error:
+            except RECORD_ERRORS as error:
                 builder.problems.malformed(tree.path(file), f"entry {number} of `annotations`: {explain(error)}")
     return builder.build("soda-a", "soda-a")
 

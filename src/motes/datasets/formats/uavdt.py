@@ -17,7 +17,7 @@ from motes.datasets.parsing.pairing import text_labels
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import first_rows, numbers, parse_rows, whole, wrong_width
 from motes.datasets.parsing.tree import File, Tree
-from motes.datasets.parsing.writing import Page, Stems, format_rows, lines, official_ids, save
+from motes.datasets.parsing.writing import ImageBoxes, UniqueStems, format_rows, lines, official_ids, save
 from motes.utils.errors import MotesError
 
 CLASSES = ("car", "truck", "bus")
@@ -119,25 +119,25 @@ def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
         parse_rows(tree.path(file), partial(add, file.key), results.problems)
 
 
-def write_results(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
+def write_results(items: Iterable[ImageBoxes], folder: Path, classes: Sequence[str]) -> None:
     """A sequence is a video, or a folder of images whose names end in their frame numbers."""
-    ids, stems = official_ids(folder, classes, CLASSES), Stems()
+    ids, stems = official_ids(folder, classes, CLASSES), UniqueStems()
     sequences: dict[str, tuple[Path, set[int]]] = {}
-    for page in pages:
-        if page.frame is None:
-            parent, _, name = page.name.rpartition("/")
-            sequence = parent.removesuffix("/img1") or (page.path.absolute().parent.name if page.path else "sequence")
+    for item in items:
+        if item.frame is None:
+            parent, _, name = item.name.rpartition("/")
+            sequence = parent.removesuffix("/img1") or (item.path.absolute().parent.name if item.path else "sequence")
             frame = _frame_of(name)
         else:
-            sequence, frame = page.name, page.frame
+            sequence, frame = item.name, item.frame
         if sequence not in sequences:
             sequences[sequence] = folder / f"{stems.claim(sequence)}.txt", set()
         file, seen = sequences[sequence]
         if frame is None or frame in seen:
-            raise MotesError(f"{page.name} has no frame number of its own, which the uavdt format needs")
+            raise MotesError(f"{item.name} has no frame number of its own, which the uavdt format needs")
         seen.add(frame)
-        tracks = np.full(len(page.boxes), -1) if page.tracks is None else page.tracks
-        rows = format_rows(tracks, page.xywh, page.scores, ids[page.labels], separator=",")
+        tracks = np.full(len(item.boxes), -1) if item.tracks is None else item.tracks
+        rows = format_rows(tracks, item.xywh, item.scores, ids[item.labels], separator=",")
         save(file, lines(f"{frame},{row},-1" for row in rows), "a")
 
 

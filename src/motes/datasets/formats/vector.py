@@ -17,7 +17,7 @@ from motes.datasets.parsing.fields import class_field
 from motes.datasets.parsing.layer_choice import choose_layers
 from motes.datasets.parsing.layers import SUFFIXES, Layer, is_gis_file, read_layers
 from motes.datasets.parsing.result_builder import ResultBuilder
-from motes.datasets.parsing.text import FAULTS
+from motes.datasets.parsing.text import RECORD_ERRORS
 from motes.datasets.parsing.tree import File, Tree, base_name
 from motes.datasets.problems import ORPHAN, Problems
 from motes.io.images import open_image
@@ -61,7 +61,7 @@ def _rasters(tree: Tree, stems: set[str | None], problems: Problems) -> list[_Ra
 
 def find(tree: Tree) -> list[File]:
     others = tree.files(*(suffix for suffix in tree.suffixes if suffix not in (*SUFFIXES, "txt", "xml", "csv")))
-    return tree.files(*SUFFIXES) + [x for x in others if not sidecars.owner(x.name) and is_gis_file(tree.path(x))]
+    return tree.files(*SUFFIXES) + tree.sniff((x for x in others if not sidecars.owner(x.name)), is_gis_file)
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
@@ -79,7 +79,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
             under = [raster for raster in under if raster.file.folder[: len(file.folder)] == file.folder] or under
         under = [raster for raster in under if not split or tree.split(raster.file.folder) in (split, None)]
         _lay_over(layer, tree, source, split, under, builder)
-    return builder.build("vector", only_if_turned=True)
+    return builder.build("vector", only_if_rotated=True)
 
 
 def _lay_over(
@@ -123,7 +123,7 @@ def _lay_over(
                 continue
             # An object that lies mostly on the next raster is no fair example on this one.
             ignored = bool(area < np.ptp(points, axis=0).prod() / 2)
-            # Cutting a turned box at the edge would change its angle.
+            # Cutting a rotated box at the edge would change its angle.
             points = points if len(points) == 4 and not is_upright(points[None])[0] else visible
             try:
                 builder.outline(image(file), builder.label(names[row]), points.ravel().tolist(), row + 1, ignored)
@@ -182,7 +182,7 @@ def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
                         points = points if len(points) == 8 else bounds(points)
                         label, score = str(attributes[label_field]), float(attributes[score_field])
                         results.add(image, label, score, points, attributes.get(uncertainty_field))
-                    except FAULTS:
+                    except RECORD_ERRORS:
                         raise MotesError(f"{file}: feature {row + 1} is no polygon with a score") from None
 
 

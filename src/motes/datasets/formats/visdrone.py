@@ -15,7 +15,7 @@ from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import is_number, numbers, parse_rows, whole, wrong_width
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import (
-    Page,
+    ImageBoxes,
     format_rows,
     lines,
     official_ids,
@@ -86,24 +86,26 @@ def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
         parse_rows(tree.path(file), partial(add, results.image(file.key)), results.problems)
 
 
-def write(pages: Iterable[Page], folder: Path, classes: Sequence[str], classes_folder: Path | None = None) -> None:
+def write(
+    items: Iterable[ImageBoxes], folder: Path, classes: Sequence[str], classes_folder: Path | None = None
+) -> None:
     # The last entry is for ANY_CLASS.
     ids = np.append(official_ids(classes_folder or folder, classes, CLASSES), 0)
 
-    def text(page: Page) -> str:
-        scores = 1.0 - page.ignored if page.scores is None else page.scores
-        rows = format_rows(page.xywh, scores, ids[page.labels], separator=",")
-        if page.scores is None:
+    def text(item: ImageBoxes) -> str:
+        scores = 1.0 - item.ignored if item.scores is None else item.scores
+        rows = format_rows(item.xywh, scores, ids[item.labels], separator=",")
+        if item.scores is None:
             return lines(f"{row},0,0" for row in rows)
         # The official toolkit takes each image's best detections from the top of its file.
         return lines(f"{rows[index]},-1,-1" for index in np.argsort(-scores, kind="stable"))
 
-    write_each(pages, folder, ".txt", text)
+    write_each(items, folder, ".txt", text)
 
 
 def write_labels(dataset: Dataset, out: Path) -> None:
     for split, samples in dataset.splits.items():
-        write(map(Page.of_sample, samples), out / split / "annotations", dataset.classes, classes_folder=out)
+        write(map(ImageBoxes.of_sample, samples), out / split / "annotations", dataset.classes, classes_folder=out)
 
 
 FORMATS = (

@@ -25,7 +25,7 @@ from motes.datasets.parsing.tasks import rotated_box
 from motes.datasets.parsing.text import glance, is_number, numbers
 from motes.datasets.parsing.tree import File, Folder, Tree
 from motes.datasets.parsing.writing import (
-    Page,
+    ImageBoxes,
     lines,
     optional_cells,
     save,
@@ -134,7 +134,9 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
             [x for folder, own in images.items() if tree.label_home(folder) in from_zero for x in own], 1
         )
     add_cvat_masks(tree, {image: file for own in images.values() for image, file in own.items()}, builder)
-    return builder.build("voc", "voc" if set(builder.classes) == set(CLASSES) else None, only_if_turned=bool(from_zero))
+    return builder.build(
+        "voc", "voc" if set(builder.classes) == set(CLASSES) else None, only_if_rotated=bool(from_zero)
+    )
 
 
 def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
@@ -148,34 +150,34 @@ def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
                 results.problems.malformed(tree.path(file), error, element.sourceline)
 
 
-def _from_one(page: Page) -> np.ndarray:
-    return page.boxes + np.array([1, 1, 0, 0])
+def _from_one(item: ImageBoxes) -> np.ndarray:
+    return item.boxes + np.array([1, 1, 0, 0])
 
 
-def write(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
+def write(items: Iterable[ImageBoxes], folder: Path, classes: Sequence[str]) -> None:
     names = list(map(xml_text, classes))
 
-    def text(page: Page) -> str:
-        scores = optional_cells("<score>{:g}</score>", page.scores, len(page.boxes))
-        uncertainties = optional_cells("<uncertainty>{:g}</uncertainty>", page.uncertainty, len(page.boxes))
-        boxes = (_BOX.format(*box) for box in _from_one(page).tolist())
-        labels = (names[label] for label in page.labels)
-        objects = map(_ELEMENT.format, labels, page.ignored.tolist(), scores, uncertainties, boxes, strict=True)
-        file_name = xml_text(Path(page.name).name)
-        size = "  <size><width>{}</width><height>{}</height><depth>3</depth></size>".format(*page.size)
+    def text(item: ImageBoxes) -> str:
+        scores = optional_cells("<score>{:g}</score>", item.scores, len(item.boxes))
+        uncertainties = optional_cells("<uncertainty>{:g}</uncertainty>", item.uncertainty, len(item.boxes))
+        boxes = (_BOX.format(*box) for box in _from_one(item).tolist())
+        labels = (names[label] for label in item.labels)
+        objects = map(_ELEMENT.format, labels, item.ignored.tolist(), scores, uncertainties, boxes, strict=True)
+        file_name = xml_text(Path(item.name).name)
+        size = "  <size><width>{}</width><height>{}</height><depth>3</depth></size>".format(*item.size)
         return lines(["<annotation>", f"  <filename>{file_name}</filename>", _SOURCE, size, *objects, "</annotation>"])
 
-    write_each(pages, folder, ".xml", text)
+    write_each(items, folder, ".xml", text)
 
 
-def write_submission(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
-    write_by_class(pages, folder, classes, "comp4_det_test_", _from_one)
+def write_submission(items: Iterable[ImageBoxes], folder: Path, classes: Sequence[str]) -> None:
+    write_by_class(items, folder, classes, "comp4_det_test_", _from_one)
 
 
 def write_labels(dataset: Dataset, out: Path) -> None:
     save_classes(out, dataset.classes)
     for split, samples in dataset.splits.items():
-        write(map(Page.of_sample, samples), out / "Annotations", dataset.classes)
+        write(map(ImageBoxes.of_sample, samples), out / "Annotations", dataset.classes)
         save(out / "ImageSets" / "Main" / f"{split}.txt", lines(stem_of(sample.name) for sample in samples))
 
 

@@ -18,7 +18,7 @@ from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.text import is_number, numbers, parse_rows, read_text, whole, wrong_width
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import (
-    Page,
+    ImageBoxes,
     format_rows,
     lines,
     rounded,
@@ -146,28 +146,28 @@ def read_results(tree: Tree, files: list[File], results: ResultBuilder) -> None:
         parse_rows(tree.path(file), partial(add, results.image(file.key)), results.problems)
 
 
-def _write_files(pages: Iterable[Page], folder: Path) -> None:
-    def text(page: Page) -> str:
-        if page.corners is None:
+def _write_files(items: Iterable[ImageBoxes], folder: Path) -> None:
+    def text(item: ImageBoxes) -> str:
+        if item.corners is None:
             # YOLO's trainers reject an image whose labels cross its edge.
-            boxes = page.boxes.clip(0, np.tile(page.size, 2)) if page.scores is None else page.boxes
+            boxes = item.boxes.clip(0, np.tile(item.size, 2)) if item.scores is None else item.boxes
             starts, ends = boxes[:, :2], boxes[:, 2:]
-            fractions = np.hstack([(starts + ends) / 2, ends - starts]) / np.tile(page.size, 2)
+            fractions = np.hstack([(starts + ends) / 2, ends - starts]) / np.tile(item.size, 2)
         else:
-            fractions = (page.corners / page.size).reshape(-1, 8)
-        return lines(format_rows(page.labels, rounded(fractions, 8), page.scores))
+            fractions = (item.corners / item.size).reshape(-1, 8)
+        return lines(format_rows(item.labels, rounded(fractions, 8), item.scores))
 
-    write_each(pages, folder, ".txt", text)
+    write_each(items, folder, ".txt", text)
 
 
-def write_results(pages: Iterable[Page], folder: Path, classes: Sequence[str]) -> None:
+def write_results(items: Iterable[ImageBoxes], folder: Path, classes: Sequence[str]) -> None:
     save_classes(folder, classes)
-    _write_files(pages, folder)
+    _write_files(items, folder)
 
 
 def write_labels(dataset: Dataset, out: Path) -> None:
     for split, samples in dataset.splits.items():
-        _write_files(map(Page.of_sample, samples), out / "labels" / split)
+        _write_files(map(ImageBoxes.of_sample, samples), out / "labels" / split)
     config = {split: f"images/{split}" for split in dataset.splits} | {"names": dict(enumerate(dataset.classes))}
     save(out / "data.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 

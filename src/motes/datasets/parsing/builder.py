@@ -138,8 +138,8 @@ class Builder:
             return index
         if label_file:
             self.ledger.used.add(label_file)
-        if label_file in self._outputs:
-            self.holds_results(label_file)
+            if label_file in self._outputs:
+                self.holds_results(label_file)
         stated, readable = size if size and 0 < min(size) <= max(size) < MAX_COORDINATE else None, True
         stored = stored_pixels if self.options.stored_pixels is None else self.options.stored_pixels
         try:
@@ -191,16 +191,16 @@ class Builder:
         if len(points) == 10 and points[:2] == points[8:]:
             points = points[:8]
         if len(points) == 8 or self.options.oriented:
-            self._turn_last(points)
+            self._orient_last(points)
         elif not ignored and self._wanted(label):
             self._polygons.append((image, line))
 
-    def turn_last(self, points: Sequence[float]) -> None:
+    def orient_last(self, points: Sequence[float]) -> None:
         """Give the latest box an outline, which stands in for it if the dataset is oriented."""
         check_box(*bounds(points))
-        self._turn_last(points)
+        self._orient_last(points)
 
-    def _turn_last(self, points: Sequence[float]) -> None:
+    def _orient_last(self, points: Sequence[float]) -> None:
         corners = points if len(points) == 8 else _smallest_rectangle(points)
         self._corners.extend((len(self._table) // _COLUMNS - 1, *corners))
 
@@ -238,13 +238,13 @@ class Builder:
             raise MotesError(f"`point_size={given}` is {side:.3g} pixels on {own.path}, which no object can be{hint}")
         return side
 
-    def build(self, format: str, benchmark: str | None = None, only_if_turned: bool = False) -> Dataset:
-        """With `only_if_turned`, quadrilaterals that are all upright rectangles make a horizontal dataset."""
+    def build(self, format: str, benchmark: str | None = None, only_if_rotated: bool = False) -> Dataset:
+        """With `only_if_rotated`, quadrilaterals that are all upright rectangles make a horizontal dataset."""
         table = np.frombuffer(self._table).reshape(-1, _COLUMNS)
         kept = self._kept_images(table[:, 0].astype(np.int64))
         spellings = self._spellings(table[:, 1].astype(np.int64))
         classes, class_ids = self._ordered_classes(set(spellings))
-        corners = self._all_corners(table, kept, only_if_turned)
+        corners = self._all_corners(table, kept, only_if_rotated)
         order = np.argsort(table[:, 0], kind="stable")
         starts = np.searchsorted(table[order, 0], np.arange(len(self._images) + 1)).tolist()
         position = {name: index for index, name in enumerate(classes)}
@@ -270,8 +270,8 @@ class Builder:
             for index, name in zip(members, names, strict=True):
                 _, path, size, readable, label_file, source_id = self._images[index]
                 own = slice(starts[index], starts[index + 1])
-                turned, area = None if corners is None else corners[own], None if areas is None else areas[own]
-                annotations = Annotations(boxes[own], labels[own], ignored[own], turned, area, lines[own])
+                rotated, area = None if corners is None else corners[own], None if areas is None else areas[own]
+                annotations = Annotations(boxes[own], labels[own], ignored[own], rotated, area, lines[own])
                 size = size or _reach(annotations.boxes)
                 sample = Sample(path, name, size, annotations, source_id, label_file, readable)
                 splits.setdefault(split, []).append(sample)
@@ -327,7 +327,7 @@ class Builder:
             ids.append(max(self._ids.get(name, 0), ids[-1] + 1) if ids else self._ids.get(name, 0))
         return tuple(classes), tuple(ids)
 
-    def _all_corners(self, table: np.ndarray, kept: list[bool], only_if_turned: bool) -> np.ndarray | None:
+    def _all_corners(self, table: np.ndarray, kept: list[bool], only_if_rotated: bool) -> np.ndarray | None:
         given = np.frombuffer(self._corners).reshape(-1, 9)
         given = given[np.array(kept, bool)[table[given[:, 0].astype(np.int64), 0].astype(np.int64)]]
         rows, quadrilaterals = given[:, 0].astype(np.int64), given[:, 1:].reshape(-1, 4, 2)
@@ -337,7 +337,7 @@ class Builder:
             for image, line in polygons if len(polygons) <= (~is_upright(quadrilaterals)).sum() else ():
                 self.ledger.leave_out(self._images[image].label_file or "", NOT_FOUR_CORNERS, "angle", line=line)
             return None
-        if only_if_turned and not self.options.oriented and is_upright(quadrilaterals).all():
+        if only_if_rotated and not self.options.oriented and is_upright(quadrilaterals).all():
             return None
         corners = box_corners(table[:, 5:])
         corners[rows] = quadrilaterals

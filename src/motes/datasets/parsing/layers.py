@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from motes.datasets.parsing.fields import find_field
-from motes.datasets.parsing.text import FAULTS, explain, glance, load
+from motes.datasets.parsing.text import RECORD_ERRORS, explain, glance, load
 from motes.datasets.problems import Problems
 from motes.utils.errors import MotesError, unknown
 
@@ -80,9 +80,9 @@ def read_layers(file: str, problems: Problems) -> list[Layer]:
             if path.suffix.lower() in (".gpkg", ".shp") and not is_gis_file(file):
                 raise ValueError("its content is something else")
             return [] if (content := load(file, problems)) is None else [_geojson(path.stem, content)]
-    except (*FAULTS, DataLayerError, DataSourceError, ShapelyError) as error:
+    except (*RECORD_ERRORS, DataLayerError, DataSourceError, ShapelyError) as error:
         problems.malformed(
-            file, f"not a valid {path.suffix} file: {explain(error) if isinstance(error, FAULTS) else error}"
+            file, f"not a valid {path.suffix} file: {explain(error) if isinstance(error, RECORD_ERRORS) else error}"
         )
         return []
 

@@ -68,8 +68,10 @@ def labelled_images(
                 problems.ledger.leave_out(tree.path(label), "its image is in none of the lists of splits")
         splits = {image: listed[image] for image in pairs if image in listed}
     for image, split in splits.items():
-        for own in pairs[image] or [None]:
-            yield split, tree.path(image), own
+        for label in pairs[image]:
+            yield split, tree.path(image), label
+        if not pairs[image]:
+            yield split, tree.path(image), None
 
 
 def closest_names(label: File, images: list[File]) -> list[File]:

@@ -16,7 +16,7 @@ from motes.datasets.dataset import ANY_CLASS, Dataset, Sample
 from motes.datasets.names import Endings, loose, path_parts, split_of_folder, stem_of
 from motes.datasets.parsing.builder import bounds, box_corners
 from motes.datasets.parsing.remap import follow
-from motes.datasets.parsing.writing import class_tokens, inside
+from motes.datasets.parsing.writing import class_tokens, safe_relative_path
 from motes.datasets.problems import Problems
 from motes.geometry.detections import Detections
 from motes.io.images import natural_key
@@ -89,10 +89,10 @@ class ResultBuilder:
             samples, np.split(kept, np.searchsorted(owners[kept], np.arange(1, len(samples)))), strict=True
         ):
             scale = np.array(sample.size if self.in_fractions else (1, 1))
-            boxes, turned = table[rows, 3:] * np.tile(scale, 2), None if corners is None else corners[rows] * scale
+            boxes, rotated = table[rows, 3:] * np.tile(scale, 2), None if corners is None else corners[rows] * scale
             uncertainty = np.frombuffer(self._uncertainty)[rows] if uncertain else None
             results.append(
-                Detections(boxes, table[rows, 2], labels[rows], dataset.classes, turned, uncertainty=uncertainty)
+                Detections(boxes, table[rows, 2], labels[rows], dataset.classes, rotated, uncertainty=uncertainty)
             )
         return results
 
@@ -158,13 +158,13 @@ def _claims(
     for index, sample in enumerate(samples):
         # With no ids in the dataset, tools use the image's stem, as a number if it is one.
         by_id[_plain(sample.path.stem if sample.source_id is None else str(sample.source_id))].append(index)
-    paths = [path_parts(inside(sample.path.absolute().as_posix())) for sample in samples]
+    paths = [path_parts(safe_relative_path(sample.path.absolute().as_posix())) for sample in samples]
     by_name, by_stem = Endings(paths), Endings([(*path[:-1], stem_of(path[-1])) for path in paths])
 
     def claim(key: str | ImageId) -> tuple[list[int], tuple[int, int]]:
         if isinstance(key, ImageId) and (_plain(key.value) in by_id or key.value.isdigit()):
             return by_id.get(_plain(key.value), []), (1, 3)
-        steps = path_parts(inside(key.value if isinstance(key, ImageId) else key))
+        steps = path_parts(safe_relative_path(key.value if isinstance(key, ImageId) else key))
         tries = by_stem.find((*steps[:-1], stem_of(steps[-1]))), by_stem.find(steps), by_name.find(steps)
         closeness, found = max(((agreed, exactness), found) for exactness, (found, agreed) in enumerate(tries))
         # train/0001.jpg is not val/0001.jpg.

@@ -11,7 +11,7 @@ from motes.datasets.names import split_of_file
 from motes.datasets.parsing.builder import NOT_CHOSEN, Builder, check_box
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.tree import File, Tree
-from motes.datasets.parsing.writing import Page
+from motes.datasets.parsing.writing import ImageBoxes
 from motes.geometry.oriented import corners_to_rectangle
 from motes.utils.errors import MotesError
 
@@ -58,7 +58,7 @@ def read_tasks(
                     _add(shape, image, source, line, builder)
                 except ValueError as error:
                     report(source, error, line)
-    return builder.build(format, only_if_turned=True)
+    return builder.build(format, only_if_rotated=True)
 
 
 def _add(shape: Shape, image: int, source: str, line: int, builder: Builder) -> None:
@@ -86,8 +86,8 @@ def add_results(tasks: Iterable[Task], results: ResultBuilder, report: Report) -
                 report(str(results.source), error, line)
 
 
-def turned(points: Iterable[tuple[float, float]], origin: tuple[float, float], degrees: float) -> list[float]:
-    """Points that are relative to `origin`, turned clockwise about it, as x, y, x, y, ..."""
+def rotated(points: Iterable[tuple[float, float]], origin: tuple[float, float], degrees: float) -> list[float]:
+    """Points that are relative to `origin`, rotated clockwise about it, as x, y, x, y, ..."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     return [value for u, v in points for value in (origin[0] + u * cos - v * sin, origin[1] + u * sin + v * cos)]
 
@@ -96,27 +96,27 @@ def rotated_box(box: Sequence[float], degrees: float) -> list[float]:
     """The corners of x1, y1, x2, y2 after a clockwise rotation about its centre, as x, y, x, y, ..."""
     check_box(*box)
     u, v = (box[2] - box[0]) / 2, (box[3] - box[1]) / 2
-    return turned([(-u, -v), (u, -v), (u, v), (-u, v)], (box[0] + u, box[1] + v), degrees)
+    return rotated([(-u, -v), (u, -v), (u, v), (-u, v)], (box[0] + u, box[1] + v), degrees)
 
 
-def rectangles(page: Page) -> np.ndarray:
-    """(N, 5) centre x, y, width, height and radians of each box. None is turned by more than an eighth of a circle."""
-    if page.corners is None:
-        starts, ends = page.boxes[:, :2], page.boxes[:, 2:]
+def rectangles(item: ImageBoxes) -> np.ndarray:
+    """(N, 5) centre x, y, width, height and radians of each box. None is rotated by more than an eighth of a circle."""
+    if item.corners is None:
+        starts, ends = item.boxes[:, :2], item.boxes[:, 2:]
         return np.column_stack([(starts + ends) / 2, ends - starts, np.zeros(len(starts))])
-    found = corners_to_rectangle(page.corners)
+    found = corners_to_rectangle(item.corners)
     quarters = np.round(found[:, 4] / (np.pi / 2))
-    return quarter_turned(found, -quarters)
+    return rotated_by_quarters(found, -quarters)
 
 
-def quarter_turned(found: np.ndarray, quarters: np.ndarray | int) -> np.ndarray:
+def rotated_by_quarters(found: np.ndarray, quarters: np.ndarray | int) -> np.ndarray:
     """The same (N, 5) rectangles, described from another of their corners."""
     sides = np.where(np.reshape(quarters, (-1, 1)) % 2, found[:, [3, 2]], found[:, 2:4])
     return np.column_stack([found[:, :2], sides, found[:, 4] + quarters * np.pi / 2])
 
 
-def stills(pages: Iterable[Page], tool: str) -> Iterator[Page]:
-    for page in pages:
-        if page.frame is not None:
-            raise MotesError(f"{page.name} is a video, but pre-labels for {tool} are of images: save its frames first")
-        yield page
+def without_video(items: Iterable[ImageBoxes], tool: str) -> Iterator[ImageBoxes]:
+    for item in items:
+        if item.frame is not None:
+            raise MotesError(f"{item.name} is a video, but pre-labels for {tool} are of images: save its frames first")
+        yield item

@@ -114,11 +114,11 @@ def wrong_width(fields: Sequence[str], expected: str) -> ValueError:
 
 
 # What a wrong value in a JSON record can raise.
-FAULTS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
+RECORD_ERRORS = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
 
 
 def explain(error: Exception) -> str:
-    """One of the FAULTS in a user's words."""
+    """One of the RECORD_ERRORS in a user's words."""
     if isinstance(error, KeyError):
         return f"it has no {error}"
     return str(error) if isinstance(error, ValueError) else "a value is of the wrong type"

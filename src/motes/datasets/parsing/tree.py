@@ -16,6 +16,7 @@ from motes.utils.errors import MotesError
 from motes.utils.manifest import MANIFEST_NAME, own_outputs
 
 MAX_FILES = 20_000_000
+_MOST_SNIFFED = 100
 OUTPUT = "output of Motes, which is read only if it is named"
 _SYSTEM_FOLDERS = ("__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information")
 _SUFFIXES = re.compile(rf"(?<=.)({'|'.join(map(re.escape, (*IMAGE_SUFFIXES, '.ome', '.txt', '.xml', '.json')))})+$")
@@ -128,7 +129,7 @@ class Tree:
         """`compute(tree)`, which is called only once however many formats need it."""
         if compute not in self._cache:
             self._cache[compute] = compute(self)
-        return self._cache[compute]  # type: ignore[no-any-return]
+        return self._cache[compute]
 
     def reach(self, path: Path) -> File:
         """A file or folder that may lie anywhere. If it lies outside, the labels in its folder join the tree."""
@@ -168,6 +169,16 @@ class Tree:
         for folder, own in by_folder.items():
             by_home[self.label_home(folder)] += own
         return list(by_home.values())
+
+    def sniff(self, files: Iterable[File], test: Callable[[str], object]) -> list[File]:
+        """The files whose paths pass a test. Of hundreds that are named after images, a few speak for their kind."""
+        files, kinds = list(files), defaultdict(list)
+        for file in files if len(files) > _MOST_SNIFFED else ():
+            if self.images_named(file.stem) or not self.images:
+                kinds[file.folder, file.name.rpartition(".")[2]].append(file)
+        many = (own for own in kinds.values() if len(own) > _MOST_SNIFFED)
+        others = {file for own in many if not any(map(test, map(self.path, own[:: len(own) // 20]))) for file in own}
+        return [file for file in files if file not in others and test(self.path(file))]
 
     def label_home(self, folder: Folder) -> Folder:
         """What tells a set of labels from another: `v2` for `v2/train/day`, if images have the other two folders."""

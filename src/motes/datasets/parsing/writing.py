@@ -18,7 +18,7 @@ _XML_ESCAPES = {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;", ord('"'):
 _XML_ESCAPES |= dict.fromkeys((*range(32), 0xFFFE, 0xFFFF), " ")
 
 
-class Page(NamedTuple):
+class ImageBoxes(NamedTuple):
     """The boxes of one image on their way out: detections, which have `scores`, or labels, which do not."""
 
     name: str
@@ -41,10 +41,10 @@ class Page(NamedTuple):
         found = prediction.detections
         corners = None if found.corners is None else rounded(found.corners, 3)
         boxes, scores, ignored = rounded(found.boxes, 3), rounded(found.scores, 6), np.zeros(len(found), bool)
-        page = cls(prediction.name, prediction.size, boxes, found.labels, ignored, corners, scores)
+        item = cls(prediction.name, prediction.size, boxes, found.labels, ignored, corners, scores)
         uncertainty = None if found.uncertainty is None else rounded(found.uncertainty, 4)
-        page = page._replace(speeds=None if found.speeds is None else rounded(found.speeds, 1), objects=found.objects)
-        return page._replace(tracks=found.tracks, frame=prediction.frame, path=prediction.path, uncertainty=uncertainty)
+        item = item._replace(speeds=None if found.speeds is None else rounded(found.speeds, 1), objects=found.objects)
+        return item._replace(tracks=found.tracks, frame=prediction.frame, path=prediction.path, uncertainty=uncertainty)
 
     @classmethod
     def of_sample(cls, sample: Sample) -> Self:
@@ -101,13 +101,13 @@ def save_classes(folder: Path, classes: Sequence[str]) -> None:
     save(folder / CLASSES_FILE, lines(" ".join(name.split()) or "_" for name in classes))
 
 
-def inside(name: str) -> str:
+def safe_relative_path(name: str) -> str:
     """A name as a relative path that cannot leave its folder, on any system."""
     steps = (re.sub(r'[\x00-\x1f<>:"|?*]|^\.', "_", step) for step in path_parts(name) if step != "..")
     return "/".join(steps) or "image"
 
 
-class Stems:
+class UniqueStems:
     """Hands out a path without suffix for each image's files, never twice, even where case is not told apart.
 
     The second image of a stem keeps its suffix, by which it can be found again, or with `numbered` gets a number.
@@ -118,7 +118,7 @@ class Stems:
         self._repeats = {stem_of(CLASSES_FILE): 1}
 
     def claim(self, name: str, frame: int | None = None) -> str:
-        folder, slash, file = inside(name).rpartition("/")
+        folder, slash, file = safe_relative_path(name).rpartition("/")
         end = "" if frame is None else f"_{frame:06}"
         choice = plain = f"{folder}{slash}{stem_of(file)}{end}"
         if plain.casefold() in self._repeats and not self._numbered:
@@ -132,7 +132,7 @@ class Stems:
 
 def class_tokens(classes: Sequence[str]) -> list[str]:
     """A distinct word for each class, which is safe in a file's name and in a row of fields."""
-    stems = Stems()
+    stems = UniqueStems()
     return [stems.claim(re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "class") for name in classes]
 
 
@@ -145,22 +145,26 @@ def official_ids(folder: Path, classes: Sequence[str], official: Sequence[str]) 
     return np.arange(1, len(classes) + 1)
 
 
-def write_each(pages: Iterable[Page], folder: Path, suffix: str, text: Callable[[Page], str]) -> None:
+def write_each(items: Iterable[ImageBoxes], folder: Path, suffix: str, text: Callable[[ImageBoxes], str]) -> None:
     """Write a file for each image."""
-    stems = Stems()
-    for page in pages:
-        save(folder / f"{stems.claim(page.name, page.frame)}{suffix}", text(page))
+    stems = UniqueStems()
+    for item in items:
+        save(folder / f"{stems.claim(item.name, item.frame)}{suffix}", text(item))
 
 
 def write_by_class(
-    pages: Iterable[Page], folder: Path, classes: Sequence[str], prefix: str, points: Callable[[Page], np.ndarray]
+    items: Iterable[ImageBoxes],
+    folder: Path,
+    classes: Sequence[str],
+    prefix: str,
+    points: Callable[[ImageBoxes], np.ndarray],
 ) -> None:
     """Write a file for each class, with rows `image score points...`, as DOTA and Pascal VOC take them."""
     files = [folder / f"{prefix}{token}.txt" for token in class_tokens(classes)]
     for file in files:
         save(file, "")
-    stems = Stems()
-    for page in pages:
-        stem, rows = stems.claim(page.name, page.frame), format_rows(page.scores, points(page))
-        for label in np.unique(page.labels).tolist():
-            save(files[label], lines(f"{stem} {rows[row]}" for row in np.flatnonzero(page.labels == label)), "a")
+    stems = UniqueStems()
+    for item in items:
+        stem, rows = stems.claim(item.name, item.frame), format_rows(item.scores, points(item))
+        for label in np.unique(item.labels).tolist():
+            save(files[label], lines(f"{stem} {rows[row]}" for row in np.flatnonzero(item.labels == label)), "a")
