@@ -34,6 +34,8 @@ def test_an_error_lists_the_parameters_that_it_names():
         ("predict a.jpg conf=0.3", "use --threshold"),
         ("predict source=a.jpg", "as the first argument"),
         ("predict a.jpg --nms-iou 2", "--nms-iou must be from 0 to 1"),
+        ("train data --lr0 0.1", "use 'lr' (training settings go in --set)"),
+        ("train data --imgsz 640", "give 'imgsz' in --set"),
         ("eval data --conf 0.3", "boxes of every score"),
     ],
 )

@@ -21,7 +21,8 @@ def checked[F: Callable[..., Any]](target: F) -> F:
     """Make a function, or a class's constructor, raise MotesError for an unknown, missing or mistyped argument."""
     function = target.__init__ if isinstance(target, type) else target  # type: ignore[misc]
     signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
-    types, open_ended = {}, False
+    types: dict[str, Any] = {}
+    open_ended = False
     for name, parameter in signature.parameters.items():
         if get_origin(parameter.annotation) is Unpack:
             types |= get_args(parameter.annotation)[0].__annotations__

@@ -22,7 +22,7 @@ def run(
     minutes: Annotated[float | None, typer.Option(help="A time limit for the whole command. Default: 10.")] = None,
     epochs: Annotated[float | None, typer.Option(help="A budget in passes over the images, instead.")] = None,
     seed: Annotated[int | None, typer.Option(help="The random seed. Default: 0.")] = None,
-    changes: Annotated[
+    settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, or name a recipe.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue from the last saved state.")] = False,
@@ -31,10 +31,10 @@ def run(
 ) -> None:
     """Train a detector, and print the path of its model file."""
     started = time.monotonic() - _START_UP_SECONDS
-    for change in changes or []:
+    for change in settings or []:
         if "=" not in change:
             raise MotesError(f"--set takes KEY=VALUE, not {change!r}")
-    settings = {key.strip(): value for key, _, value in (change.partition("=") for change in changes or [])}
+    changes = {key.strip(): value for key, _, value in (change.partition("=") for change in settings or [])}
 
     from motes.datasets.discovery.loading import open_dataset
     from motes.training.launch import current_process_group
@@ -55,7 +55,7 @@ def run(
             minutes=minutes,
             epochs=epochs,
             seed=seed,
-            settings=settings,
+            settings=changes,
             resume=resume,
             overwrite=overwrite,
             device=device,
