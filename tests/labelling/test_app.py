@@ -161,6 +161,7 @@ def test_counts_join_labels_and_detections_and_name_what_is_left_out(tmp_path):
 
 def test_tiles_of_every_level_show_the_same_place(tmp_path, monkeypatch):
     monkeypatch.setattr("motes.labelling.tiles._OVERVIEW_BYTES", 5e5)
+    monkeypatch.setattr("motes.labelling.tiles._SLOW_SECONDS", 0)
     write_raster(tmp_path / "large.tif", painted((2601, 2203), [(2080, 1600, 2400, 1920)]), 1, tiled=True)
     for _ in ("made", "read from the cache"):
         with client_of(tmp_path) as client:

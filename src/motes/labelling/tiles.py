@@ -3,6 +3,7 @@
 import hashlib
 import math
 import threading
+import time
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -19,8 +20,8 @@ from motes.utils.files import atomic
 
 TILE = 512  # As in viewer.js.
 _OVERVIEW_BYTES = 100e6
-# An overview that is this many times smaller than its image takes seconds to make, so it is kept on disk.
-_SLOW_FACTOR = 4
+# An overview that takes longer to make is kept on disk.
+_SLOW_SECONDS = 3
 _PERCENTILES = (0.1, 50, 99.9)
 _SAMPLE_GRID, _SAMPLE_SIDE = 5, 128
 _JPEG = [cv2.IMWRITE_JPEG_QUALITY, 92, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
@@ -50,7 +51,8 @@ class TiledImage:
         size = reader.width * reader.height * reader.bands * reader.dtype.itemsize
         self._factor = 2 ** max(0, math.ceil(math.log2(size / _OVERVIEW_BYTES) / 2))
         status = path.stat()
-        self.version = hashlib.sha256(repr((path.name, status.st_mtime_ns, status.st_size)).encode()).hexdigest()[:16]
+        identity = path.resolve(), status.st_mtime_ns, status.st_size
+        self.version = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
         self._overview_file = cache / f"overview-{self.version}.npy"
 
     def tile(self, level: int, column: int, row: int, display: Display) -> bytes:
@@ -78,8 +80,9 @@ class TiledImage:
                 self._overview = Pixels(np.load(self._overview_file))
             if self._overview is None:
                 width, height = (math.ceil(side / self._factor) for side in (self.reader.width, self.reader.height))
+                began = time.monotonic()
                 self._overview = Pixels(self.reader.read(size=(width, height)).values)
-                if self._factor >= _SLOW_FACTOR:
+                if time.monotonic() - began >= _SLOW_SECONDS:
                     with atomic(self._overview_file) as scratch:
                         np.save(scratch, self._overview.values)
             return self._overview

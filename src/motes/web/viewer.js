@@ -308,8 +308,10 @@ class MotesViewer extends HTMLElement {
     const density = Math.min(devicePixelRatio, 2);
     const [width, height] = [this.clientWidth, this.clientHeight].map((side) => Math.round(side * density));
     if (this.canvas.width !== width || this.canvas.height !== height) Object.assign(this.canvas, { width, height });
-    const pen = this.canvas.getContext("2d");
+    const pen = this.canvas.getContext("2d", { alpha: false });
     pen.reset();
+    pen.fillStyle = "#0e1013";
+    pen.fillRect(0, 0, width, height);
     const zoom = this.camera.zoom * density;
     const [left, top] = this.toScreen([0, 0]).map((value) => value * density);
     // Whole canvas pixels, so that no seam shows between tiles.

@@ -175,10 +175,9 @@ export class Stage {
     for (const ring of rings ?? []) ring.forEach((corner, at) => frame[at ? "lineTo" : "moveTo"](...viewer.toScreen(corner)));
     const outside = new Path2D(frame);
     outside.rect(0, 0, viewer.clientWidth, viewer.clientHeight);
+    Object.assign(pen, { fillStyle: "#0e101359" }).fill(outside, "evenodd");
     pen.save();
     pen.clip(outside, "evenodd");
-    pen.fillStyle = "#0e101359";
-    pen.fillRect(0, 0, viewer.clientWidth, viewer.clientHeight);
     pen.fillStyle = "#2ee59d2e";
     for (const box of editor.finished) {
       pen.fillRect(...outline(box));
