@@ -38,7 +38,7 @@ def _error(name: str, objects: np.ndarray, detections: np.ndarray, images: int) 
     bias = 100 * float(errors.sum() / total) if total else None
     if bias is None or np.count_nonzero(objects) < FEWEST_IMAGES:
         return CountError(name, mean, absolute, math.sqrt(square), bias)
-    critical = student_t(np.count_nonzero(objects + detections) - 1) / math.sqrt(images - 1)
+    critical = student_t(int(np.count_nonzero(objects + detections)) - 1) / math.sqrt(images - 1)
     absolute_margin = critical * math.sqrt(max(square - absolute**2, 0))
     # The bias is a ratio of two sums over the images, so its variance is that of the residuals about the ratio.
     bias_margin = 100 * critical * math.sqrt(images * ((errors - bias / 100 * objects) ** 2).sum()) / total

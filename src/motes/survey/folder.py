@@ -64,11 +64,11 @@ class SampleFolder:
 
     def rows(self, table: PatchTable) -> list[Row | None]:
         """The table's row for each patch drawn so far, in their order, or None where the user deleted it."""
-        listed, positions = table.rows(), defaultdict(deque[int])
+        positions: dict[Key, deque[int]] = defaultdict(deque)
         for position, patch in enumerate(self.plan.order.tolist()):
             positions[comparable(self._key(patch))].append(position)  # Two zones can cut out the same box.
         rows = {}
-        for row in listed:
+        for row in table.rows():
             if not positions.get(row.key):
                 fault = "repeats an earlier row" if row.key in positions else "is no patch of this sample"
                 raise MotesError(f"{table.path}, row {row.number}: {','.join(map(str, row.key))} {fault}")
@@ -111,7 +111,8 @@ class SampleFolder:
         return self.plan.grounds[int(self.plan.frame.regions[patch])]
 
     def _key(self, patch: int) -> Key:
-        return (self._ground(patch).image, *self.plan.frame.boxes[patch].tolist())
+        x1, y1, x2, y2 = self.plan.frame.boxes[patch].tolist()
+        return self._ground(patch).image, x1, y1, x2, y2
 
     def _patches(self, start: int, end: int) -> list[Patch]:
         plan, frame = self.plan, self.plan.frame

@@ -66,7 +66,7 @@ def _annotated(pixels: np.ndarray, patch: Patch) -> np.ndarray:
     from motes.drawing.text import render_text, write
 
     zoom = max(1, round(_SHOWN_SIDE / max(pixels.shape)))
-    canvas = cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
+    canvas: np.ndarray = cv2.resize(pixels, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
     x1, y1, x2, y2 = patch.box
     rings = patch.outline or [[[x1, y1], [x2, y1], [x2, y2], [x1, y2]]]
     edges = [((np.array(ring) - patch.origin) * zoom).round().astype(np.int32) for ring in rings]

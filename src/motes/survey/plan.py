@@ -53,8 +53,8 @@ class Plan:
             raise MotesError("the images show no ground to sample")
         frame = Frame.over(regions, side, patches)
         grounds = [
-            Ground(image.name, str(image.path and image.path.resolve()), image.size, area and area.wkt, *rest)
-            for image, area, *rest in regions
+            Ground(image.name, str(image.path and image.path.resolve()), image.size, area and area.wkt, zone, gsd)
+            for image, area, zone, gsd in regions
         ]
         sizes = size_measures(frame.detected(), frame.areas)
         return cls(frame, grounds, tuple(classes), sizes, sampling_order(sizes, seed)[:MAX_PATCHES], seed)
