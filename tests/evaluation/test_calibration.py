@@ -4,7 +4,10 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from motes.checkpoint.calibration import Calibration
-from motes.evaluation.calibration import fit_calibration, unbiased_thresholds
+from motes.evaluation.calibration import choose_operating_point, fit_calibration, unbiased_thresholds
+from motes.evaluation.protocols import PROTOCOLS
+from motes.evaluation.scoring import assess
+from tests.evaluation.test_counting import found, image
 
 
 def detections(random, count, slope=2.0, intercept=0.5):
@@ -52,3 +55,18 @@ def test_a_threshold_falls_well_inside_a_gap_between_scores():
     scores = np.repeat([0.9, 0.02], [20, 30])
     (threshold,) = unbiased_thresholds(scores, np.zeros(50, int), np.array([20]))
     assert 0.15 < threshold < 0.6
+
+
+@pytest.mark.parametrize(("goal", "kept"), [("count", 100), ("f1", 70)])
+def test_false_positives_make_up_for_missed_objects_only_when_counting(goal, kept):
+    places = np.column_stack(np.divmod(np.arange(200), 20)) * 45 + 20
+    scores = np.concatenate([np.linspace(0.9, 0.5, 70), np.linspace(0.4, 0.02, 100)])
+    results = [found(np.delete(places, slice(70, 100), 0), scores)]
+    assessment = assess([image("a", places[:100])], results, ["cell"], PROTOCOLS["dense"])
+    calibration, (threshold,) = choose_operating_point(assessment, goal)
+    assert (calibration.apply(scores, np.zeros(170, int)) >= threshold).sum() == pytest.approx(kept, abs=3)
+
+
+def test_a_model_that_found_nothing_stays_uncalibrated():
+    assessment = assess([image("a", [(50, 50)])], [found([(500, 500)], [0.1])], ["cell"], PROTOCOLS["dense"])
+    assert choose_operating_point(assessment) == (None, (0.25,))

@@ -1,11 +1,9 @@
-"""Point labels, count bias, and thresholds tuned for counting."""
+"""Point labels and count bias."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from motes.datasets.dataset import Annotations, Sample
 from motes.evaluation.protocols import PROTOCOLS
@@ -42,18 +40,3 @@ def test_a_detection_takes_the_nearest_point_and_a_second_one_is_a_false_alarm()
     assert [metrics.summary[name] for name in ("recall", "precision", "count_bias")] == pytest.approx(
         [100, 200 / 3, 50]
     )
-
-
-@given(st.integers(0, 999))
-def test_the_counting_threshold_has_the_least_error_of_any(seed):
-    random = np.random.default_rng(seed)
-    truths = random.integers(5, 12, 5)
-    samples = [image(str(i), random.uniform(0, 999, (count, 2))) for i, count in enumerate(truths)]
-    scores = [random.random(count).round(2) for count in random.integers(1, 25, 5)]
-    detections = [found(random.uniform(0, 999, (len(own), 2)), own) for own in scores]
-
-    def error(threshold):
-        return sum(abs((own >= threshold).sum() - truth) for own, truth in zip(scores, truths, strict=True))
-
-    (tuned,) = score(samples, detections, ["cell"], PROTOCOLS["dense"], goal="count").thresholds
-    assert error(tuned) == min(map(error, np.concatenate(scores)))

@@ -99,7 +99,9 @@ def test_the_documented_recipe_gives_the_same_boxes(changes, trained, photo, tmp
     path = export(tmp_path, tmp_path / "model.onnx").path
     pixels = np.atleast_3d(Image.open(photo))[:203, :221]
     found = sorted(documented_recipe()(path, pixels), key=lambda row: -row[1])
-    expected = motes.load(tmp_path, "cpu").predict(pixels)
+    detector = motes.load(tmp_path, "cpu")
+    detector.card = replace(detector.card, calibration=None, thresholds=tuple(card.raw_scores(card.thresholds)))
+    expected = detector.predict(pixels)
     expected = expected[np.argsort(-expected.scores)]
     assert found and [name for name, _, _ in found] == [card.classes[label] for label in expected.labels]
     np.testing.assert_allclose([box for _, _, box in found], expected.boxes, atol=0.01)

@@ -17,7 +17,7 @@ def analyse(assessment: Assessment) -> Analysis:
 
 
 def confusions(assessment: Assessment) -> tuple[Confusion, ...]:
-    """Hits stand as they are. Then false alarms, best first, take missed objects of other classes.
+    """Hits stand as they are. Then false positives, best first, take missed objects of other classes.
 
     So each class's row adds up to its objects, and the diagonal gives the very precision and recall of the metrics.
     """

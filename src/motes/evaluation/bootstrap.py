@@ -78,7 +78,7 @@ def resample(assessment: Assessment, draws: np.ndarray) -> tuple[dict[str, np.nd
 def _precisions(scorer: Scorer, band: SizeRange, homes: Sequence[np.ndarray], draws: np.ndarray) -> np.ndarray:
     """(overlaps, R, classes) average precisions. `homes` has, for each class, the image of each object to find."""
     found, protocol = scorer.found, scorer.protocol
-    # For each overlap and detection: 1 for a hit, -1 for a false alarm, 0 for neither.
+    # For each overlap and detection: 1 for a hit, -1 for a false positive, 0 for neither.
     fates = np.tile(-band.holds(found.shapes.areas).astype(np.int8), (len(protocol.ious), 1))
     for fate, outcome in zip(fates, scorer.matcher.match(band, protocol.ious), strict=True):
         fate[outcome.hits], fate[outcome.excused] = 1, 0
@@ -98,7 +98,7 @@ def _one_class(
     """(overlaps, R) average precisions, from detections in descending order of score."""
     # Precision rises along a run of hits, so the envelope only steps where one ends.
     stops = [_ends_of_runs(fate) for fate in fates]
-    # Most detections are false alarms at every overlap, and those are added up only once.
+    # Most detections are false positives at every overlap, and those are added up only once.
     always, marks = np.asarray((fates < 0).all(0)), np.unique(np.concatenate(stops))
     common = _counter(always, marks, images)
     overlaps = [
@@ -123,7 +123,7 @@ def _one_class(
 
 
 def _ends_of_runs(fate: np.ndarray) -> np.ndarray:
-    """The rows just after each hit that a false alarm, or nothing, follows."""
+    """The rows just after each hit that a false positive, or nothing, follows."""
     counted = np.flatnonzero(fate)
     return counted[np.diff(fate[counted], append=-1) < 0] + 1
 

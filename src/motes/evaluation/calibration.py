@@ -24,7 +24,7 @@ _LOGITS = np.arange(-9, 5, _STEP)
 # not jump with one detection.
 _SMOOTHING = 0.1
 # Priors on the threshold's logit: of all classes together, and of each class about that.
-_THRESHOLD_PRIOR, _THRESHOLD_SPREAD, _CLASS_THRESHOLD_SPREAD = -0.7, 2.0, 0.7
+_THRESHOLD_PRIOR, _THRESHOLD_SPREAD, _CLASS_THRESHOLD_SPREAD = -0.7, 4.0, 0.7
 # Objects come in groups, so their counts vary about this many times more than Poisson counts.
 _DISPERSION = 4.0
 

@@ -8,7 +8,9 @@ import numpy as np
 from motes.checkpoint.card import UNTUNED_THRESHOLD
 from motes.evaluation.matching import Matches
 
-Goal = Literal["f1", "count"]
+type Goal = Literal["f1", "count"]
+"""What default thresholds are chosen for."""
+
 _FEW_OBJECTS = 20  # With fewer, the best threshold of a class says more about the sample than about the model.
 
 
@@ -23,7 +25,7 @@ def average_precisions(
 
     Args:
         labels: the classes of the detections, which are sorted by class and then by descending score.
-        eligible: true for the detections that are false alarms unless they match.
+        eligible: true for the detections that are false positives unless they match.
         objects: (classes,) how many there are to find.
         recalls: where precision is sampled, or None for the whole area.
     """
@@ -73,34 +75,31 @@ def _sampled(envelope: np.ndarray, objects: int, recalls: np.ndarray) -> np.ndar
     return envelope[reached[reached < len(envelope)]]
 
 
-def best_thresholds(
-    scores: np.ndarray, labels: np.ndarray, hits: np.ndarray, objects: np.ndarray, goal: Goal = "f1"
-) -> list[float]:
-    """For each class, the threshold that serves `goal` best. One with few objects or no hit gets that of all together.
+def best_thresholds(scores: np.ndarray, labels: np.ndarray, hits: np.ndarray, objects: np.ndarray) -> list[float]:
+    """For each class, the threshold with the best F1. One with few objects or no hit gets that of all together.
 
     Args:
         scores: (N,) of the detections that count, by class and then descending.
         labels: (N,) their classes.
-        hits: (N,) for F1, true for those that found an object. For counting, true for those that bring their
-            image's count nearer to the truth.
+        hits: (N,) true for true positives.
         objects: (classes,) how many there are to find.
     """
     bounds = labels.searchsorted(np.arange(len(objects) + 1))
     own = [
-        _best(scores[low:high], hits[low:high], count, goal) if count >= _FEW_OBJECTS else None
+        _best(scores[low:high], hits[low:high], count) if count >= _FEW_OBJECTS else None
         for low, high, count in zip(bounds[:-1], bounds[1:], objects, strict=True)
     ]
     pooled = None
     if None in own:
         order = np.argsort(-scores)
-        pooled = _best(scores[order], hits[order], objects.sum(), goal)
+        pooled = _best(scores[order], hits[order], objects.sum())
     return [next(value for value in (threshold, pooled, UNTUNED_THRESHOLD) if value is not None) for threshold in own]
 
 
-def _best(scores: np.ndarray, hits: np.ndarray, objects: int, goal: Goal) -> float | None:
+def _best(scores: np.ndarray, hits: np.ndarray, objects: int) -> float | None:
     if not hits.any():
         return None
     cuts = np.flatnonzero(np.diff(scores, append=-np.inf))  # No threshold can part equal scores.
     right, kept = hits.cumsum()[cuts], cuts + 1
-    last = cuts[(right / (kept + objects) if goal == "f1" else 2 * right - kept).argmax()]
+    last = cuts[(right / (kept + objects)).argmax()]
     return float(scores[last : last + 2].mean())  # Halfway to the next score leaves room on both sides.

@@ -1,4 +1,4 @@
-"""Each detection's fate at one overlap: a hit, a false alarm, or neither."""
+"""Marks each detection as a true positive, a false positive or ignored, at one IoU threshold."""
 
 from dataclasses import dataclass
 
@@ -13,11 +13,11 @@ OPERATING_IOU = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """Detections take objects by descending score, so a verdict holds at every threshold that keeps the detection.
+    """Detections take objects by descending score, so an outcome holds at every threshold that keeps the detection.
 
     Attributes:
         wanted: for each object, whether it is to be found.
-        counted: for each detection, whether it is a hit or a false alarm.
+        counted: for each detection, whether it is a hit or a false positive.
         targets: for each detection, the object that it found, or -1.
     """
 

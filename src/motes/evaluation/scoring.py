@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from motes.datasets.dataset import ANY_CLASS, Sample
-from motes.evaluation.curves import Goal, average_precisions, best_thresholds
+from motes.evaluation.curves import average_precisions, best_thresholds
 from motes.evaluation.matching import Matcher, Matches
 from motes.evaluation.metrics import ClassMetrics, Metrics
 from motes.evaluation.outcomes import OPERATING_IOU, Outcomes, judge
 from motes.evaluation.protocols import Protocol, SizeRange
-from motes.evaluation.tables import places, tabulate
+from motes.evaluation.tables import tabulate
 from motes.geometry.detections import Detections
 
 Figures = dict[str, float | None]
@@ -45,14 +45,13 @@ def score(
     classes: Sequence[str],
     protocol: Protocol,
     thresholds: Sequence[float | None] | None = None,
-    goal: Goal = "f1",
 ) -> Metrics:
     """Score one `Detections` for each sample, whose labels are positions in `classes`.
 
     Precision, recall and F1 are taken at `thresholds`, a model's lowest score for each class (None for one that it
-    does not know), or else at the thresholds that serve `goal` best: F1, or the count in each image.
+    does not know), or else at the thresholds with the best F1.
     """
-    return assess(samples, detections, classes, protocol, thresholds, goal).metrics
+    return assess(samples, detections, classes, protocol, thresholds).metrics
 
 
 def assess(
@@ -61,7 +60,6 @@ def assess(
     classes: Sequence[str],
     protocol: Protocol,
     thresholds: Sequence[float | None] | None = None,
-    goal: Goal = "f1",
 ) -> Assessment:
     """`score`, with its workings."""
     names = ["all"] if protocol.one_class else classes
@@ -72,7 +70,7 @@ def assess(
     distinct = [found.distinct() for found in detections]
     same = sum(map(len, distinct)) == sum(map(len, detections))
     operator = scorer if same else Scorer(samples, distinct, len(names), protocol)
-    best, outcomes, kept = operator.operate(objects, thresholds, goal)
+    best, outcomes, kept = operator.operate(objects, thresholds)
     claimed, right = (operator.by_class(operator.found.labels[rows]) for rows in (kept, kept & outcomes.hits))
     shown = best if thresholds is None else thresholds if len(thresholds) == len(names) else [None]
     at_half = protocol.named_ious.get("AP50")
@@ -151,20 +149,14 @@ class Scorer:
         return {name: _mean(precisions[rows], self.class_weights()) for name, rows in names.items()}
 
     def operate(
-        self, objects: np.ndarray, thresholds: Sequence[float | None] | None, goal: Goal
+        self, objects: np.ndarray, thresholds: Sequence[float | None] | None
     ) -> tuple[list[float], Outcomes, np.ndarray]:
         """Each class's best threshold, the outcomes, and the detections kept at `thresholds` or else at the best."""
         found, outcomes = self.found, judge(self.objects, self.found, self.protocol, self.matcher)
         counted, hits = outcomes.counted, outcomes.hits
-        helpful = hits[counted] if goal == "f1" else self._within_count(found.shapes.groups[counted])
-        best = best_thresholds(found.scores[counted], found.labels[counted], helpful, objects, goal)
+        best = best_thresholds(found.scores[counted], found.labels[counted], hits[counted], objects)
         lowest = np.array(best)[found.labels] if thresholds is None else np.array(thresholds, float)[found.own_labels]
         return best, outcomes, counted & (found.scores >= lowest)
-
-    def _within_count(self, groups: np.ndarray) -> np.ndarray:
-        """Which detections, best first, are not yet more than the objects of their image and class."""
-        real = self.objects.shapes.groups[self.wanted(self.protocol.scope)]
-        return places(groups) < np.bincount(real, minlength=groups.max(initial=0) + 1)[groups]
 
     def _measure(self, band: SizeRange) -> tuple[np.ndarray, np.ndarray, list[Matches]]:
         protocol, found = self.protocol, self.found
