@@ -14,7 +14,6 @@ from motes.datasets.dataset import Annotations, Dataset, Sample
 from motes.datasets.discovery.image_set import ImageSet, content_hash
 from motes.evaluation.splits import choose_split
 from motes.training.holdout import also_trained_on, possible_splits, recording_split, split_for_training
-from motes.utils.errors import MotesError
 from tests.made import plain_card
 
 
@@ -100,11 +99,10 @@ def test_copies_of_training_images_leave_val_and_test_but_not_a_benchmark(tmp_pa
     assert (names(official.dataset, "val"), official.trained_images) == ({"b", "copy"}, 1)
 
 
-def test_a_model_that_learnt_from_every_image_is_scored_only_on_request(tmp_path, caplog):
+def test_a_model_that_learnt_from_every_image_gets_a_score_that_is_marked_as_such(tmp_path, caplog):
     split, card = train(data := dataset(tmp_path / "d", photos(range(20))), tmp_path / "run")
     cards = [("m", also_trained_on(card, split.split("val")))]
-    with pytest.raises(MotesError, match="was trained on every labelled image"):
-        choose_split(data, None, cards)
+    assert choose_split(data, None, cards)[1:] == ("train", 20)
     assert choose_split(data, "all", cards).trained_images == 20
     assert "trained on 20 of these 20 images" in caplog.text
     again, _ = train(dataset(tmp_path / "d", photos(range(40))), tmp_path / "next", cards[0][1])

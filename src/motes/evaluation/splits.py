@@ -10,7 +10,6 @@ from motes.datasets.dataset import Dataset, Sample
 from motes.datasets.discovery.area import restrict
 from motes.datasets.discovery.image_set import ImageSet
 from motes.datasets.discovery.splitting import has_objects, with_validation
-from motes.utils.errors import MotesError
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +27,7 @@ class Scored(NamedTuple):
 def choose_split(dataset: Dataset, split: str | None, cards: Sequence[tuple[str, ModelCard]]) -> Scored:
     """The split that the user asked for, or else val, test, or the images that no model was trained on.
 
-    Training images are left out of val and test, except in a public benchmark, whose images are fixed.
+    Training images are left out of val and test, unless no others are left, or the dataset is a public benchmark.
 
     Args:
         cards: the name and card of each model to score. Saved predictions have none.
@@ -45,17 +44,17 @@ def choose_split(dataset: Dataset, split: str | None, cards: Sequence[tuple[str,
         samples = dataset.split(name)
     models = " or ".join(model for model, _ in cards)
     if (repeated := sum(sample in trained for sample in samples)) and name not in ("train", EVERY_IMAGE):
-        if not has_objects(unseen := trained.outside(samples)) and split is None:
-            raise MotesError(
-                f"{models} was trained on every labelled image that could be scored, so its score would be too high: "
-                "label new images, or pass `split='all'` to score these all the same"
-            )
-        if has_objects(unseen) and not dataset.benchmark:
+        if not has_objects(unseen := trained.outside(samples)):
+            name = name if name in dataset.splits else "train"
+        elif not dataset.benchmark:
             level = logging.WARNING if name in dataset.splits else logging.INFO
             logger.log(level, "left out %d of %d images, since %s was trained on them", repeated, len(samples), models)
             samples, repeated = unseen, 0
     if repeated:
-        logger.warning("%s was trained on %d of these %d images: the score is too high", models, repeated, len(samples))
+        logger.warning(
+            "%s was trained on %d of these %d images, so the score is higher than it will be on new ones%s",
+            *(models, repeated, len(samples), ": label some more to measure that" * (repeated == len(samples))),
+        )
     others = {} if name == EVERY_IMAGE else dataset.splits
     return Scored(replace(dataset, splits=others | {name: samples}), name, repeated)
 

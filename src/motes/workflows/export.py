@@ -76,13 +76,12 @@ def export(
         result = Export(path)
         if data:
             data = replace(data, benchmark=None)  # Not every benchmark's protocol has size bands.
-            # Naming the split lets a model that learnt from every image be compared with its export all the same.
-            before = evaluate(source, data, split="val")
+            before = evaluate(source, data)
             graph = quantise(graph, _calibration(with_validation(data), card, network.stride).tiles, format)
             # The card's scores were measured in float32.
             write_exported(draft, graph, replace(card, scores={}), info)
             quantised = Detector(read_exported(draft)[0], card, str(path))
-            result = Export(path, before, _judged(evaluate(quantised, data, split="val"), before))
+            result = Export(path, before, _judged(evaluate(quantised, data), before))
         for written, part in zip(parts(draft), parts(path), strict=True):
             with atomic(part, durable=True) as scratch:
                 scratch.write_bytes(written.read_bytes())
