@@ -144,6 +144,19 @@ def test_stopping_keeps_the_model_which_outlives_a_restart_and_a_renamed_class(f
         assert (suggestion["box"], suggestion["label"]) == ([700, 100, 730, 130], 1)
 
 
+def test_the_held_out_score_is_of_patches_finished_after_training(folder):
+    with client_of(folder) as client:
+        edit(client, "a.png", k=thing(100, 100, 130, 120), f=finished(LEFT))
+        assert run_job(client, "train", seconds=5)["model"]["new_patches"] is None
+        edit(client, "a.png", f=None)
+        for patch in (LEFT, RIGHT):
+            client.post("suggestions", json={"image": "a.png", "patch": patch})
+        # The model finds the first of these two, with no false positive.
+        edit(client, "a.png", l=thing(700, 100, 730, 130), m=thing(900, 9, 920, 29), f=finished((0, 0, 1024, 400)))
+        score = client.get("state").json()["model"]["new_patches"]
+        assert score == {"AP50": pytest.approx(50, abs=1), "patches": 1, "objects": 2}
+
+
 def test_counts_join_labels_and_detections_and_name_what_is_left_out(tmp_path):
     boxes = [(10, 10, 20, 20), (100, 10, 110, 20), (150, 10, 160, 20), (180, 10, 190, 20)]
     write_raster(tmp_path / "field.tif", painted((200, 100), boxes), 1)

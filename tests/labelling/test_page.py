@@ -69,7 +69,7 @@ def test_from_unlabelled_images_to_counts(browse, folder, pupil):
         assert len(stored(page, folder)["sub/b.png"][0]) == 1
         pupil.free.set()
         expect(title).to_have_text("1 object, 3 suggestions")
-        expect(page.locator("#score")).to_contain_text("AP50 88")
+        expect(page.locator("#score")).to_contain_text("AP50: 88")
         ((sample,),) = (dataset.samples for dataset in pupil.datasets)
         assert (sample.area.bounds, len(sample.annotations.boxes)) == (tuple(LEFT), 2)
 
@@ -84,6 +84,8 @@ def test_from_unlabelled_images_to_counts(browse, folder, pupil):
         expect(title).to_have_text("0 objects, 1 suggestion")
         boxes = near([[10, 350, 40, 380], [195, 95, 235, 135], [300, 300, 330, 330]])
         assert stored(page, folder)["sub/b.png"] == (boxes, [WHOLE_B])
+
+        expect(page.locator("#score")).to_contain_text("on the 3 objects of the 1 patch")
 
         page.click("#count")
         expect(page.locator("#counts-title")).to_have_text("6 objects in 2 images")

@@ -18,7 +18,7 @@ from motes.io.images import image_size, open_image
 from motes.io.prediction import Prediction
 from motes.io.reader import Window
 from motes.labelling.jobs import Jobs
-from motes.labelling.labels import Box, ImageLabels
+from motes.labelling.labels import Box, ImageLabels, Labels
 from motes.labelling.model import Model
 from motes.labelling.patches import grid, informativeness, patches_of, take_turns
 from motes.labelling.project import Place, Project, describe_suggestions, is_inside
@@ -54,19 +54,19 @@ class AssistedProject(Project):
         super().__init__(folder, paths, store)
         self.jobs = Jobs()
         self.model_file = self.cache / "model.safetensors"
-        self.model = detector and Model(detector, store.labels.classes, own=False)
+        self.model = detector and Model(detector, store.labels, own=False)
         self._learner = learner
         self._skipped: set[Place] = set()
         self._blank: set[Place] = set()
         self._unreadable: set[str] = set()
         if detector is None and self.model_file.exists():
-            self.jobs.start("load", self._load)
+            self.jobs.start("load", lambda: self._load(store.labels))
         self.jobs.submit(self._look_ahead)
 
     def state(self, name: str) -> dict[str, Any]:
         # The job is read first: once it is over, its model is there.
         jobs = {"job": self.jobs.running, "failure": self.jobs.failure}
-        return super().state(name) | jobs | {"model": self.model and self.model.describe()}
+        return super().state(name) | jobs | {"model": self.model and self.model.describe(self.store.labels)}
 
     def describe(self, name: str) -> dict[str, Any]:
         image = super().describe(name)
@@ -94,21 +94,22 @@ class AssistedProject(Project):
 
     def train(self, seconds: float) -> None:
         """Start to train a new model on the finished area. It replaces the current one only if it gets to the end."""
-        labels = self.store.labels
-        used = {mark.label for image in labels.images.values() for mark in image.finished_objects}
+        used = {mark.label for image in self.store.labels.images.values() for mark in image.finished_objects}
         if not used:
             raise MotesError("finish a patch that holds some objects first: only finished patches are trained on")
         self.store.ensure_saved()
         started = time.monotonic()
 
         def job() -> None:
-            dataset = open_dataset(self.store.file, classes=[labels.classes[key].name for key in used])
+            names = [each.name for key, each in self.store.labels.classes.items() if key in used]
+            dataset = open_dataset(self.store.file, classes=names)
+            labels = self.store.labels  # Taken after the dataset, so nothing in that can count as new later.
             with tempfile.TemporaryDirectory(prefix="motes-") as run:
                 left = max(seconds - (time.monotonic() - started), seconds / 2)
                 file = self._learner.train(dataset, Path(run, "run"), left, self.jobs.report)
                 with atomic(self.model_file) as scratch:
                     file.copy(scratch)
-            self._load()
+            self._load(labels)
 
         self.jobs.start("train", job)
 
@@ -147,8 +148,8 @@ class AssistedProject(Project):
                 found = corrected(prediction.detections, image, classes)
                 yield Prediction(name, prediction.size, found, path, prediction.georeference), image.finished_fraction
 
-    def _load(self) -> None:
-        self.model = Model(self._learner.load(self.model_file), self.store.labels.classes, own=True)
+    def _load(self, labels: Labels) -> None:
+        self.model = Model(self._learner.load(self.model_file), labels, own=True)
         self.jobs.submit(self._look_ahead)
 
     def _find(self, model: Model, place: Place) -> None:

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,9 @@ from motes.datasets.names import loose
 from motes.geometry.detections import Detections
 from motes.io.prediction import Prediction
 from motes.io.sources import OnError, Source
-from motes.labelling.labels import Box, LabelClass
+from motes.labelling.labels import Box, Labels
 from motes.labelling.project import Place
+from motes.labelling.scoring import score_new_patches
 
 if TYPE_CHECKING:
     from motes.inference.detector import Detector
@@ -26,7 +28,9 @@ _MARGIN = 32
 
 
 class Model:
-    """A detector whose labels are the project's class ids. Use it from one thread.
+    """A detector whose labels are the project's class ids. Run it from one thread.
+
+    `labels` are those of the moment when it was trained or opened.
 
     Attributes:
         own: whether it was trained in this folder, so that its class ids hold even after a class is renamed.
@@ -35,20 +39,27 @@ class Model:
         unsuited: the images that it failed on.
     """
 
-    def __init__(self, detector: Detector, classes: dict[int, LabelClass], own: bool) -> None:
+    def __init__(self, detector: Detector, labels: Labels, own: bool) -> None:
         self.detector, self.own, card = detector, own, detector.card
-        by_name = {loose(each.name): key for key, each in classes.items()}
+        by_name = {loose(each.name): key for key, each in labels.classes.items()}
         ids = card.class_ids if own else [by_name.get(loose(name), -1) for name in card.classes]
         self._ids = np.array(ids)
         self._thresholds = dict(zip(ids, card.thresholds, strict=True))
+        self._score = lru_cache(1)(lambda now, _: score_new_patches(self.patches.copy(), labels, now))
         self._version = secrets.token_hex(4)
         self.patches: dict[Place, Detections] = {}
         self.counted: dict[str, Prediction] = {}
         self.unsuited: set[str] = set()
 
-    def describe(self) -> dict[str, Any]:
-        detector = self.detector
-        return {"version": self._version, "own": self.own, "name": detector.name, "scores": detector.card.scores}
+    def describe(self, labels: Labels) -> dict[str, Any]:
+        """`scores` come from training's own validation, which it skips if there are few labels."""
+        return {
+            "version": self._version,
+            "own": self.own,
+            "name": self.detector.name,
+            "scores": self.detector.card.scores if self.own else {},
+            "new_patches": self._score(labels, len(self.patches)),
+        }
 
     def thresholds(self, found: Detections) -> list[float]:
         """That of each detection's class."""

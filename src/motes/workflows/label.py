@@ -106,7 +106,7 @@ def open_project(
 
 @dataclass(frozen=True)
 class _Learner:
-    """Every training starts from the same weights, so the held-out labels are never ones that an earlier run saw."""
+    """Every training starts from the same weights, so that errors in early labels do not outlive their correction."""
 
     start: Detector | None
     device: str | None

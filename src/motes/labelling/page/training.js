@@ -10,14 +10,17 @@ function duration(seconds) {
   return seconds < 90 ? `${Math.max(1, Math.round(seconds))} s` : `${Math.round(seconds / 60)} min`;
 }
 
-function describeModel({ own, name, scores }) {
-  if (!own) return [`The suggestions come from ${name}.`];
-  if (scores.AP50 === undefined) return ["The model is trained. There are too few finished objects yet to score it."];
-  return [element("b", {}, `AP50 ${scores.AP50.toFixed(0)}`), " out of 100, on labels that were held out. With few labels, this is a rough guide."];
+function describeModel({ own, name, scores, new_patches: fresh }) {
+  const line = (AP50, text) => element("p", {}, element("b", {}, `Held-out AP50: ${AP50.toFixed(0)}`), ` out of 100, ${text}.`);
+  const lines = own ? [] : [element("p", {}, `The suggestions come from ${name}.`)];
+  if (scores.AP50 !== undefined) lines.push(line(scores.AP50, "on labels that training set aside"));
+  if (fresh) lines.push(line(fresh.AP50, `on the ${plural(fresh.objects, "object")} of the ${plural(fresh.patches, "patch", "patches")} that you finished after training`));
+  else if (scores.AP50 === undefined) lines.push(element("p", {}, "Finish another patch for a held-out score. The model is scored on the patches that it has not seen."));
+  return lines;
 }
 
 export function setUpTraining(session, openImage) {
-  let [awaited, modelVersion] = [null, session.state.model?.version];
+  let awaited, described;
 
   const start = reporting(async (name, body) => {
     await session.sync();
@@ -56,10 +59,10 @@ export function setUpTraining(session, openImage) {
     $("count").disabled = Boolean(job) || !(model || usable);
     $("suggestion-level").hidden = !model;
     $("download-model").hidden = !model?.own;
-    if (model && (model.version !== modelVersion || !$("score").hasChildNodes())) {
+    if (model && JSON.stringify(model) !== JSON.stringify(described)) {
       $("score").replaceChildren(...describeModel(model));
-      if (awaited === "train") notify("The model is ready. Its suggestions are dashed.");
-      modelVersion = model.version;
+      if (awaited === "train" && model.version !== described?.version) notify("The model is ready. Its suggestions are dashed.");
+      described = model;
     }
     if (job) return;
     if (awaited === "count" && !failure) reporting(showCounts)(session, openImage);
