@@ -14,7 +14,7 @@ from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.pairing import NOT_LABELS
 from motes.datasets.parsing.tree import OUTPUT, File, Tree
 from motes.datasets.problems import Problems
-from motes.io.images import is_image, why_not_an_image
+from motes.io.images import why_not_an_image
 from motes.utils.errors import MotesError
 
 logger = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ def account_for_the_rest(search: LabelSearch, problems: Problems) -> None:
                 listed.add(path)
         rest = [file for files in tree.folders.values() for file in files if tree.path(file) not in ledger.used]
         rest = _use_sidecars(tree, [file for file in rest if tree.path(file) not in listed], problems)
-        others = {file for file in rest if not is_image(file.name) and not NOT_LABELS.fullmatch(file.name)}
+        others = {file for file in rest if not file.is_image and not NOT_LABELS.fullmatch(file.name)}
         unread = {x for found in find_labels(tree.only(others.__contains__)) for x in found.files} if others else ()
         if others and label_suffixes is None:
             label_suffixes = {path.rpartition(".")[2].lower() for path in ledger.used}
@@ -100,7 +100,7 @@ def account_for_the_rest(search: LabelSearch, problems: Problems) -> None:
             listed.add(path := tree.path(file))
             if path in tree.outputs:
                 ledger.not_needed(path, OUTPUT)
-            elif is_image(file.name):
+            elif file.is_image:
                 chosen = search.chosen_by not in (None, LABELLING_FILE)
                 (by_choice if chosen else ledger.leave_out)(path, NO_LABELS, "image")
             elif file in unread and search.chosen_by:

@@ -16,7 +16,6 @@ from motes.datasets.parsing.pairing import NO_IMAGE, NOT_LABELS, closest_names
 from motes.datasets.parsing.text import read_text
 from motes.datasets.parsing.tree import File, Tree, base_name
 from motes.datasets.problems import MISSING, ORPHAN, Problems
-from motes.io.images import is_image
 from motes.utils.errors import MotesError
 
 _SPLIT_KEYS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
@@ -92,7 +91,7 @@ def _pair(tree: Tree, folder: str, images: list[File], problems: Problems) -> It
     if spare := {stem: file for stem, file in spare.items() if not NOT_LABELS.fullmatch(file.name)}:
         # A list of images may take only some of the folder's.
         by_name = defaultdict(list)
-        for other in (file for file in tree.listing(Path(folder), deep=False)[1] if is_image(file.name)):
+        for other in (file for file in tree.listing(Path(folder), deep=False)[1] if file.is_image):
             by_name[base_name(other.stem)].append(File((), other.name))
         for stem, label in spare.items():
             if not (own := closest_names(label, by_name[base_name(stem)])):
@@ -140,7 +139,7 @@ def _guesses(written: str, bases: list[Path]) -> Iterator[str]:
 def _images(tree: Tree, source: Path, bases: list[Path], problems: Problems) -> Iterator[str]:
     if source.is_dir():
         owner, files = tree.listing(source, deep=True)
-        yield from map(owner.path, sorted(file for file in files if is_image(file.name)))
+        yield from map(owner.path, sorted(file for file in files if file.is_image))
         return
     for line, text in enumerate(read_text(tree.spelled(str(source)), problems).splitlines(), 1):
         if text.strip():

@@ -241,6 +241,7 @@ class Builder:
     def build(self, format: str, benchmark: str | None = None, only_if_rotated: bool = False) -> Dataset:
         """With `only_if_rotated`, quadrilaterals that are all upright rectangles make a horizontal dataset."""
         table = np.frombuffer(self._table).reshape(-1, _COLUMNS)
+        self._indices.clear()
         kept = self._kept_images(table[:, 0].astype(np.int64))
         spellings = self._spellings(table[:, 1].astype(np.int64))
         classes, class_ids = self._ordered_classes(set(spellings))
@@ -371,6 +372,7 @@ def _reach(boxes: np.ndarray) -> tuple[int, int]:
 
 def sample_names(paths: list[Path]) -> list[str]:
     """Each path below the deepest folder that holds them all."""
-    folders = {path.parts[:-1] for path in paths}
-    shared = shared_steps(min(folders, default=()), max(folders, default=()))
-    return ["/".join(path.parts[shared:]).lstrip("/") for path in paths]
+    texts = list(map(str, paths))
+    first, last = min(texts, default=""), max(texts, default="")
+    shared = first.rfind(os.sep, 0, shared_steps(first, last)) + 1
+    return [text[shared:].replace(os.sep, "/").lstrip("/") for text in texts]

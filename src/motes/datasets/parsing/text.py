@@ -28,7 +28,7 @@ def read_bytes(file: str | os.PathLike[str], problems: Problems) -> bytes | None
 def read_text(file: str | os.PathLike[str], problems: Problems) -> str:
     """The text of a file, or no text once the error has been reported."""
     try:
-        return (read_bytes(file, problems) or b"").decode("utf-8-sig")
+        return (read_bytes(file, problems) or b"").decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         _not_utf8(file, error, problems)
         return ""

@@ -41,6 +41,10 @@ class File(NamedTuple):
         return stem_of(self.name)
 
     @property
+    def is_image(self) -> bool:
+        return self.name[self.name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+    @property
     def parts(self) -> tuple[str, ...]:
         return (*self.folder, self.name)
 
@@ -102,7 +106,7 @@ class Tree:
                     self._list((*folder, name), above | {real})
             elif not entry.is_symlink() and not entry.is_file():
                 self.skipped[self.path(file)] = "not a regular file"
-            elif self.outputs and is_image(name) and self.path(file) in self.outputs:
+            elif self.outputs and file.is_image and self.path(file) in self.outputs:
                 self.skipped[self.path(file)] = OUTPUT
             else:
                 files.append(file)
