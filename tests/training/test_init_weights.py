@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import motes
-from motes.checkpoint.weights import BUNDLED
+from motes.checkpoint.weights import BUNDLED, WEIGHTS
 from motes.models.registry import PRESETS, describe, from_description
 from motes.models.serialization import build, load_model
 from motes.models.transfer import resize_into, transfer
@@ -17,26 +17,47 @@ CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize(
-    ("model", "settings", "inherits"),
+    ("model", "settings", "weights"),
     [
-        (None, {}, True),
-        ("mote-s", {"ldm": "true", "license": "Ours."}, True),
-        (None, {"pretrained": "false"}, False),
-        (None, {"recipe": "paper", "imgsz": "96"}, False),
-        (None, {"hidden": "16"}, False),
-        ("bundled", {"license": "Ours."}, True),
-        (None, {"hidden": "16", "pretrained": "true"}, True),
-        ("mote-n", {}, True),
-        ("mote-m", {}, True),
-        ("mote-m", {"pretrained": "false"}, False),
+        (None, {}, "open-s"),
+        ("mote-convnext", {"ldm": "true", "license": "Ours."}, "open-s"),
+        ("mote-convnext", {"pretrained": "false"}, None),
+        (None, {"pretrained": "false"}, None),
+        (None, {"recipe": "paper", "imgsz": "96"}, None),
+        (None, {"hidden": "16"}, None),
+        (None, {"backbone": "resnet10t"}, None),
+        ("mote-s", {}, None),
+        ("bundled", {"license": "Ours."}, "drone-s"),
+        (None, {"hidden": "16", "pretrained": "true"}, "drone-s"),
+        ("mote-m", {"pretrained": "true"}, "drone-s"),
     ],
 )
-def test_the_default_model_starts_from_the_bundled_weights_and_takes_on_their_terms(scenes, model, settings, inherits):
+def test_a_model_takes_the_terms_of_its_starting_weights_and_research_terms_only_on_request(
+    scenes, model, settings, weights
+):
     run, network = prepare(motes.open_dataset(scenes), Request(model, settings=settings), CPU)
-    bundled, card = load_model(BUNDLED)
-    assert torch.equal(network.body.stem.conv.weight, bundled.body.stem.conv.weight) == inherits
-    assert (card.license in run.card.license) == inherits
-    assert settings.get("license", "") in run.card.license
+    source, card = load_model(WEIGHTS[weights].file) if weights else (None, None)
+    assert run.card.license == "; ".join(filter(None, [settings.get("license"), card and card.license]))
+    assert ("research" in run.card.license.lower()) == (weights == "drone-s")
+    assert not source or torch.equal(next(network.parameters()), next(source.parameters()))
+
+
+@pytest.mark.parametrize(
+    ("settings", "frozen"),
+    [({}, True), ({"freeze": "none"}, False), ({"backbone_lr_scale": 0.5}, False), ({"pretrained": False}, False)],
+)
+def test_a_trained_backbone_is_frozen_on_a_cpu_unless_told_otherwise(scenes, settings, frozen):
+    _, network = prepare(motes.open_dataset(scenes), Request("mote-convnext", settings=settings), CPU)
+    assert {x.requires_grad for x in network.body.backbone.parameters()} == {not frozen}
+
+
+def test_trained_weights_cannot_change_their_backbone(scenes):
+    with pytest.raises(MotesError, match="are for the backbone convnext_atto"):
+        prepare(motes.open_dataset(scenes), Request("open-s", settings={"backbone": "resnet10t"}), CPU)
+
+
+def test_the_shipped_weights_fit_in_20_mb():
+    assert sum(file.stat().st_size for file in {weights.file for weights in WEIGHTS.values()}) < 20e6
 
 
 def test_asking_for_weights_that_do_not_exist_is_refused(scenes):

@@ -30,6 +30,7 @@ class Weights:
 
 
 WEIGHTS = {
+    "open-s": Weights("open-s.safetensors", "the bundled open-s, trained on open datasets", ("mote-convnext",)),
     "drone-s": Weights("drone-s.safetensors", "the bundled mote-s, trained on drone photos"),
 }
 WEIGHTS["bundled"] = WEIGHTS["drone-s"]

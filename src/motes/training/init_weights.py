@@ -23,7 +23,7 @@ from motes.utils.errors import MotesError, unknown
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_WEIGHTS = "drone-s"
+DEFAULT_WEIGHTS = "open-s"
 
 
 class StartingPoint(NamedTuple):
@@ -75,6 +75,8 @@ def load_start(start: StartingPoint, network: Network, card: ModelCard) -> bool:
             source, source_card = _resized(source, source_card, card)
         fraction = transfer(source, source_card, network, card)
         logger.info("starting from %.0f%% of the weights of %s", 100 * fraction, start.name)
+        if "research" in source_card.license.lower():
+            logger.warning("the new model inherits these terms: %s", source_card.license)
     elif start.config.pretrained:
         load_pretrained(network)
     elif card.architecture.get("frozen") or set(start.config.freeze) - {"none"}:

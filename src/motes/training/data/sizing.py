@@ -65,7 +65,7 @@ def choose_crop(measured: Sizes, scale: float, device_type: str) -> int:
     """
     large = np.percentile(measured.objects, 90) * scale if len(measured.objects) else 0
     image = measured.image * scale
-    least, most = (512, 1024) if device_type == "cuda" else (160, 512)
+    least, most = (512, 1024) if device_type == "cuda" else (192, 384)
     return max(64, 32 * math.ceil(min(np.clip(2 * large, least, most), 2 * image) / 32))
 
 
