@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from motes.io.pixels import Turn, crop, finite, masked, resize
+from motes.io.pixels import Orientation, crop, finite, masked, resize
 from motes.io.reader import MAX_BANDS, ImageReader, Pixels, Window
 from motes.utils.errors import ImageError
 
@@ -15,7 +15,7 @@ class ArrayReader(ImageReader):
 
     def __init__(self, pixels: Pixels, name: str) -> None:
         self._pixels = pixels
-        self.name, self.dtype, self.turn = name, pixels.values.dtype, Turn()
+        self.name, self.dtype, self.orientation = name, pixels.values.dtype, Orientation()
         self.height, self.width, self.bands = pixels.values.shape
         self.full_scale = 1.0 if self.dtype.kind == "f" else float(np.iinfo(self.dtype).max)
 

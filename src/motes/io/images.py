@@ -15,7 +15,7 @@ from PIL import Image
 
 from motes.io import jpeg, tiff
 from motes.io.arrays import ArrayReader, array_pixels
-from motes.io.photo import MAX_PHOTO_PIXELS, Photo, exif_turn, parser_for, pillow_reader
+from motes.io.photo import MAX_PHOTO_PIXELS, Photo, exif_orientation, parser_for, pillow_reader
 from motes.io.reader import ImageReader
 from motes.utils.errors import ImageError
 from motes.utils.ledger import Ledger
@@ -84,9 +84,9 @@ def image_size(path: str | os.PathLike[str], ledger: Ledger | None = None) -> tu
     with local_file(path) as (file, signature):
         if signature.startswith(jpeg.SIGNATURE) and (photo := jpeg.read_header(file)):
             if math.prod(photo.size) <= MAX_PHOTO_PIXELS:
-                return exif_turn(photo.exif).size(*photo.size)
+                return exif_orientation(photo.exif).size(*photo.size)
         elif signature.startswith(tiff.SIGNATURES):
-            size, turn, is_plain = tiff.read_header(file)
+            size, orientation, is_plain = tiff.read_header(file)
             if not is_plain:
                 from motes.io.tiff_layout import read_layout
 
@@ -94,7 +94,7 @@ def image_size(path: str | os.PathLike[str], ledger: Ledger | None = None) -> tu
                     size = images[0].levels[0].size
                 if ledger and (others := count_pages(path, ledger) - 1):
                     ledger.leave_out(path, "labels apply to the first image of a stack only", "page", others)
-            if size and not turn.swap:
+            if size and not orientation.swap:
                 return size
         with _open_file(Path(path), file, signature) as image:
             return image.width, image.height

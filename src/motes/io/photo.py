@@ -23,7 +23,7 @@ from PIL import (
 
 from motes.io import jpeg
 from motes.io.arrays import ArrayReader, array_pixels
-from motes.io.pixels import Turn, crop, masked, resize
+from motes.io.pixels import Orientation, crop, masked, resize
 from motes.io.reader import Georeference, ImageReader, Pixels, Window
 from motes.io.sidecars import sidecars
 from motes.utils.errors import ImageError, MotesError, import_extra
@@ -96,8 +96,8 @@ class Photo(ImageReader):
                 f"{path}: {header.width:,} x {header.height:,} pixels is over the limit of "
                 f"{MAX_PHOTO_PIXELS // 10**6} megapixels for a photo; save it as a tiled TIFF"
             )
-        self.turn = exif_turn(header.info.get("exif"))
-        self.width, self.height = self.turn.size(*header.size)
+        self.orientation = exif_orientation(header.info.get("exif"))
+        self.width, self.height = self.orientation.size(*header.size)
         # Grey or YCbCr, which every decoder reads alike.
         coded_colour = header.mode == "RGB" and header.info.get("adobe_transform") != 0
         self._plain_jpeg = header.format == "JPEG" and (header.mode == "L" or coded_colour)
@@ -146,8 +146,8 @@ class Photo(ImageReader):
 
     def upright(self, values: torch.Tensor) -> torch.Tensor:
         """From (bands, H, W) as stored."""
-        values = values.transpose(1, 2) if self.turn.swap else values
-        mirrored = [axis for axis, mirror in ((1, self.turn.mirror_y), (2, self.turn.mirror_x)) if mirror]
+        values = values.transpose(1, 2) if self.orientation.swap else values
+        mirrored = [axis for axis, mirror in ((1, self.orientation.mirror_y), (2, self.orientation.mirror_x)) if mirror]
         return values.flip(mirrored) if mirrored else values
 
     def close(self) -> None:
@@ -166,16 +166,16 @@ class Photo(ImageReader):
             from motes.io.raster import Raster
 
             with Raster(self._path, "PNG") as raster:
-                return self.turn.apply(raster.read())
-        size = self.turn.size(self.width // reduction, self.height // reduction)
+                return self.orientation.apply(raster.read())
+        size = self.orientation.size(self.width // reduction, self.height // reduction)
         with _naming(self.name):
             data = self._path.read_bytes()
             values = jpeg.decode_on_cpu(data, self.bands, size) if self._plain_jpeg else None
             if values is not None:
-                return self.turn.apply(Pixels(values))
+                return self.orientation.apply(Pixels(values))
             image = self._parser(io.BytesIO(data))
             image.draft(None, size)
-            return self.turn.apply(_pixels_of(image))
+            return self.orientation.apply(_pixels_of(image))
 
 
 def read_together(images: Sequence[ImageReader], device: torch.device) -> list[torch.Tensor | None]:
@@ -195,7 +195,7 @@ def pillow_reader(image: Image.Image) -> ImageReader:
         raise ImageError(f"{name}: it has no pixels")
     with _naming(name):
         pixels = _pixels_of(image)
-    return ArrayReader(exif_turn(image.info.get("exif")).apply(pixels), name)
+    return ArrayReader(exif_orientation(image.info.get("exif")).apply(pixels), name)
 
 
 @contextmanager
@@ -209,14 +209,14 @@ def _naming(name: str) -> Iterator[None]:
         raise ImageError(f"{name}: {cause}") from error
 
 
-def exif_turn(block: bytes | None) -> Turn:
+def exif_orientation(block: bytes | None) -> Orientation:
     """Not through `getexif`, which decodes a whole PNG. Broken EXIF counts as upright, as in any viewer."""
     if block:
         with suppress(*PILLOW_ERRORS):
             exif = Image.Exif()
             exif.load(block)
-            return Turn.from_orientation(exif.get(ExifTags.Base.Orientation))
-    return Turn()
+            return Orientation.from_tag(exif.get(ExifTags.Base.Orientation))
+    return Orientation()
 
 
 def _bands_of(image: Image.Image) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from motes.io.reader import Pixels, Window
 
 
-class Turn(NamedTuple):
+class Orientation(NamedTuple):
     """An image's orientation, as the steps that make it upright: first swap the axes, then mirror."""
 
     swap: bool = False
@@ -17,9 +17,9 @@ class Turn(NamedTuple):
     mirror_y: bool = False
 
     @classmethod
-    def from_orientation(cls, orientation: object) -> Turn:
+    def from_tag(cls, tag: object) -> Orientation:
         """From the orientation tag of EXIF and TIFF. Anything but 2 to 8 means upright."""
-        return cls(orientation in (5, 6, 7, 8), orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8))
+        return cls(tag in (5, 6, 7, 8), tag in (2, 3, 6, 7), tag in (3, 4, 7, 8))
 
     def size(self, width: int, height: int) -> tuple[int, int]:
         """The upright size of a stored one, or the reverse."""
@@ -41,9 +41,11 @@ class Turn(NamedTuple):
         if not any(self):
             return pixels
         values, valid = pixels
-        return Pixels(_by_four(self._turn, values), None if valid is None else self._turn(valid.view(np.uint8)) > 0)
+        return Pixels(
+            _by_four(self._upright, values), None if valid is None else self._upright(valid.view(np.uint8)) > 0
+        )
 
-    def _turn(self, values: np.ndarray) -> np.ndarray:
+    def _upright(self, values: np.ndarray) -> np.ndarray:
         if self.swap:
             values = cv2.transpose(values)
         if self.mirror_x or self.mirror_y:

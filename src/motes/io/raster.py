@@ -19,7 +19,7 @@ from rasterio.errors import CRSError, NotGeoreferencedWarning
 from rasterio.io import DatasetReader
 
 from motes.io.crs import GDAL_ERRORS, locate
-from motes.io.pixels import Turn
+from motes.io.pixels import Orientation
 from motes.io.raster_bands import Bands
 from motes.io.reader import Georeference, ImageReader, Pixels, Window, check_band_count
 from motes.io.sidecars import sidecars
@@ -29,7 +29,7 @@ from motes.utils.errors import ImageError
 from motes.utils.ledger import Ledger
 
 CACHE_BYTES = 64 << 20
-_UPRIGHT = Turn()
+_UPRIGHT = Orientation()
 # Without these GDAL fills in what a damaged JPEG block or a truncated PNG lacks.
 _STRICT = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
 _WITH_POSITION = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE"}
@@ -45,7 +45,9 @@ if "GDAL_CACHEMAX" not in os.environ:
 class Raster(WindowedReader):
     """A file read by one named GDAL driver, so that a disguised VRT or web service description is never followed."""
 
-    def __init__(self, path: Path, driver: str, turn: Turn = _UPRIGHT, page_offset: int | None = None) -> None:
+    def __init__(
+        self, path: Path, driver: str, orientation: Orientation = _UPRIGHT, page_offset: int | None = None
+    ) -> None:
         """`page_offset` is where the header of a TIFF's page is in the file, if that is not the first page."""
         self.name, self._path = str(path), path
         self._lock = threading.Lock()
@@ -54,8 +56,8 @@ class Raster(WindowedReader):
         with _naming(path, with_sidecars=True), _open(path, driver, page_offset) as described:
             self._crs, self._transform, no_data = described.crs, described.transform, described.nodatavals
             # A map's transform refers to the stored pixels, and GIS software ignores the orientation too.
-            self.turn = turn if self._transform.is_identity else _UPRIGHT
-            self.width, self.height = self.turn.size(described.width, described.height)
+            self.orientation = orientation if self._transform.is_identity else _UPRIGHT
+            self.width, self.height = self.orientation.size(described.width, described.height)
             self._check(described)
         with _naming(path):
             self._dataset = dataset = _open(path, driver, page_offset)
@@ -135,7 +137,7 @@ def _georeference(path: Path, transform: Affine, crs: CRS | None, image: ImageRe
                 raise ImageError(f"{file} does not hold a coordinate system in WKT") from error
         if not crs:
             return None
-        matrix = np.reshape(transform, (3, 3)) @ image.turn.to_stored(image.width, image.height)
+        matrix = np.reshape(transform, (3, 3)) @ image.orientation.to_stored(image.width, image.height)
         return locate(tuple(matrix[:2].ravel().tolist()), crs.to_wkt(version="WKT2_2019"), image.width, image.height)
 
 

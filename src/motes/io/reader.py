@@ -10,7 +10,7 @@ from motes.utils.errors import ImageError
 from motes.utils.ledger import Ledger
 
 if TYPE_CHECKING:
-    from motes.io.pixels import Turn
+    from motes.io.pixels import Orientation
 
 MAX_BANDS = 16
 
@@ -69,7 +69,7 @@ class ImageReader(ABC):
         bands: the number of channels. An alpha channel is not counted: it becomes `Pixels.valid`.
         dtype: of the values that `read` returns: uint8, uint16 or float32.
         full_scale: the value of white: 255, 4,095 for 12 bits, 65,535 for 16, 32,767 for signed 16, and 1 for floats.
-        turn: the rotation and mirroring that made the stored pixels upright.
+        orientation: the rotation and mirroring that made the stored pixels upright.
         pixel_size: the side of a pixel in metres, if a microscope recorded it.
         block_pixels: the size of the tiles or strips, which are decoded whole and may be larger than the image.
         alpha_is_data: the image is RGB with a fourth band, such as near-infrared, that the file tags as alpha.
@@ -81,7 +81,7 @@ class ImageReader(ABC):
     bands: int
     dtype: np.dtype
     full_scale: float
-    turn: Turn
+    orientation: Orientation
     pixel_size: float | None = None
     block_pixels = 0
     alpha_is_data = False
@@ -124,7 +124,7 @@ class ReaderView(ImageReader):
 
     def __init__(self, image: ImageReader) -> None:
         self._image = image
-        self.name, self.width, self.height, self.turn = image.name, image.width, image.height, image.turn
+        self.name, self.width, self.height, self.orientation = image.name, image.width, image.height, image.orientation
         self.bands, self.dtype, self.full_scale = image.bands, image.dtype, image.full_scale
         self.pixel_size, self.block_pixels, self.alpha_is_data = (
             image.pixel_size,

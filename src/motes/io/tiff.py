@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 from PIL import ExifTags, TiffImagePlugin
 
 from motes.io.photo import PILLOW_ERRORS
-from motes.io.pixels import Turn
+from motes.io.pixels import Orientation
 from motes.io.reader import ImageReader
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -21,12 +21,12 @@ class Header(NamedTuple):
 
     Attributes:
         size: the stored width and height, or None if the header cannot be read here.
-        turn: the orientation, which GDAL ignores.
+        orientation: from the tag, which GDAL ignores.
         is_plain: there is no other page, no microscope's metadata, and no compression that GDAL lacks.
     """
 
     size: tuple[int, int] | None = None
-    turn: Turn = Turn()
+    orientation: Orientation = Orientation()
     is_plain: bool = False
 
 
@@ -41,7 +41,7 @@ def read_header(file: BinaryIO) -> Header:
         size = int(tags[ExifTags.Base.ImageWidth]), int(tags[ExifTags.Base.ImageLength])
         described = str(tags.get(ExifTags.Base.ImageDescription)).startswith(_DESCRIPTIONS)
         is_plain = not (tags.next or described or tags.get(ExifTags.Base.Compression) in NOT_IN_GDAL)
-        return Header(size, Turn.from_orientation(tags.get(ExifTags.Base.Orientation)), is_plain)
+        return Header(size, Orientation.from_tag(tags.get(ExifTags.Base.Orientation)), is_plain)
     return Header()
 
 
@@ -52,14 +52,16 @@ def open_tiff(path: Path, file: BinaryIO, page: int) -> ImageReader:
 
     header = read_header(file)
     if header.is_plain or not (images := read_layout(path).images):
-        return Raster(path, "GTiff", header.turn)
+        return Raster(path, "GTiff", header.orientation)
 
     from motes.io.stacks import ChannelStack, Pyramid
     from motes.io.tiff_codecs import CodecTiff
 
     def open_level(level: int) -> ImageReader:
         channels = [
-            Raster(path, "GTiff", header.turn, offset) if image.in_gdal else CodecTiff(path, offset, header.turn)
+            Raster(path, "GTiff", header.orientation, offset)
+            if image.in_gdal
+            else CodecTiff(path, offset, header.orientation)
             for offset in image.levels[level].offsets
         ]
         return channels[0] if len(channels) == 1 else ChannelStack(channels)

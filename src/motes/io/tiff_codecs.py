@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from motes.io.pixels import Turn, masked
+from motes.io.pixels import Orientation, masked
 from motes.io.reader import Pixels, Window, check_band_count
 from motes.io.tiff_layout import TIFFFILE_ERRORS
 from motes.io.windowed import WindowedReader
@@ -23,10 +23,10 @@ _SUBSAMPLING_BYTE = 46
 class CodecTiff(WindowedReader):
     """One page, whose tiles or strips imagecodecs decodes as they are needed."""
 
-    def __init__(self, path: Path, offset: int | None, turn: Turn) -> None:
+    def __init__(self, path: Path, offset: int | None, orientation: Orientation) -> None:
         from tifffile import TiffFile, TiffPage
 
-        self.name, self.turn, self._path = str(path), turn, path
+        self.name, self.orientation, self._path = str(path), orientation, path
         try:
             import_extra("imagecodecs", "slides")
         except MotesError as error:
@@ -41,7 +41,7 @@ class CodecTiff(WindowedReader):
             if page.dtype not in (np.uint8, np.uint16) or not self.block_pixels:
                 raise ImageError(f"{path}: with this compression, only tiles of 8 or 16 bits are read")
         self.dtype, self.full_scale = np.dtype(page.dtype), float(max(255, 2**page.bitspersample - 1))
-        self.width, self.height = turn.size(page.imagewidth, page.imagelength)
+        self.width, self.height = orientation.size(page.imagewidth, page.imagelength)
         self._check_limits(self.block_pixels * self.bands * self.dtype.itemsize, needed, path.stat().st_size)
         check_band_count(self)
 

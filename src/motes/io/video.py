@@ -12,7 +12,7 @@ import numpy as np
 from motes.io.containers import is_truncated
 from motes.io.frames import Frame
 from motes.io.images import has_suffix, local_file
-from motes.io.pixels import Turn
+from motes.io.pixels import Orientation
 from motes.io.reader import Pixels
 from motes.utils.errors import ImageError, MotesError, import_extra
 from motes.utils.files import atomic
@@ -76,7 +76,7 @@ def timed(frames: Iterable[Any], stream: Any) -> Iterator[tuple[Any, float, floa
 
 def upright_pixels(frame: Any) -> np.ndarray:
     """One of PyAV's frames as (H, W, 3) uint8 RGB, turned as a player would show it."""
-    return np.ascontiguousarray(_turn_of(frame).apply(Pixels(frame.to_ndarray(format="rgb24"))).values)
+    return np.ascontiguousarray(_orientation_of(frame).apply(Pixels(frame.to_ndarray(format="rgb24"))).values)
 
 
 class VideoWriter:
@@ -188,10 +188,10 @@ def _packets(container: Any, stream: Any) -> Iterator[Any]:
         raise EOFError(f"the end of the file is missing after {reached:.1f} s")
 
 
-def _turn_of(frame: Any) -> Turn:
+def _orientation_of(frame: Any) -> Orientation:
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
-        return Turn()
+        return Orientation()
     # A stored (x, y) is shown at (a x + c y, b x + d y).
     (a, b), (c, d) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2].tolist()
-    return Turn(True, c < 0, b < 0) if abs(b) > abs(a) else Turn(False, a < 0, d < 0)
+    return Orientation(True, c < 0, b < 0) if abs(b) > abs(a) else Orientation(False, a < 0, d < 0)

@@ -32,11 +32,11 @@ class WindowedReader(ImageReader):
         """A window of the pixels as they are stored. `step` is 1, or one of `overviews`."""
 
     def read(self, window: Window | None = None, size: tuple[int, int] | None = None) -> Pixels:
-        window = self.turn.stored(self._inside(window), self.width, self.height)
-        size = self.turn.size(*size) if size else (window.width, window.height)
+        window = self.orientation.stored(self._inside(window), self.width, self.height)
+        size = self.orientation.size(*size) if size else (window.width, window.height)
         if window.width * window.height > max(size[0] * size[1], _PIECE_SIDE**2):
-            return self.turn.apply(self._shrink(window, size))
-        return self.turn.apply(resize(self._stored_pixels(window), size))
+            return self.orientation.apply(self._shrink(window, size))
+        return self.orientation.apply(resize(self._stored_pixels(window), size))
 
     def _shrink(self, window: Window, size: tuple[int, int]) -> Pixels:
         """Average a large window piece by piece. The pieces' edges fall within half a source pixel of their place."""

@@ -15,11 +15,11 @@ import numpy as np
 from motes.datasets.dataset import ANY_CLASS, Annotations, Dataset, Sample
 from motes.datasets.label_options import LabelOptions, Length
 from motes.datasets.names import SPLITS, TRAINVAL, loose, shared_steps
-from motes.datasets.parsing.exif import drawn_upright, make_upright, read_turn
+from motes.datasets.parsing.exif import drawn_upright, make_upright, read_orientation
 from motes.datasets.problems import WRONG_SIZE, Problems
 from motes.geometry.oriented import enclosing
 from motes.io.images import image_size, natural_key, open_image
-from motes.io.pixels import Turn
+from motes.io.pixels import Orientation
 from motes.utils.errors import ImageError, MotesError
 
 UNNAMED = "object"
@@ -81,7 +81,7 @@ class Builder:
         self._images: list[_Image] = []
         self._indices: dict[tuple[str | None, str, str | None], int] = {}
         # The images whose labels are in stored pixels, and those among them for which only the stated size says so.
-        self._turns: dict[int, Turn] = {}
+        self._turns: dict[int, Orientation] = {}
         self._in_doubt: set[int] = set()
         self._table = array("d")
         self._corners = array("d")
@@ -145,7 +145,11 @@ class Builder:
         try:
             size = image_size(file, self.ledger)
             differs = stated is not None and stated != size
-            if (stored or differs) and any(turn := read_turn(file)) and (not differs or stated == turn.size(*size)):
+            if (
+                (stored or differs)
+                and any(turn := read_orientation(file))
+                and (not differs or stated == turn.size(*size))
+            ):
                 differs = False
                 if stored is not False:
                     self._turns[index] = turn
@@ -300,7 +304,7 @@ class Builder:
         return kept
 
     def _make_upright(self, boxes: np.ndarray, corners: np.ndarray | None, starts: list[int]) -> None:
-        """Turn, in place, the labels that were drawn before EXIF rotation."""
+        """Rotate, in place, the labels that were drawn before EXIF rotation."""
         own = {image: (slice(*starts[image : image + 2]), self._images[image].size or (1, 1)) for image in self._turns}
         upright = drawn_upright({x: (boxes[own[x][0], 2:].max(axis=0, initial=0), own[x][1]) for x in self._in_doubt})
         for image, (rows, size) in own.items():

@@ -5,17 +5,17 @@ from collections.abc import Mapping
 import numpy as np
 
 from motes.io.images import open_image
-from motes.io.pixels import Turn
+from motes.io.pixels import Orientation
 
 
-def read_turn(file: str) -> Turn:
+def read_orientation(file: str) -> Orientation:
     with open_image(file) as image:
-        return image.turn
+        return image.orientation
 
 
-def make_upright(points: np.ndarray, turn: Turn, size: tuple[int, int]) -> np.ndarray:
+def make_upright(points: np.ndarray, orientation: Orientation, size: tuple[int, int]) -> np.ndarray:
     """(..., 2) points in stored pixels as points of the upright image, which has this `size`."""
-    matrix = np.linalg.inv(turn.to_stored(*size))
+    matrix = np.linalg.inv(orientation.to_stored(*size))
     return points @ matrix[:2, :2].T + matrix[:2, 2]
 
 
