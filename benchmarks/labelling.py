@@ -46,7 +46,7 @@ class Labeller:
             project.store.set_class(label + 1, LabelClass(name))
         objects = sum(len(labels.boxes) for labels in self.truth.values())
         for side in (512, 256, 128):
-            if objects <= OBJECTS_A_PATCH * sum(len(patches_of(sample.size, side)) for sample in dataset.samples):
+            if objects <= OBJECTS_A_PATCH * sum(len([*patches_of(sample.size, side)]) for sample in dataset.samples):
                 break
         project.store.set_patch_size(side)
 

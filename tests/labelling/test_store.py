@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 import motes
 from motes.labelling import coco
 from motes.labelling.labels import ImageLabels, LabelClass, Labels, Mark
-from motes.labelling.patches import patches_of, take_turns
+from motes.labelling.patches import take_turns
 from motes.labelling.store import LabelStore
 from motes.utils.errors import MotesError
 from tests.labelling.made import LEFT
@@ -82,7 +82,7 @@ def test_classes(tmp_path):
 
 @given(st.lists(st.tuples(st.integers(1, 3000), st.integers(1, 3000)), max_size=5), st.sampled_from([256, 512]))
 def test_the_patches_cover_each_image_once_and_images_take_turns(sizes, side):
-    places = list(take_turns(list(range(len(sizes))), lambda image: patches_of(sizes[image], side)))
+    places = list(take_turns(list(range(len(sizes))), sizes.__getitem__, side))
     assert {place.image for place in places[: len(sizes)]} == set(range(len(sizes)))
     for image, size in enumerate(sizes):
         patches = [place.patch for place in places if place.image == image]

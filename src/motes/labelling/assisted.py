@@ -18,9 +18,9 @@ from motes.io.images import image_size, open_image
 from motes.io.prediction import Prediction
 from motes.io.reader import Window
 from motes.labelling.jobs import Jobs
-from motes.labelling.labels import Box, ImageLabels, Labels
+from motes.labelling.labels import ImageLabels, Labels
 from motes.labelling.model import Model
-from motes.labelling.patches import grid, informativeness, patches_of, take_turns
+from motes.labelling.patches import grid, informativeness, take_turns
 from motes.labelling.project import Place, Project, describe_suggestions, is_inside
 from motes.labelling.review import corrected, unreviewed
 from motes.labelling.store import LabelStore
@@ -188,17 +188,17 @@ class AssistedProject(Project):
         """The patches that are left to offer, spread over the folder."""
         labels = self.store.labels
 
-        def patches(name: str) -> list[Box]:
+        def size_of(name: str) -> tuple[int, int] | None:
             image = labels.images.get(name)
             if name in self._unreadable or (image and image.finished_fraction == 1):
-                return []
+                return None
             try:
-                return patches_of(image_size(self.paths[name]), labels.patch_size)
+                return image_size(self.paths[name])
             except ImageError as error:
                 self._skip_image(name, error)
-                return []
+                return None
 
-        for place in take_turns(list(self.paths), patches):
+        for place in take_turns(list(self.paths), size_of, labels.patch_size):
             image = labels.images.get(place.image)
             if not (place in self._skipped or place in self._blank or (image and image.is_finished(place.patch))):
                 yield place

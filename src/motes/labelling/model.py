@@ -69,15 +69,15 @@ class Model:
         card = self.detector.card
         margin = max(_MARGIN, (card.largest or 0) / card.scale_for(size))
         area = shapely.box(*np.add(patch, (-margin, -margin, margin, margin)).round().clip(0, size * 2))
-        source = Source(path.name, path, path, area=area)
+        source = Source(path.name, path, area=area)
         (prediction,) = self.detector.stream([source], threshold=_FAINTEST * min(card.thresholds))
         found = self._with_ids(prediction.detections)
         touching = ((found.boxes[:, :2] < patch[2:]) & (found.boxes[:, 2:] > patch[:2])).all(1)
         return found[touching & (found.scores >= _FAINTEST * np.array(self.thresholds(found)))]
 
     def find_in(self, paths: dict[str, Path], on_error: OnError) -> Iterator[Prediction]:
-        """As `motes predict` does by default."""
-        sources = [Source(name, path, path) for name, path in paths.items()]
+        """As `motes predict` does by default. A source has no `path`, so that only a stack's first page is read."""
+        sources = [Source(name, path) for name, path in paths.items()]
         for prediction in self.detector.stream(sources, on_error=on_error):
             yield replace(prediction, detections=self._with_ids(prediction.detections))
 

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 def list_images(folder: Path) -> dict[str, Path]:
     """By their path below the folder."""
     paths, ledger = {}, Ledger()
-    for path in find_images(folder):
+    for path in find_images(folder, ledger):
         name = path.relative_to(folder).as_posix()
         if not is_inside(path, folder):
             ledger.leave_out(path, "it is a link that leads out of the folder, and the page serves nothing there")

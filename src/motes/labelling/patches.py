@@ -1,9 +1,8 @@
 """Cutting images into patches, and choosing the patch to label next."""
 
+import itertools
 import math
-from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import pairwise, product, starmap
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -19,28 +18,36 @@ def grid(size: tuple[int, int], side: int) -> tuple[list[int], list[int]]:
     return xs, ys
 
 
-def patches_of(size: tuple[int, int], side: int) -> list[Box]:
+def spread(count: int, start: float = 0.0) -> Iterator[int]:
+    """The numbers below `count`, in an order whose every beginning is spread evenly. `start` is from 0 to 1."""
+    step = next(step for step in itertools.count(round(count * _GOLDEN_RATIO)) if math.gcd(step, count) <= 1)
+    return ((int(start * count) + turn * step) % count for turn in range(count))
+
+
+def patches_of(size: tuple[int, int], side: int, start: float = 0.0) -> Iterator[Box]:
+    """Every patch of an image once, with neighbours far apart. A slide may have millions, so they are made lazily."""
     xs, ys = grid(size, side)
-    return [(x1, y1, x2, y2) for (y1, y2), (x1, x2) in product(pairwise(ys), pairwise(xs))]
+    for number in spread((len(xs) - 1) * (len(ys) - 1), start):
+        row, column = divmod(number, len(xs) - 1)
+        yield xs[column], ys[row], xs[column + 1], ys[row + 1]
 
 
-def spread[T](items: list[T], start: float = 0.0) -> list[T]:
-    """The items in an order whose every beginning is spread evenly over them. `start` is the first's place, 0 to 1."""
-    order = np.argsort((np.arange(len(items)) * _GOLDEN_RATIO) % 1).argsort()
-    return [items[at] for at in ((order + int(start * len(items))) % max(len(items), 1)).tolist()]
+def take_turns(names: list[str], size_of: Callable[[str], tuple[int, int] | None], side: int) -> Iterator[Place]:
+    """One patch of each image, then a second of each, and so on. An image whose size is None is left out."""
 
+    def places(turn: int, name: str) -> Iterator[Place]:
+        if size := size_of(name):
+            # Images start at different places, and the first near its middle.
+            yield from (Place(name, patch) for patch in patches_of(size, side, (0.45 + turn * _GOLDEN_RATIO) % 1))
 
-def take_turns(names: list[str], patches: Callable[[str], list[Box]]) -> Iterator[Place]:
-    """Every patch once: one of each image, then a second of each, and so on. Neighbours come far apart."""
-
-    def places(number: int, name: str) -> Iterator[Place]:
-        yield from (Place(name, patch) for patch in spread(patches(name), (0.45 + number * _GOLDEN_RATIO) % 1))
-
-    waiting = deque(starmap(places, enumerate(spread(names))))
-    while waiting:
-        if place := next(image := waiting.popleft(), None):
-            yield place
-            waiting.append(image)
+    images: Iterable[Iterator[Place]] = (places(turn, names[at]) for turn, at in enumerate(spread(len(names))))
+    while images:
+        unfinished = []
+        for image in images:
+            if place := next(image, None):
+                unfinished.append(image)
+                yield place
+        images = unfinished
 
 
 def informativeness(scores: np.ndarray, thresholds: np.ndarray, labelled: np.ndarray) -> float:

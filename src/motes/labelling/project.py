@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from motes.drawing import class_colour
 from motes.geometry.detections import Detections
+from motes.io.images import count_pages
 from motes.labelling.labels import Box, Changes, ImageLabels, Labels
 from motes.labelling.store import LabelStore
 from motes.labelling.tiles import TiledImage
@@ -101,6 +102,7 @@ class Project(ABC):
             "name": name,
             "size": labels.size,
             "bands": image.reader.bands,
+            "pages": count_pages(self.paths[name]),
             "version": image.version,
             "revision": revision,
             "marks": {key: vars(mark) for key, mark in labels.marks.items()},

@@ -22,6 +22,8 @@ const tileUrl = setUpDisplay(session, viewer);
 let travelling = false;
 let suggestionsFor = null;
 let suggestionsPending = false;
+// A new model's suggestions can appear just as the user presses Enter, which must not accept them unseen.
+let surprisedUntil = 0;
 
 function framePatch() {
   // There is room around the patch for the objects that cross its edge, and for the tools.
@@ -33,6 +35,7 @@ async function goTo({ image, patch }) {
   const sameImage = image === session.image?.name;
   if (!sameImage) await session.open(image);
   editor.leavePatch();
+  if (!sameImage && session.image.pages > 1) notify(`This file is a stack of ${session.image.pages} images. Only the first is labelled and counted.`);
   if (!sameImage) viewer.show({ bounds: [0, 0, ...session.image.size], tileUrl: tileUrl(session.image) });
   editor.enterPatchAt(centre(patch ?? viewer.bounds));
   if (patch || session.state.sample) framePatch();
@@ -64,6 +67,9 @@ const openImage = (image) => travel(() => goTo({ image }));
 function finishPatch(accept) {
   if (travelling || !editor.patch) return;
   if (editor.isFinished) return next();
+  if (suggestionsPending || (accept && performance.now() < surprisedUntil)) {
+    return notify("Suggestions are just arriving. Look them over, then finish the patch.");
+  }
   if (area(intersection(editor.patch, viewer.view)) < 0.98 * area(editor.patch)) {
     framePatch();
     return notify("This is the whole patch. Look it over, then finish it.");
@@ -74,7 +80,7 @@ function finishPatch(accept) {
 
 function finishImage() {
   if (travelling || !editor.patch) return;
-  if (editor.suggestions.length) return notify("Accept or reject the suggestions in this patch first.");
+  if (suggestionsPending || editor.suggestions.length) return notify("Accept or reject the suggestions in this patch first.");
   const question = "Is every object in this image labelled? All the rest of it will be taught as background.";
   if (`${editor.patch}` !== `${viewer.bounds}` && !confirm(question)) return;
   editor.finish(viewer.bounds, false);
@@ -95,15 +101,19 @@ const redo = () => revert(editor.undone, editor.done);
 /** Fetch the patch's suggestions again whenever anything that they depend on has changed. */
 const refreshSuggestions = reporting(async () => {
   const { model, sample, job } = session.state;
-  if (!editor.patch || !(model || sample)) return;
+  if (!editor.patch) return;
   const [place, subject] = [editor.place, JSON.stringify([editor.place, model?.version])];
   const wanted = `${subject} ${session.image.revision} ${Boolean(job)}`;
   if (wanted === suggestionsFor) return;
+  const samePatch = suggestionsFor !== null;
   suggestionsPending ||= !suggestionsFor?.startsWith(subject);
   suggestionsFor = wanted;
   try {
-    const suggestions = await session.post("suggestions", place);
-    if (wanted === suggestionsFor) editor.suggestions = suggestions;
+    const suggestions = model || sample ? await session.post("suggestions", place) : [];
+    if (wanted !== suggestionsFor) return;
+    const had = editor.suggestions.length;
+    editor.suggestions = suggestions;
+    if (samePatch && !had && editor.suggestions.length) surprisedUntil = performance.now() + 800;
   } finally {
     if (wanted === suggestionsFor) suggestionsPending = false;
     renderActions();
