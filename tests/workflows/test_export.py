@@ -54,8 +54,8 @@ def test_a_model_file_exports_with_free_shapes(preset, oriented, name, tmp_path)
     network = responsive(PRESETS[preset].build(4, 2, oriented))
     card = plain_card(4, ("bee", '蜂 <&">'), architecture=describe(PRESETS[preset]), oriented=oriented)
     save_model(tmp_path / "model.safetensors", network, card)
-    exported, _ = read_exported(export(tmp_path, tmp_path / name).path)
-    assert (exported.card.classes, exported.card.oriented, exported.stride) == (card.classes, oriented, 32)
+    exported, stored = read_exported(export(tmp_path, tmp_path / name).path)
+    assert (stored.classes, stored.oriented, exported.info.stride) == (card.classes, oriented, 32)
     images = torch.randn(2, 4, 96, 32)
     with torch.no_grad():
         for ours, theirs in zip(exported.engine(images.numpy()), network(images), strict=True):
