@@ -1,4 +1,4 @@
-"""`motes label` with a simulated labeller: python -m benchmarks.labelling [--tasks seeds ships] [--seconds 16]
+"""`motes label` with a simulated labeller: python -m benchmarks.labelling [--tasks seeds ships] [--seconds 15]
 
 For each few-label task in MOTES_DATA/fewshot, a labeller who knows the true boxes works on the unlabelled images
 through the code behind the page, and takes the patches in the order that it offers. An action is to draw a box, to
@@ -142,7 +142,7 @@ def measure(task, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tasks", nargs="+", default=TASKS)
-    parser.add_argument("--seconds", type=float, default=16, help="of each training; the page's shortest is 16")
+    parser.add_argument("--seconds", type=float, default=15, help="of each training; the page's shortest is 15")
     options = parser.parse_args()
     logging.getLogger("motes").setLevel(logging.ERROR)
     header = "task", "actions for everything", "its AP50", "actions with suggestions", "their AP50", "objects labelled"

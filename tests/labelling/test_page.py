@@ -85,7 +85,7 @@ def test_from_unlabelled_images_to_counts(browse, folder, pupil):
         boxes = near([[10, 350, 40, 380], [195, 95, 235, 135], [300, 300, 330, 330]])
         assert stored(page, folder)["sub/b.png"] == (boxes, [WHOLE_B])
 
-        expect(page.locator("#score")).to_contain_text("on the 3 objects of the 1 patch")
+        expect(page.locator("#score")).to_contain_text("on 3 objects in 1 patch")
 
         page.click("#count")
         expect(page.locator("#counts-title")).to_have_text("6 objects in 2 images")

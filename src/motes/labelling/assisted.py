@@ -105,7 +105,7 @@ class AssistedProject(Project):
             dataset = open_dataset(self.store.file, classes=names)
             labels = self.store.labels  # Taken after the dataset, so nothing in that can count as new later.
             with tempfile.TemporaryDirectory(prefix="motes-") as run:
-                left = max(seconds - (time.monotonic() - started), seconds / 2)
+                left = max(round(seconds - (time.monotonic() - started)), seconds / 2)
                 file = self._learner.train(dataset, Path(run, "run"), left, self.jobs.report)
                 with atomic(self.model_file) as scratch:
                     file.copy(scratch)

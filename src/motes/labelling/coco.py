@@ -63,9 +63,8 @@ def _annotation(key: str, mark: Mark, oriented: bool, first_class: int) -> dict[
 def read(file: Path) -> Labels:
     """Raises MotesError for a file that `to_text` did not write, since saving would lose what else it holds."""
     try:
-        content = json.loads(file.read_bytes())
-        if content["info"]["description"] != _DESCRIPTION:
-            raise ValueError("another program wrote it")
+        content = json.loads(file.read_bytes(), parse_constant=int)  # So NaN and Infinity are errors.
+        patch_size = int(content["info"]["patch_size"])  # No other program writes this key.
         classes = {int(x["id"]): LabelClass(str(x["name"]), float(x["point_size"])) for x in content["categories"]}
         images = {record["id"]: (record["file_name"], _read_image(record)) for record in content["images"]}
         for record in content["annotations"]:
@@ -76,7 +75,7 @@ def read(file: Path) -> Labels:
             marks[key] = _read_annotation(record, classes)
         if not classes or len(dict(images.values())) < len(content["images"]):
             raise ValueError("it has no class, or lists an image twice")
-        return Labels(classes, dict(images.values()), int(content["info"]["patch_size"]))
+        return Labels(classes, dict(images.values()), patch_size)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise MotesError(f"{file} cannot be edited ({cause}): mend it, or give it another name") from error
@@ -91,14 +90,14 @@ def _read_image(record: dict[str, Any]) -> ImageLabels:
 
 
 def _read_annotation(record: dict[str, Any], classes: dict[int, LabelClass]) -> Mark:
-    if record["category_id"] not in classes:
+    if int(record["category_id"]) not in classes:
         raise ValueError(f"category {record['category_id']} is not among its categories")
-    label = ANY_CLASS if record.get("any_class") else record["category_id"]
+    label = ANY_CLASS if record.get("any_class") else int(record["category_id"])
     box, corners = _to_box(record["bbox"]), None
     if outlines := record.get("segmentation"):
         (outline,) = outlines
         corners = _turned_corners(np.reshape(outline, (4, 2)), box)
-    return Mark("object", box, label, "keypoints" in record, bool(record.get("iscrowd")), corners)
+    return Mark("object", box, label, "keypoints" in record, bool(int(record.get("iscrowd", 0))), corners)
 
 
 def from_dataset(dataset: Dataset, names: dict[Path, str]) -> Labels:

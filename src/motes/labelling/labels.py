@@ -81,8 +81,8 @@ class ImageLabels:
 
     @cached_property
     def finished_objects(self) -> list[Mark]:
-        """The objects whose centre lies in the finished area."""
-        inside = centred_in(self.finished, boxes_of(self.objects))
+        """The objects that lie in the finished area or touch it."""
+        inside = shapely.intersects(self.finished, shapely.box(*boxes_of(self.objects).T))
         return [mark for mark, wanted in zip(self.objects, inside, strict=True) if wanted]
 
     def is_finished(self, box: Box) -> bool:
@@ -101,8 +101,3 @@ class Labels:
 def boxes_of(marks: list[Mark]) -> np.ndarray:
     """(N, 4)."""
     return np.array([mark.box for mark in marks], float).reshape(-1, 4)
-
-
-def centred_in(area: Any, boxes: np.ndarray) -> np.ndarray:
-    """Whether the centre of each of (N, 4) boxes lies in a shapely geometry."""
-    return np.asarray(shapely.intersects_xy(area, (boxes[:, :2] + boxes[:, 2:]) / 2))

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import shapely
 
 from motes.datasets.parsing.builder import box_corners
 from motes.geometry.detections import Detections
 from motes.geometry.iou import Neighbours, Shapes
-from motes.labelling.labels import ImageLabels, boxes_of, centred_in
+from motes.labelling.labels import ImageLabels, boxes_of
 
 # A detection with this IoU with a label or a rejected suggestion shows the same thing. editor.js has the same value.
 SAME_OBJECT_IOU = 0.3
@@ -15,7 +16,7 @@ SAME_OBJECT_IOU = 0.3
 
 def unreviewed(found: Detections, labels: ImageLabels) -> Detections:
     """The detections outside the finished area that the user has neither labelled nor rejected."""
-    keep = ~centred_in(labels.finished, found.boxes)
+    keep = ~shapely.intersects_xy(labels.finished, (found.boxes[:, :2] + found.boxes[:, 2:]) / 2)
     reviewed = boxes_of([mark for mark in labels.marks.values() if mark.kind != "finished"])
     ours, theirs = (Shapes.of(boxes, np.zeros(len(boxes))) for boxes in (found.boxes, reviewed))
     for i, j, shared in Neighbours(ours, theirs, SAME_OBJECT_IOU).intersections():

@@ -136,7 +136,7 @@ function drawLayers(pen, layers, { zoom, left, top }, density) {
         }
       }
     };
-    pen.setLineDash([]);
+    pen.setLineDash(crowded ? [] : dash.map((length) => length * weight));
     if (fill) {
       pen.fillStyle = fill;
       paint("fill");
@@ -145,7 +145,6 @@ function drawLayers(pen, layers, { zoom, left, top }, density) {
       paint("stroke");
     }
     Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineWidth: line });
-    if (!crowded) pen.setLineDash(dash.map((length) => length * weight));
     paint("stroke");
   });
 }

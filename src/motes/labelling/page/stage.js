@@ -39,7 +39,7 @@ export class Stage {
         return colour ? { shapes: group, colour, ...style } : { shapes: group, colour: "#c4c9d0", fill: "#c4c9d033" };
       });
     const suggestions = editor.suggestions.map((each) => ({ ...each, point: editor.points }));
-    viewer.layers = this.hidden ? [] : [...layers(editor.objects, { width: 2 }), ...layers(suggestions, { dash: [4, 3] })];
+    viewer.layers = this.hidden ? [] : [...layers(editor.objects, { width: 2 }), ...layers(suggestions, { dash: [5, 4] })];
     this.#hovered = null;
     viewer.style.cursor = TOOL_CURSORS[this.panning ? "move" : this.tool];
   }

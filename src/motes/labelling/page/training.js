@@ -14,7 +14,7 @@ function describeModel({ own, name, scores, new_patches: fresh }) {
   const line = (AP50, text) => element("p", {}, element("b", {}, `Held-out AP50: ${AP50.toFixed(0)}`), ` out of 100, ${text}.`);
   const lines = own ? [] : [element("p", {}, `The suggestions come from ${name}.`)];
   if (scores.AP50 !== undefined) lines.push(line(scores.AP50, "on labels that training set aside"));
-  if (fresh) lines.push(line(fresh.AP50, `on the ${plural(fresh.objects, "object")} of the ${plural(fresh.patches, "patch", "patches")} that you finished after training`));
+  if (fresh) lines.push(line(fresh.AP50, `on ${plural(fresh.objects, "object")} in ${plural(fresh.patches, "patch", "patches")} that you finished after training`));
   else if (scores.AP50 === undefined) lines.push(element("p", {}, "Finish another patch for a held-out score. The model is scored on the patches that it has not seen."));
   return lines;
 }
