@@ -17,7 +17,7 @@ from motes.models.cost import folded_cost
 from motes.models.registry import PRESETS
 from motes.models.to_onnx import forward_graph
 from motes.nn import D2FM, D2FMConv
-from motes.training.step import training_dtype
+from motes.training.gradients import training_dtype
 from tests.nn import d2fm_equations
 from tests.nn.checks import randomised
 

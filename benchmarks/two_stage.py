@@ -17,7 +17,7 @@ from benchmarks.common import data, hardware, make_parser, print_table, seconds
 from benchmarks.training import _take, _trainer
 from motes.datasets.discovery.loading import open_dataset
 from motes.models.network import Targets
-from motes.training.step import training_dtype
+from motes.training.gradients import training_dtype
 
 RATE = 1e-3
 

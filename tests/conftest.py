@@ -8,6 +8,7 @@ from hypothesis import settings
 import motes
 from motes.cli.app import main
 from motes.datasets.synthetic import write_scenes
+from motes.utils.fast_paths import FAST_PATHS
 from tests.made import SMALL
 
 # Some tests import these runtimes themselves, which would otherwise report their use over the network.
@@ -25,6 +26,15 @@ class Outcome(NamedTuple):
     code: int
     out: str
     err: str
+
+
+@pytest.fixture(autouse=True)
+def untried_fast_paths():
+    """A fast path that one test turns off is on again for the next."""
+    yield
+    for path in FAST_PATHS:
+        path.faults.clear()
+        path.passed.clear()
 
 
 @pytest.fixture

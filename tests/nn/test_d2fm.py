@@ -1,6 +1,5 @@
 import io
 import warnings
-from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -165,14 +164,21 @@ def test_impossible_options_are_refused(options):
         D2FMConfig(**options)
 
 
-def test_kernels_that_are_wrong_are_noticed():
-    plain = SimpleNamespace(forward=tap_pieces.forward, backward=tap_pieces.backward)
-    compare = partial(taps.check_passes, device=torch.device("cpu"), channels=64)
-    for dtype in (torch.float32, torch.bfloat16):
-        compare(plain, dtype=dtype)
-    plain.backward = lambda gradient, *rest: tap_pieces.backward(gradient.flip(1), *rest)
-    with pytest.raises(ArithmeticError):
-        compare(plain, dtype=torch.float32)
+def _wrong_backward(gradient, *rest):
+    return tap_pieces.backward(gradient.flip(1), *rest)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("backward", "warnings"), [(tap_pieces.backward, 0), (_wrong_backward, 1), (None, 1)])
+def test_bad_kernels_give_one_warning_and_the_plain_gradients(monkeypatch, caplog, dtype, backward, warnings):
+    *inputs, gradient = taps._trial_inputs(dtype, 64)
+    expected = taps._backward(gradient, inputs, True)
+    monkeypatch.setattr(taps, "has_triton_support", lambda _: True)
+    monkeypatch.setattr(taps, "_kernels", lambda: SimpleNamespace(forward=tap_pieces.forward, backward=backward))
+    for _ in range(2):
+        taps._forward(inputs, True)
+        assert_close(taps._backward(gradient, inputs, True), expected)
+    assert len(caplog.messages) == warnings
 
 
 def kernels_follow_plain_torch(device):

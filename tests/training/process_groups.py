@@ -16,8 +16,8 @@ import torch
 
 from motes.cli.app import main
 from motes.models.serialization import read_tensors, write_tensors
+from motes.training import gradients, trainer
 from motes.training import step as step_module
-from motes.training import trainer
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["motes.cli.app", "motes.workflows.train", "tensorboardX", "torchvision"])
@@ -64,7 +64,7 @@ def _member(rank, home, size, port, arguments, mishap):
     os.environ.update({key: str(value) for key, value in place.items()})
     signal.signal(signal.SIGINT, signal.default_int_handler)
     torch.set_num_threads(1)
-    seen, render, step, close = [], step_module.render_by_piece, step_module.TrainStep.step, step_module.TrainStep.close
+    seen, render, step, close = [], gradients.render_by_piece, step_module.TrainStep.step, step_module.TrainStep.close
 
     def noisy(*inputs):
         """Stands for randomness inside a network."""
@@ -83,7 +83,7 @@ def _member(rank, home, size, port, arguments, mishap):
         write_tensors(Path("last.safetensors"), self.state() | {"seen": torch.tensor(seen)}, {})
         close(self)
 
-    step_module.render_by_piece, step_module.TrainStep.step, step_module.TrainStep.close = noisy, unlucky, recording
+    gradients.render_by_piece, step_module.TrainStep.step, step_module.TrainStep.close = noisy, unlucky, recording
     trainer.SAVE_EVERY_SECONDS = 0 if mishap else trainer.SAVE_EVERY_SECONDS
     try:
         main(arguments)

@@ -11,7 +11,6 @@ from motes.training.auto_config import choose_compilation
 from motes.training.budget import Budget
 from motes.training.config import TrainConfig, apply_settings
 from motes.training.data.sizing import Sizes, choose_batch, choose_crop, choose_scale
-from motes.training.memory import activation_bytes
 from motes.training.run import Request
 from motes.training.schedule import learning_rate
 
@@ -65,15 +64,6 @@ def test_crop_and_batch_follow_the_objects_the_images_and_the_device():
     assert choose_crop(with_objects_of(10, image=64), 1, "cuda") == 128
     assert [choose_batch(512, "cuda"), choose_batch(512, "cuda", 2e6), choose_batch(512, "cpu")] == [32, 8, 2]
     assert [choose_batch(512, "cuda", whole_run=pixels) for pixels in (1e8, 4e9)] == [2, 8]
-
-
-def test_activation_memory_is_at_least_what_the_stem_alone_keeps():
-    stem = 2 * (3 + 2 * 16 / 4)
-    assert (
-        stem
-        < activation_bytes(PRESETS["mote-s"].build(3, 10), 3)
-        < activation_bytes(PRESETS["dernet-s"].build(3, 10), 3)
-    )
 
 
 def test_a_cpu_compiles_only_when_told():

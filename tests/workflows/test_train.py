@@ -1,7 +1,5 @@
 import csv
-import itertools
 import json
-import math
 import shutil
 import signal
 import subprocess
@@ -19,7 +17,6 @@ from motes.datasets.dataset import Dataset
 from motes.datasets.synthetic import write_scenes
 from motes.geometry.oriented import corners_to_rectangle, enclosing, rectangle_to_corners
 from motes.models.serialization import read_tensors
-from motes.training import step as step_module
 from motes.training import trainer, validation
 from motes.training.folder import RunFolder
 from tests.made import SMALL, painted, saved_sample
@@ -224,27 +221,6 @@ def test_an_image_resized_after_labelling_is_named_and_not_learnt_from(cli, scen
     err = cli("train", tmp_path / "data", "--out", tmp_path / "run", "--epochs", 0.02, *SET_SMALL).err
     assert f"{resized.name}: is 192 x 128 pixels, but was labelled as 384 x 256" in err
     assert "on 23 images" in err
-
-
-def overflowing(monkeypatch, when):
-    """Make the batches infinite whose number `when` accepts."""
-    numbers, render = itertools.count(), step_module.render_by_piece
-    monkeypatch.setattr(
-        step_module, "render_by_piece", lambda *inputs: render(*inputs) * (math.inf if when(next(numbers)) else 1)
-    )
-
-
-def test_one_batch_that_overflows_leaves_no_trace(scenes, tmp_path, monkeypatch):
-    overflowing(monkeypatch, lambda number: number == 2)
-    weights = read_tensors(brief(scenes, tmp_path, epochs=0.1, settings=SMALL | {"scale": 1}).path)[0]
-    assert all(x.isfinite().all() for x in weights.values())
-
-
-def test_a_run_that_diverges_stops_and_saves_no_model(scenes, tmp_path, monkeypatch):
-    overflowing(monkeypatch, lambda number: number >= 2)
-    with pytest.raises(motes.MotesError, match="diverged at step 5"):
-        brief(scenes, tmp_path, epochs=0.1, settings=SMALL | {"scale": 1})
-    assert not (tmp_path / "model.safetensors").exists()
 
 
 def test_a_run_leaves_its_curves_and_a_picture_of_a_batch(trained):

@@ -75,6 +75,10 @@ def _predict_config(
     multi_label: Annotated[
         bool | None, typer.Option(help="Let an object have several classes. Default: only in eval.", show_default=False)
     ] = None,
+    precision: Annotated[
+        Literal["float32", "float16", "bfloat16"] | None,
+        typer.Option(help="The network's number format. Default: float16 on CUDA, else float32."),
+    ] = None,
 ) -> PredictConfig:
     return PredictConfig(**locals() | {"classes": class_names(classes)})
 

@@ -4,7 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from motes.geometry.arrays import Array, library
+from motes.utils.device_errors import NotFinite
 from motes.utils.errors import TooManyDetections
 
 # Predictions are refused when they exceed both limits: the mean number of classes for each box, and the total.
@@ -39,9 +42,20 @@ def places_above(scores: Array, lowest: float) -> tuple[Array, ...]:
     return xp.where(above)
 
 
+def require_finite(*arrays: Array) -> None:
+    """NaN is below no threshold and above none, so without this check it would give no boxes and no message."""
+    xp = library(arrays[0])
+    with np.errstate(invalid="ignore", over="ignore"):
+        total = sum(values.sum(dtype=xp.float32) for values in arrays)
+    if not math.isfinite(total):
+        raise NotFinite("the network's outputs are not finite: its weights are damaged, or its training diverged")
+
+
 def candidates_above(predictions: Sequence[Array], threshold: float) -> Candidates:
     """Select by score from rectangles (B, N, 4 or 5), scores (B, N, classes) and any uncertainty (B, N)."""
     rectangles, scores, *uncertainty = predictions
     image, row, label = places_above(scores, threshold)
+    chosen = rectangles[image, row]
+    require_finite(scores, chosen)
     extra = (values[image, row] for values in uncertainty)
-    return Candidates(image, rectangles[image, row], scores[image, row, label], label, *extra)
+    return Candidates(image, chosen, scores[image, row, label], label, *extra)

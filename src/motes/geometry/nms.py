@@ -1,9 +1,12 @@
 """Greedy non-maximum suppression (NMS), exact and nearly linear in the number of boxes."""
 
+from typing import Any
+
 import numpy as np
 
 from motes.geometry.arrays import Array, library, nonzero, positions, precise
 from motes.geometry.iou import Neighbours, Shapes
+from motes.utils.fast_paths import NMS_KERNEL
 
 _PAIRS_PER_BOX, _FREE_PAIRS = 4, 8192  # Past this, resolving the best boxes first costs less than listing every pair.
 _ROUNDS = 32
@@ -34,9 +37,26 @@ def nms(boxes: Array, scores: Array, labels: Array, iou: float, corners: Array |
     finite = xp.isfinite(boxes)
     if not finite.all():
         order = order[finite.all(1)[order]]
-    if xp is not np and boxes.is_cuda and corners is None and 0 < len(order) <= _CUDA_KERNEL_LIMIT:
-        return order[_with_torchvision(boxes[order], labels[order], iou)]
+    suited = xp is not np and boxes.is_cuda and corners is None and 0 < len(order) <= _CUDA_KERNEL_LIMIT
+    if suited and kernel_works(boxes.device):
+        with NMS_KERNEL.trying(boxes.device):
+            return order[_with_torchvision(boxes[order], labels[order], iou)]
     return order[_greedy(Shapes.of(boxes[order], labels[order], None if corners is None else corners[order]), iou)]
+
+
+def kernel_works(device: Any) -> bool:
+    """Whether to use torchvision's kernel, which is missing if torchvision was built for another device than torch."""
+
+    def kept(on_device: bool) -> list[Array]:
+        import torch
+
+        starts, labels = np.random.default_rng(0).uniform(0, 40, (200, 2)), np.arange(200) % 2
+        boxes = np.hstack([starts, starts + 10])
+        if on_device:
+            return [_with_torchvision(torch.tensor(boxes, device=device), torch.tensor(labels, device=device), 0.5)]
+        return [torch.tensor(_greedy(Shapes.of(boxes, labels, None), 0.5))]
+
+    return NMS_KERNEL.is_wanted() and NMS_KERNEL.proves(device, lambda: kept(True), lambda: kept(False), 0, key="nms")
 
 
 def _with_torchvision(boxes: Array, labels: Array, iou: float) -> Array:

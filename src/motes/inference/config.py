@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypedDict
 
 from motes.utils.arguments import checked
 from motes.utils.errors import MotesError
+from motes.utils.fast_paths import Precision
 
 type BackendName = Literal["torch", "onnx", "openvino"]
 
@@ -43,6 +44,7 @@ class PredictConfig:
         box_voting: replace each box by the score-weighted mean of itself and the boxes that it suppressed.
         multi_label: skip class-agnostic NMS, so that an object can have several classes. The default is off, except
             in evaluation, because mAP rewards the extra boxes.
+        precision: the number format in which torch runs the network. The default is float16 on CUDA, else float32.
     """
 
     threshold: float | None = None
@@ -54,6 +56,7 @@ class PredictConfig:
     nms_iou: float = 0.5
     box_voting: bool = True
     multi_label: bool | None = None
+    precision: Precision | None = None
 
     def __post_init__(self) -> None:
         if self.classes is not None:  # As a tuple, so that configs can be compared and hashed.
@@ -91,6 +94,7 @@ class OtherSettings(TypedDict, total=False):
     nms_iou: float
     box_voting: bool
     multi_label: bool | None
+    precision: Precision | None
 
 
 class PredictSettings(OtherSettings, total=False):

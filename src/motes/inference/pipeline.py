@@ -4,11 +4,12 @@ Threads decode tiles ahead of the network. Tiles of one shape, from one image or
 each tile on the device, and again on the whole image once its last tile is done.
 """
 
+import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -28,13 +29,19 @@ from motes.io.area import extent, open_within
 from motes.io.prediction import Prediction
 from motes.io.reader import ImageReader, Window
 from motes.io.sources import OnError, Source
-from motes.utils.errors import ImageError
+from motes.utils.device_errors import explaining_device_errors, unless_out_of_memory
+from motes.utils.errors import ImageError, MotesError
 from motes.utils.ledger import Ledger
 from motes.utils.prefetch import prefetch
+
+logger = logging.getLogger(__name__)
 
 # The IoU of class-agnostic NMS. It is high enough that a rider and a bicycle stay two objects.
 SAME_OBJECT_IOU = 0.7
 _MAX_BATCH = 32
+_MIN_TILE = 128
+# A smaller `tile` makes batches smaller too, but not below this many pixels, which keep a GPU busy.
+_MIN_BATCH_PIXELS = 2**21
 _TYPICAL_TILE_BYTES = 2**25
 _MAX_PIXELS_ON_DEVICE = 10**8
 
@@ -70,6 +77,7 @@ class TileJob(NamedTuple):
         return max(1, pixels * image.bands * (1 if image.dtype == np.uint8 else 4) / _TYPICAL_TILE_BYTES)
 
 
+type _Ready = list[tuple[ImageJob, Loaded]]
 # Reads tiles, runs the network and adds the detections to their images' jobs. It yields the batches in order, as they
 # finish. `Pipeline.execute` does this in one process, and a cluster does it in many.
 type TileExecutor = Callable[[Pipeline, Iterable[TileJob]], Iterator[list[TileJob]]]
@@ -113,24 +121,27 @@ class Pipeline:
         if info.accelerated:
             tiles = chain.from_iterable(prefetch(self._decode_together, self.batches(tiles), 1, 2))
         running: list[Callable[[], list[TileJob]]] = []
-        for batch in self.batches(prefetch(self._read, tiles, workers, ahead, TileJob.weight)):
-            # A GPU works on each batch while the CPU merges the previous one and cuts the next.
-            done = [running.pop()()] if running else []
-            running.append(self._submit(batch))
-            yield from done if info.accelerated else [running.pop()()]
-        if running:
-            yield running.pop()()
+        with explaining_device_errors(info.device):
+            for batch in self.batches(prefetch(self._read, tiles, workers, ahead, TileJob.weight)):
+                # A GPU works on each batch while the CPU merges the previous one and cuts the next.
+                done = [running.pop()()] if running else []
+                running.append(self._submit(batch))
+                yield from done if info.accelerated else [running.pop()()]
+            if running:
+                yield running.pop()()
 
     def batches(self, tiles: Iterable[TileJob]) -> Iterator[list[TileJob]]:
         """Group consecutive tiles of one shape."""
         batch: list[TileJob] = []
+        side, pixels = self.config.tile, self.backend.info.batch_pixels
+        pixels = min(pixels, max(side**2, _MIN_BATCH_PIXELS)) if isinstance(side, int) else pixels
         for item in tiles:
             shape = item.tile.shape if item.tile else (1, 1)
             if batch and (batch[0].tile is None or batch[0].tile.shape != shape):
                 yield batch
                 batch = []
             batch.append(item)
-            if len(batch) >= min(_MAX_BATCH, self.backend.info.batch_pixels // (shape[0] * shape[1])):
+            if len(batch) >= min(_MAX_BATCH, min(pixels, self.backend.max_pixels) // (shape[0] * shape[1])):
                 yield batch
                 batch = []
         if batch:
@@ -201,17 +212,61 @@ class Pipeline:
         """Start one batch. Calling the result waits for it, adds the detections to the jobs, and returns the batch."""
         if not (ready := [(item.job, item.loaded) for item in batch if item.loaded]):
             return lambda: batch
-        images = self.backend.make_batch([loaded for _, loaded in ready], self.card)
-        lowest = self.card.raw_scores(self.thresholds * (1 - 1e-6)).min()  # Calibrated scores are rounded to float32.
-        postprocessor = Postprocessor(self.backend, self.card, float(lowest), self.config)
-        results = postprocessor.submit(images, [loaded.tile.size for _, loaded in ready])
+        results = self._detect(ready)
 
         def finish() -> list[TileJob]:
-            for (job, loaded), found in zip(ready, results(), strict=True):
-                job.parts.append(owned_in_source(found, loaded.tile))
+            for (job, _), found in zip(ready, results(), strict=True):
+                job.parts.append(found)
             return batch
 
         return finish
+
+    def _detect(self, ready: _Ready) -> Callable[[], list[Detections]]:
+        """Start on tiles of one shape. Calling the result gives the detections that each owns, in source pixels."""
+        tiles = [loaded for _, loaded in ready]
+        fits = len(tiles) * math.prod(tiles[0].tile.shape) <= self.backend.max_pixels
+        started = unless_out_of_memory(partial(self._start, tiles)) if fits else None
+
+        def finish() -> list[Detections]:
+            nonlocal started
+            results, started = started and unless_out_of_memory(started), None
+            if results is None:
+                return self._detect_in_parts(ready)
+            return [owned_in_source(found, loaded.tile) for found, loaded in zip(results, tiles, strict=True)]
+
+        return finish
+
+    def _start(self, tiles: list[Loaded]) -> Callable[[], list[Detections]]:
+        images = self.backend.make_batch(tiles, self.card, self.config.precision)
+        lowest = self.card.raw_scores(self.thresholds * (1 - 1e-6)).min()  # Calibrated scores are rounded to float32.
+        postprocessor = Postprocessor(self.backend, self.card, float(lowest), self.config)
+        return postprocessor.submit(images, [loaded.tile.size for loaded in tiles])
+
+    def _detect_in_parts(self, ready: _Ready) -> list[Detections]:
+        """For tiles that memory cannot hold: halve the batch or, if it is one tile, tile that at half the side."""
+        backend, (job, (tile, _, _)) = self.backend, ready[0]
+        pixels, info = len(ready) * math.prod(tile.shape), backend.info
+        side = max(tile.shape) // 2 // info.stride * info.stride
+        if len(ready) == 1 and (self.card.tile or side < _MIN_TILE):
+            size = f"a tile of {tile.shape[0]}x{tile.shape[1]} pixels"
+            raise MotesError(f"{info.device} has too little memory for {size}: free some, or choose another `device`")
+        if pixels <= backend.max_pixels:
+            backend.max_pixels = pixels // 2
+            smaller = f"batches of {len(ready) // 2}" if len(ready) > 1 else f"tiles of {side} pixels"
+            logger.warning("%s ran out of memory: continuing with %s", info.device, smaller)
+        if half := len(ready) // 2:
+            return self._detect(ready[:half])() + self._detect(ready[half:])()
+        overlap = self.config.tile_overlap and min(self.config.tile_overlap, side // 2)
+        grids = plan_tiles(tile.window, tile.grid.scale, side, info.stride, self.card.largest, overlap=overlap)
+        parts = (self._read(TileJob(job, part)).loaded for grid in grids for part in grid.tiles())
+        found = self._joined([self._detect([(job, part)])()[0] for part in parts if part], self.config.nms_iou)
+        return [found[tile.owns(found.boxes)]]
+
+    def _joined(self, parts: list[Detections], iou: float) -> Detections:
+        """The detections of overlapping tiles, without duplicates."""
+        none = Detections.empty(self.card.classes, self.card.oriented, self.backend.info.uncertain)
+        found = Detections.concatenate([none, *parts])
+        return found[nms(found.boxes, found.scores, found.labels, iou, found.corners)] if len(parts) > 1 else found
 
     def _merge(self, job: ImageJob) -> Prediction:
         """Join an image's tiles with NMS, then apply class-agnostic NMS, then each class's threshold."""
@@ -222,12 +277,8 @@ class Pipeline:
         assert job.image
         check_levels(job.image, job.levels, self.card)
         size, config, source = (job.image.width, job.image.height), self.config, job.source
-        none = Detections.empty(self.card.classes, self.card.oriented, self.backend.info.uncertain)
-        found = Detections.concatenate([none, *job.parts])
-        if len(job.parts) > 1:
-            iou = FIXED_TILINGS[config.tile].merge_iou if isinstance(config.tile, str) else config.nms_iou
-            found = found[nms(found.boxes, found.scores, found.labels, iou, found.corners)]
-        found = _clipped(found, size)
+        iou = FIXED_TILINGS[config.tile].merge_iou if isinstance(config.tile, str) else config.nms_iou
+        found = _clipped(self._joined(job.parts, iou), size)
         if len(self.card.classes) > 1:
             # A lower IoU than `nms_iou` would also remove boxes of one class, and so override that setting.
             runner_up, iou = np.ones(len(found), bool), max(SAME_OBJECT_IOU, config.nms_iou)

@@ -1,12 +1,17 @@
 """Fast paths for JPEG. Each returns None for an unusual file, which Pillow then reads."""
 
 import functools
+import io
 import logging
 import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
+from PIL import Image
+
+from motes.utils.device_errors import unless_out_of_memory
+from motes.utils.fast_paths import GPU_DECODING
 
 if TYPE_CHECKING:
     import torch
@@ -70,25 +75,54 @@ def decode_on_cpu(data: bytes, bands: int, size: tuple[int, int]) -> np.ndarray 
 
 def decode_on_device(files: Sequence[bytes], bands: int, device: torch.device) -> list[torch.Tensor] | None:
     """Each (bands, H, W) uint8 as stored, ready for use on the current stream. It does not notice missing data."""
-    import torch
-
-    try:
-        from torchcodec.decoders import decode_jpeg
-
-        mode = "GRAY" if bands == 1 else "RGB"
-        if device.type != "cuda":
-            return decode_jpeg(list(files), mode=mode)
-        # nvJPEG writes on a stream of its own, so its output must not be memory that queued kernels still use.
-        stream = _allocation_stream(device)
-        with torch.cuda.stream(stream):
-            decoded = decode_jpeg(list(files), mode=mode, device=device)
-        stream.synchronize()
-        user = torch.cuda.current_stream(device)
-        for values in decoded:
-            values.record_stream(user)
-    except (ImportError, RuntimeError) as error:
-        logger.debug("decoding on the CPU, because %s failed: %s", device, error)
+    if not (GPU_DECODING.is_wanted() and _decoder_works(bands, device, key=bands)):
         return None
+    try:
+        return _decode_with_torchcodec(files, bands, device)
+    except RuntimeError as error:
+        logger.debug("decoding on the CPU, because %s failed: %s", device, error)
+    _decoder_works(bands, device, key=None)  # The fault is in one of these files, unless a known one now fails too.
+    return None
+
+
+def _decoder_works(bands: int, device: torch.device, key: int | None) -> bool:
+    def fast() -> list[torch.Tensor]:
+        return _decode_with_torchcodec(_trial_files(bands), bands, device)
+
+    def plain() -> list[torch.Tensor]:
+        import torch
+
+        images = (np.atleast_3d(Image.open(io.BytesIO(file))) for file in _trial_files(bands))
+        return [torch.tensor(image).permute(2, 0, 1) for image in images]
+
+    return bool(unless_out_of_memory(lambda: GPU_DECODING.proves(device, fast, plain, 0.03, key)))
+
+
+def _trial_files(bands: int) -> list[bytes]:
+    """Smooth pictures, on which decoders agree although they enlarge the colour planes in different ways."""
+    rows, columns, band = np.ogrid[:90, :150, :bands]
+    image = Image.fromarray((128 + 100 * np.sin(rows / 13 + columns / 21 + 2 * band)).astype(np.uint8).squeeze())
+    files = [io.BytesIO(), io.BytesIO()]
+    for file, subsampling in zip(files, ("4:2:0", "4:4:4"), strict=True):
+        image.save(file, "JPEG", quality=90, subsampling=subsampling if bands > 1 else -1)
+    return [file.getvalue() for file in files]
+
+
+def _decode_with_torchcodec(files: Sequence[bytes], bands: int, device: torch.device) -> list[torch.Tensor]:
+    import torch
+    from torchcodec.decoders import decode_jpeg
+
+    mode = "GRAY" if bands == 1 else "RGB"
+    if device.type != "cuda":
+        return decode_jpeg(list(files), mode=mode)
+    # nvJPEG writes on a stream of its own, so its output must not be memory that queued kernels still use.
+    stream = _allocation_stream(device)
+    with torch.cuda.stream(stream):
+        decoded = decode_jpeg(list(files), mode=mode, device=device)
+    stream.synchronize()
+    user = torch.cuda.current_stream(device)
+    for values in decoded:
+        values.record_stream(user)
     return decoded
 
 

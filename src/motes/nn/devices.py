@@ -1,21 +1,21 @@
-"""Choosing a device, and running fixed-shape work on it without waiting for Python."""
+"""Choosing a device and a precision, and using them without leaving torch's global state changed."""
 
 import functools
-import gc
+import importlib.util
 import logging
 import os
-from collections import Counter
-from collections.abc import Callable, Hashable
-from typing import TypeVar
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
 
+from motes.utils.device_errors import first_line
 from motes.utils.errors import MotesError
+from motes.utils.fast_paths import FastPath, Precision, is_plain
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 _KINDS = ("cuda", "mps", "cpu")
 
 
@@ -43,13 +43,42 @@ def _fault(kind: str, index: int) -> str | None:
     try:
         torch.ones(1, device=f"cuda:{index}").add(1).item()
     except RuntimeError as error:
-        return f"this build of torch cannot run on it ({str(error).strip().splitlines()[0]})"
+        return f"this build of torch cannot run on it ({first_line(error)})"
     return None
+
+
+def choose_dtype(
+    device: torch.device, precision: Precision | None, usual: Precision, paths: Mapping[str, FastPath]
+) -> torch.dtype:
+    """The given `precision` or else the `usual` one, unless its fast path is off. MOTES_PLAIN rules only the usual."""
+    path = paths.get(precision or usual)
+    half = path and (path.works(device) if precision else path.is_on(device))
+    return getattr(torch, precision or usual) if half else torch.float32
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def memory_layout(device: torch.device) -> torch.memory_format:
     """Channels last is faster, but some releases of torch get its gradients wrong on MPS."""
-    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+    plain = device.type == "mps" or (device.type == "cuda" and is_plain())
+    return torch.contiguous_format if plain else torch.channels_last
+
+
+@functools.cache
+def has_triton_support(device: torch.device) -> bool:
+    """Triton needs Linux and a GPU from 2020 or later."""
+    modern = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    return modern and importlib.util.find_spec("triton") is not None
+
+
+def free_memory(device: torch.device) -> float:
+    """The bytes that a GPU has left, counting those that torch only keeps for reuse."""
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]
 
 
 def usable_cores() -> int:
@@ -63,53 +92,37 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-@functools.cache
-def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    """torch hands out streams in rotation. Those of this priority are never the ones that decode images."""
-    return torch.cuda.Stream(device, priority=-1)
+def random_state(device: torch.device) -> dict[str, Tensor]:
+    """The states of the CPU's generator and the device's, by the type of device."""
+    own = {} if device.type == "cpu" else {device.type: torch.get_device_module(device).get_rng_state(device)}
+    return {"cpu": torch.get_rng_state()} | own
 
 
-class CudaGraphCache[T]:
-    """A function of CUDA tensors that becomes one CUDA graph for each set of shapes that keeps coming back.
+def set_random_state(device: torch.device, states: Mapping[str, Tensor]) -> None:
+    """The inverse of `random_state`. A state from another type of device is left out."""
+    torch.set_rng_state(states["cpu"])
+    if device.type != "cpu" and device.type in states:
+        torch.get_device_module(device).set_rng_state(states[device.type], device)
 
-    The first calls with new shapes run as usual, and serve as the warm-up that capture needs. The graphs share
-    their memory, so a result is valid only until the next call. Shapes past the first `most` are never captured.
-    """
 
-    _WARM_UP_CALLS = 3
+def set_seed(device: torch.device, seed: int) -> None:
+    """Unlike `torch.manual_seed`, this leaves the generators of other devices alone."""
+    torch.default_generator.manual_seed(int(seed))
+    if device.type != "cpu":
+        with _as_current(device):
+            torch.get_device_module(device).manual_seed(int(seed))
 
-    def __init__(self, function: Callable[..., T], device: torch.device, most: int = 16) -> None:
-        self._function, self._device, self._most = function, device, most
-        self._stream = _capture_stream(device)
-        self._memory = torch.cuda.graph_pool_handle()
-        self._calls: Counter[Hashable] = Counter()
-        self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Tensor], T]] = {}
 
-    def __call__(self, *inputs: Tensor) -> T:
-        shapes = tuple(x.shape for x in inputs)
-        self._calls[shapes] += 1
-        with torch.cuda.device(self._device):
-            if shapes not in self._graphs:
-                if self._calls[shapes] <= self._WARM_UP_CALLS or len(self._graphs) >= self._most:
-                    return self._run_aside(inputs)
-                self._graphs[shapes] = self._capture(inputs)
-            graph, slots, result = self._graphs[shapes]
-            for slot, x in zip(slots, inputs, strict=True):
-                slot.copy_(x)
-            graph.replay()
-            return result
+@contextmanager
+def borrowing(device: torch.device) -> Iterator[None]:
+    """Make `device` the current one for this block. After it, the random generators are as they were before."""
+    states = random_state(device)
+    try:
+        with _as_current(device):
+            yield
+    finally:
+        set_random_state(device, states)
 
-    def _run_aside(self, inputs: tuple[Tensor, ...]) -> T:
-        """Run on the stream that capture will use, so that libraries set up their workspaces for it."""
-        self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
-            result = self._function(*inputs)
-        torch.cuda.current_stream().wait_stream(self._stream)
-        return result
 
-    def _capture(self, inputs: tuple[Tensor, ...]) -> tuple[torch.cuda.CUDAGraph, list[Tensor], T]:
-        graph, slots = torch.cuda.CUDAGraph(), [x.clone() for x in inputs]
-        gc.collect()  # A dead graph that is collected during a capture breaks it.
-        # Other threads go on decoding images meanwhile.
-        with torch.cuda.graph(graph, self._memory, self._stream, capture_error_mode="thread_local"):
-            return graph, slots, self._function(*slots)
+def _as_current(device: torch.device) -> AbstractContextManager[object]:
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()

@@ -17,7 +17,8 @@ def finish(x: Tensor, bias: Tensor, activate: bool, skip: Tensor | None, coarse:
     sizes = runs, x.shape[1] // _LANES.value, x.shape[3]
     switches = int(activate), int(skip is not None), int(coarse)
     with torch.cuda.device(x.device) if x.is_cuda else nullcontext():
-        _kernel[(triton.cdiv(runs, _RUNS.value),)](x, bias, x if skip is None else skip, *sizes, *switches)
+        launch = _kernel[(triton.cdiv(runs, _RUNS.value),)]
+        launch(x, bias, x if skip is None else skip, *sizes, *switches, enable_fp_fusion=True)
 
 
 @triton.jit(do_not_specialize=["runs", "runs_a_pixel", "width", "activate", "add", "coarse"])

@@ -29,6 +29,17 @@ def upsample(x: Tensor) -> Tensor:
     return F.interpolate(x, scale_factor=2.0)
 
 
+def local_mean(x: Tensor, side: int, stride: int) -> Tensor:
+    """The mean of the pixels in each window of an odd `side`, without counting those outside the map.
+
+    The padding is explicit, because some releases of torch get the gradient of a padded `avg_pool2d` wrong on
+    channels-last CUDA maps (pytorch#188344).
+    """
+    padded = (F.pad(maps, (side // 2,) * 4) for maps in (x, torch.ones_like(x[:1, :1])))
+    values, inside = (F.avg_pool2d(maps, side, stride) for maps in padded)
+    return values / inside
+
+
 def pad_to_even(x: Tensor) -> Tensor:
     """Add a last row or column of zeros to an odd side."""
     rows, columns = x.shape[2] % 2, x.shape[3] % 2

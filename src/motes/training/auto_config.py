@@ -1,12 +1,10 @@
 """Turns a request into a run: builds the starting network, and chooses every setting that the user left open."""
 
-import importlib.util
 import math
 import shutil
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from motes.checkpoint.card import UNTUNED_THRESHOLD, ModelCard
@@ -15,6 +13,7 @@ from motes.models.families.mote_backbone import BackboneConfig
 from motes.models.network import Network, backbone_modules
 from motes.models.registry import describe
 from motes.models.serialization import build
+from motes.nn.devices import has_triton_support, set_seed
 from motes.training.config import TrainConfig, flat_settings
 from motes.training.data.band_stats import BandStats, band_stats
 from motes.training.data.orientation import looks_upright
@@ -31,7 +30,7 @@ from motes.training.data.sizing import (
 from motes.training.few_labels import has_few_labels
 from motes.training.freezing import freeze
 from motes.training.init_weights import StartingPoint, load_start, starting_point
-from motes.training.memory import affordable_pixels
+from motes.training.memory import affordable_pixels, cache_megabytes
 from motes.training.run import Compilation, Request, Run, fingerprint
 from motes.utils.errors import MotesError
 
@@ -62,7 +61,7 @@ def prepare(
     card = _card(dataset, measured, config, stats, describe(architecture), start.card)
     patches = cut_patches(samples, card, dataset.gsd)
     card = replace(card, largest=max(patch.longest_object() for patch in patches))
-    torch.manual_seed(request.seed)
+    set_seed(device, request.seed or 0)
     network = build(card)
     if load_start(start, network, card) and isinstance(getattr(architecture, "layers", None), BackboneConfig):
         chosen = _fine_tuning(dataset, measured, stats, device)
@@ -85,7 +84,7 @@ def prepare(
     crops = len(samples) if config.imgsz else sum(patch.pixels * patch.zoom**2 for patch in patches) / crop**2
     speed = _TYPICAL_PIXELS_PER_SECOND[device.type]
     seconds = 60 * minutes if minutes else (request.epochs or 0) * crops * crop**2 / speed
-    affordable = affordable_pixels(network, card.bands, device)
+    affordable = math.inf if config.batch else affordable_pixels(network, card.bands, crop, config.precision, device)
     own = choose_batch(crop, device.type, affordable, seconds * speed)
     batch = config.batch or share_batch(own, processes, (request.epochs or math.inf) * crops / own)
     config = replace(
@@ -95,7 +94,7 @@ def prepare(
         batch=batch,
         scale_jitter=config.scale_jitter or (1.25 if device.type == "cpu" else 1.5),
         upright=not stats.georeferenced if config.upright is None else config.upright,
-        cache_mb=config.cache_mb or _cache_megabytes(device),
+        cache_mb=config.cache_mb or cache_megabytes(device),
     )
     compilation = choose_compilation(config.compile, seconds, device)
     return Run(request, config, card, fingerprint(dataset), stats.eight_bit, crops / batch, compilation), network
@@ -119,8 +118,7 @@ def choose_compilation(wanted: bool | None, seconds: float, device: torch.device
     """By default, compile only on a GPU that has the tools, and only as much as pays off in `seconds` of training."""
     if wanted is not None:
         return "whole" if wanted else "none"
-    tools = importlib.util.find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
-    if device.type != "cuda" or not tools or torch.cuda.get_device_capability(device)[0] < 8:
+    if not (has_triton_support(device) and (shutil.which("gcc") or shutil.which("clang"))):
         return "none"
     return next((level for level, least in _COMPILE_FROM_SECONDS.items() if seconds >= least), "none")
 
@@ -149,9 +147,3 @@ def _card(
         imgsz=config.imgsz,
         resolution=measured.resolution,
     )
-
-
-def _cache_megabytes(device: torch.device) -> float:
-    if device.type != "cuda":
-        return 1024.0
-    return float(np.floor(min(0.3 * torch.cuda.mem_get_info(device)[0] / 2**20, 16384)))

@@ -21,6 +21,8 @@ class TrainConfig:
             each image. None keeps to `scale`.
         crop: The side of a training crop, in pixels after resizing. A multiple of 32.
         batch: The number of crops in each step.
+        micro_batch: The most crops that go through the network at once. The gradients of a batch's parts are averaged.
+            By default it is the whole batch, and is halved if memory runs out.
         epochs: The budget, if the call gives neither minutes nor epochs.
         patience: Stop early when validation mAP has not improved for this many epochs. None never stops early.
         pretrained: Whether a preset starts from trained weights. By default only presets with bundled weights do.
@@ -52,6 +54,7 @@ class TrainConfig:
         degrees: Pieces are randomly rotated by up to this many degrees either way.
         colour: The strength of random changes to contrast, brightness, saturation and tint.
         cache_mb: The megabytes of decoded images that are kept on the device.
+        precision: The number format of the network's computations. The weights are always kept in float32.
         compile: Whether to compile the training step with `torch.compile`.
         tune: What each class's confidence threshold is tuned for: F1, or the count in each image.
         license: Terms of use, to be stored in the model.
@@ -61,6 +64,7 @@ class TrainConfig:
     imgsz: int | None = None
     crop: int | None = None
     batch: int | None = None
+    micro_batch: int | None = None
     epochs: float | None = None
     patience: float | None = None
     pretrained: bool | None = None
@@ -86,6 +90,7 @@ class TrainConfig:
     degrees: float = 0.0
     colour: float = 1.0
     cache_mb: float | None = None
+    precision: Literal["float32", "float16", "bfloat16"] | None = None
     compile: bool | None = None
     tune: Literal["f1", "count"] = "count"
     license: str = ""
@@ -122,6 +127,7 @@ _RANGES = dict.fromkeys(
     "imgsz": (32, 8192),
     "crop": (64, 4096),
     "batch": (1, 1024),
+    "micro_batch": (1, 1024),
     "epochs": (1e-6, 1e6),
     "patience": (1e-6, 1e6),
     "lr_milestones": (0, 1),

@@ -7,6 +7,7 @@ more check to send its error, so the others learn of it, and none waits for a gr
 import atexit
 import logging
 import os
+import re
 import signal
 import socket
 import threading
@@ -21,10 +22,13 @@ from torch import Tensor
 from torch import distributed as dist
 
 from motes.training.process_group import ProcessGroup, ReportedByMain
+from motes.utils.device_errors import first_line
 from motes.utils.errors import MotesError
+from motes.utils.fast_paths import NCCL
 
 # The others wait this long while the main process validates. The death of a process is still noticed at once.
 _TIMEOUT = timedelta(hours=2)
+_DISCONNECTED = re.compile(r"by peer|broken pipe|timed out|remote process exited", re.IGNORECASE)
 
 
 class _Report(NamedTuple):
@@ -41,7 +45,7 @@ class DistributedGroup(ProcessGroup):
             try:
                 dist.init_process_group("gloo")
             except (RuntimeError, ValueError) as error:
-                raise MotesError(f"cannot join the other processes: {_first_line(error)}") from error
+                raise MotesError(f"cannot join the other processes: {first_line(error)}") from error
             atexit.register(self._leave)
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self._cpus: Any = dist.new_group(backend="gloo", timeout=_TIMEOUT)
@@ -55,8 +59,6 @@ class DistributedGroup(ProcessGroup):
         if name not in ("cpu", "cuda"):
             raise MotesError(f"under torchrun the device is cpu or cuda, not {name}: CUDA_VISIBLE_DEVICES picks GPUs")
         device = super().device(name if name == "cpu" else f"cuda:{os.environ['LOCAL_RANK']}")
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
         if device.type != (main := self.broadcast(lambda: device.type)):
             raise MotesError(f"it would train on {device.type}, and the main process on {main}: pass `device`")
         return device
@@ -95,8 +97,39 @@ class DistributedGroup(ProcessGroup):
         with self._collective():
             self._check_status(0)
             if values.is_cuda and self._gpus is None:
-                self._gpus = dist.new_group(backend="nccl")
-            dist.all_reduce(values, group=self._gpus if values.is_cuda else self._cpus)
+                self._gpus = self._fastest_group(values.device)
+            try:
+                dist.all_reduce(values, group=self._gpus if values.is_cuda else self._cpus)
+            except RuntimeError as error:
+                if _DISCONNECTED.search(str(error)):
+                    raise
+                self._lost = True  # The others are inside the all-reduce, and cannot be told.
+                raise MotesError(f"cannot average the gradients on {values.device}: {first_line(error)}") from error
+
+    def _fastest_group(self, device: torch.device) -> Any:
+        """NCCL if it works in every process. Otherwise Gloo, which passes the values through the CPUs."""
+        group: Any = None
+
+        def summed() -> list[Tensor]:
+            nonlocal group
+            group, ones = dist.new_group(backend="nccl"), torch.ones(1, device=device)
+            dist.all_reduce(ones, group=group)
+            return [ones]
+
+        if not self._everywhere(NCCL.is_on(device)):
+            return self._cpus
+        # Making the group waits for every process, so none may begin unless all have the library.
+        if not self._everywhere(dist.is_nccl_available()):
+            NCCL.turn_off(device, "a process has a build of torch without it")
+        elif self._everywhere(NCCL.proves(device, summed, lambda: [torch.full((1,), self.size)], 1e-6)):
+            return group
+        NCCL.turn_off(device, "it failed in another process")
+        return self._cpus
+
+    def _everywhere(self, holds: bool) -> bool:
+        count = torch.tensor([int(holds)])
+        dist.all_reduce(count, group=self._cpus)
+        return int(count) == self.size
 
     def warn(self, message: str) -> None:
         self._unsent.append(message)
@@ -112,7 +145,7 @@ class DistributedGroup(ProcessGroup):
         except RuntimeError as error:
             self._lost = True
             advice = "to continue, repeat it with `resume=True`"
-            raise MotesError(f"lost another process: {advice} ({_first_line(error)})") from error
+            raise MotesError(f"lost another process: {advice} ({first_line(error)})") from error
         finally:
             if main:
                 signal.signal(signal.SIGINT, usual)
@@ -154,7 +187,3 @@ class DistributedGroup(ProcessGroup):
             with suppress(RuntimeError):
                 dist.barrier(self._cpus)
         dist.destroy_process_group()
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

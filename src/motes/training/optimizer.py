@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from motes.models.network import Network, backbone_modules
 from motes.training.config import TrainConfig
+from motes.training.torch_settings import exact_matmul
 
 # The quintic of Jordan et al. (2024), whose five rounds bring singular values to about 1.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -69,9 +70,10 @@ class Optimizer(ABC):
             self._lr_scales = self.flatten(torch.full_like(x, scales[x]) for x in self.parameters)
 
     @torch.no_grad()
-    def step(self, gradient: Tensor, lr: Tensor) -> None:
-        direction = self._direction(gradient)
-        self.values.sub_((direction if self._lr_scales is None else direction.mul_(self._lr_scales)) * lr)
+    def step(self, gradient: Tensor, lr: Tensor, taken: Tensor | float = 1.0) -> None:
+        """With `taken` at 0, neither the weights nor the optimizer's state change. The gradient must be finite."""
+        direction = self._direction(gradient, taken)
+        self.values.sub_((direction if self._lr_scales is None else direction.mul_(self._lr_scales)) * (lr * taken))
         torch._foreach_copy_(self.parameters, self._views)
 
     def state(self) -> dict[str, Tensor]:
@@ -79,7 +81,7 @@ class Optimizer(ABC):
         return {"values": self.values, "momentum": self.momentum}
 
     @abstractmethod
-    def _direction(self, gradient: Tensor) -> Tensor:
+    def _direction(self, gradient: Tensor, taken: Tensor | float) -> Tensor:
         """What to subtract from the weights at a learning rate of 1. It may overwrite `gradient`."""
 
 
@@ -90,9 +92,9 @@ class SGD(Optimizer):
         super().__init__(parameters, weight_decay)
         self._beta = momentum
 
-    def _direction(self, gradient: Tensor) -> Tensor:
+    def _direction(self, gradient: Tensor, taken: Tensor | float) -> Tensor:
         gradient[: self._decayed].add_(self.values[: self._decayed], alpha=self.weight_decay)
-        self.momentum.mul_(self._beta).add_(gradient)
+        self.momentum.mul_(1 - (1 - self._beta) * taken).add_(gradient.mul_(taken))
         return gradient.add_(self.momentum, alpha=self._beta)
 
 
@@ -114,14 +116,15 @@ class Muon(Optimizer):
     def state(self) -> dict[str, Tensor]:
         return super().state() | {"variance": self.variance, "steps": self.steps}
 
-    def _direction(self, gradient: Tensor) -> Tensor:
-        self._orthogonal(gradient[: self._wide], self.momentum[: self._wide])
-        self._adaptive(gradient[self._wide :], self.momentum[self._wide :])
+    def _direction(self, gradient: Tensor, taken: Tensor | float) -> Tensor:
+        with exact_matmul(gradient.device):  # Under TF32 the iteration on the Gram matrices blows up.
+            self._orthogonal(gradient[: self._wide], self.momentum[: self._wide], taken)
+        self._adaptive(gradient[self._wide :], self.momentum[self._wide :], taken)
         gradient[: self._decayed].add_(self.values[: self._decayed], alpha=self.weight_decay)
         return gradient
 
-    def _orthogonal(self, gradient: Tensor, momentum: Tensor) -> None:
-        gradient.lerp_(momentum.lerp_(gradient, 1 - self.MOMENTUM), self.MOMENTUM)
+    def _orthogonal(self, gradient: Tensor, momentum: Tensor, taken: Tensor | float) -> None:
+        gradient.lerp_(momentum.lerp_(gradient, (1 - self.MOMENTUM) * taken), self.MOMENTUM)
         parts = gradient.split([math.prod(shape) for shape in self._stacks])
         stacks = [part.view(shape) for part, shape in zip(parts, self._stacks, strict=True)]
         wide = sorted((x if x.shape[1] <= x.shape[2] else x.mT for x in stacks), key=lambda x: x.shape[1])
@@ -131,12 +134,12 @@ class Muon(Optimizer):
                 # This gives the update the size of a typical Adam update (Liu et al. 2025).
                 stack.copy_(result.mul_(0.2 * math.sqrt(stack.shape[2])))
 
-    def _adaptive(self, gradient: Tensor, momentum: Tensor) -> None:
+    def _adaptive(self, gradient: Tensor, momentum: Tensor, taken: Tensor | float) -> None:
         first, second = self.ADAM
-        self.steps += 1
-        momentum.lerp_(gradient, 1 - first)
-        self.variance.lerp_(gradient.square(), 1 - second)
-        correction1, correction2 = (-torch.expm1(self.steps * math.log(beta)) for beta in self.ADAM)
+        self.steps += taken
+        momentum.lerp_(gradient, (1 - first) * taken)
+        self.variance.lerp_(gradient.square(), (1 - second) * taken)
+        correction1, correction2 = (-torch.expm1(self.steps.clamp(min=1) * math.log(beta)) for beta in self.ADAM)
         gradient.copy_(momentum / correction1 / ((self.variance / correction2).sqrt() + 1e-8))
 
 

@@ -18,6 +18,7 @@ from motes.drawing.plots import save_curves
 from motes.evaluation.calibration import choose_operating_point
 from motes.models.network import Network
 from motes.models.serialization import save_model
+from motes.nn.devices import free_memory, set_seed
 from motes.training.budget import Budget
 from motes.training.callbacks import Callback, Status, StopTraining
 from motes.training.data.augment import render
@@ -27,11 +28,13 @@ from motes.training.data.sampler import CropSampler, Plan
 from motes.training.few_labels import thresholds_from_training_images
 from motes.training.folder import MetricsLog, RunFolder
 from motes.training.hard_negatives import false_positives
+from motes.training.memory import MicroBatches
 from motes.training.process_group import ProcessGroup
 from motes.training.run import Run
 from motes.training.schedule import learning_rate
-from motes.training.step import TrainStep
+from motes.training.step import GPU_READ_STEPS, TrainStep
 from motes.training.validation import Validator
+from motes.utils.device_errors import unless_out_of_memory
 from motes.utils.errors import MotesError
 
 logger = logging.getLogger(__name__)
@@ -39,10 +42,9 @@ logger = logging.getLogger(__name__)
 SAVE_EVERY_SECONDS = 20.0
 # A state that takes longer to write is saved that much less often.
 _QUICK_SAVE_SECONDS = 0.4
-# Reading the loss waits for the device, so a GPU is asked only now and then.
-_GPU_REPORT_STEPS = 16
 _LOG_ROWS = 200
-_MOST_OVERFLOWS = 3
+# With less free memory, the CUDA graphs are given up for each validation, and captured again after it.
+_VALIDATION_BYTES = 2**30
 # Validations before the last take at most this fraction of the time, and are at least this far apart.
 _VALIDATION_FRACTION = 0.03
 _LEAST_PROGRESS_BETWEEN = 0.1
@@ -76,12 +78,14 @@ class Trainer:
         assert run.config.cache_mb and run.config.batch and run.config.crop
         self._run, self._folder, self._device = run, folder, device
         self._group = group = group or ProcessGroup()
-        self._own_config = replace(run.config, batch=group.local_batch(run.config.batch))
-        self._own_pixels = group.local_batch(run.config.batch) * run.config.crop**2
+        own_batch = group.local_batch(run.config.batch)
+        self._micro = MicroBatches.of(own_batch, run.config.crop, run.config.micro_batch)
+        self._own_pixels = own_batch * run.config.crop**2
         cache_seed, self._crop_seed = ((run.request.seed or 0, 2 * group.rank + use) for use in (0, 1))
         patches = cut_patches(dataset.split("train"), run.card, dataset.gsd)
-        self._cache = ImageCache(
-            patches, run.card, run.eight_bit, run.config.cache_mb, self._own_pixels, cache_seed, device, group.warn
+        new_cache = partial(ImageCache, patches, run.card, run.eight_bit)
+        self._cache = self._fitting_cache(
+            lambda megabytes: new_cache(megabytes, self._own_pixels, cache_seed, device, group.warn)
         )
         self.train_step = TrainStep(network, run.config, self._cache, run.compilation, group)
         if saved:
@@ -95,7 +99,6 @@ class Trainer:
         self._masked_classes = len(run.card.classes) if dataset.partially_labelled else 0
         self._sampler: CropSampler | None = None
         self._losses: list[dict[str, float]] = []
-        self._overflows = 0
         self._callbacks: Sequence[Callback] = ()
         self._stopping = False
 
@@ -103,7 +106,7 @@ class Trainer:
         run, self._callbacks = self._run, callbacks
         with closing(self._cache), closing(self.train_step), closing(MetricsLog(self._folder, run)) as log:
             try:
-                self._draw_batch()
+                self._within_memory(self._draw_batch)
                 self._take_steps(log)
                 self._finish(log)
             except KeyboardInterrupt:
@@ -118,30 +121,57 @@ class Trainer:
         with closing(self._cache), closing(self.train_step):
             while run.progress < 1:
                 # Only the main process saves its random state, so the others reseed at each step.
-                torch.manual_seed(np.random.SeedSequence((*self._crop_seed, run.step)).generate_state(1)[0])
+                set_seed(self._device, np.random.SeedSequence((*self._crop_seed, run.step)).generate_state(1)[0])
                 self.step()
                 run.step, run.progress = run.step + 1, self._group.broadcast_number(run.progress)
 
     def step(self) -> dict[str, Tensor]:
         """Learn from the batch of the run's current step."""
-        return self.train_step.step(self._plan(), self._run.step, self._run.progress)
+        return self._within_memory(lambda: self.train_step.step(self._plans(), self._run.step, self._run.progress))
 
-    def _plan(self) -> Plan:
-        run = self._run
+    def _fitting_cache(self, new_cache: Callable[[float], ImageCache]) -> ImageCache:
+        wanted = megabytes = self._run.config.cache_mb or 0
+        while not (cache := unless_out_of_memory(partial(new_cache, megabytes))):
+            if (megabytes := megabytes / 2) < 1:
+                raise MotesError(f"{self._device} has too little memory for the training images: free some")
+        if megabytes < wanted:
+            self._group.warn(f"{self._device} ran out of memory: continuing with a cache of {megabytes:.0f} MB")
+        return cache
+
+    def _within_memory[T](self, action: Callable[[], T]) -> T:
+        """Call `action`, and halve the micro-batches for as long as it runs out of memory."""
+        while (result := unless_out_of_memory(lambda: [action()])) is None:
+            if not (smaller := self._micro.halved(self.train_step.network)):
+                size, advice = f"{self._micro.batch} crops of {self._micro.crop} px", "lower cache_mb"
+                raise MotesError(f"{self._device} has too little memory for {size}: free some, or {advice}")
+            self._micro, self._sampler = smaller, None
+            self.train_step.reset(smaller.crop)
+            parts = f"{smaller.count} parts of {smaller.batch} crops of {smaller.crop} px"
+            self._group.warn(f"{self._device} ran out of memory: continuing with each step in {parts}")
+        return result[0]
+
+    def _plans(self) -> list[Plan]:
+        run, micro = self._run, self._micro
         contents = self._cache.at(run.step)
         if self._sampler is None or self._sampler.contents is not contents:
+            config = replace(run.config, batch=micro.batch, crop=micro.crop)
             self._sampler = CropSampler(
-                contents, self._own_config, run.card.bands, run.card.oriented, self._masked_classes, run.hard_negatives
+                contents, config, run.card.bands, run.card.oriented, self._masked_classes, run.hard_negatives
             )
-        return self._sampler.plan((*self._crop_seed, run.step))
+        seed = (*self._crop_seed, run.step)
+        return [self._sampler.plan((*seed, part) if part else seed) for part in range(micro.count)]
 
     def _draw_batch(self) -> None:
-        plan, cache, card = self._plan(), self._cache, self._run.card
+        plan, cache, card = self._plans()[0], self._cache, self._run.card
         seams, warps, starts, colours = (torch.from_numpy(column).to(self._device) for column in plan[:4])
-        crops = render(
-            cache.pixels, cache.gain, cache.offset, seams, warps, starts, colours, self._own_config.crop or 0
-        )
+        crops = render(cache.pixels, cache.gain, cache.offset, seams, warps, starts, colours, self._micro.crop)
         save_batch(crops.cpu().numpy(), plan[4:7], card.classes, self._folder.batch, card.band_means, card.band_spreads)
+
+    def _for_prediction(self) -> Network:
+        """The averaged weights, with room on the device to run them."""
+        if self._device.type == "cuda" and free_memory(self._device) < _VALIDATION_BYTES:
+            self.train_step.reset()
+        return self.train_step.ema.network
 
     def _take_steps(self, log: MetricsLog) -> None:
         run, next_save = self._run, self._save_state()
@@ -152,7 +182,7 @@ class Trainer:
             if self._stopping:  # Only here, since the other processes have already begun this step.
                 run.progress = 1.0
             self._group.broadcast_number(run.progress)
-            if self._device.type == "cpu" or run.step % _GPU_REPORT_STEPS == 0:
+            if self._device.type == "cpu" or run.step % GPU_READ_STEPS == 0:
                 self._report(self._read_loss(terms))
             if self._losses and int(run.progress * _LOG_ROWS) > row:
                 self._log_losses(log)
@@ -169,7 +199,7 @@ class Trainer:
             return
         run.minings += 1
         if (self._miner.seconds or 0) < allowance / 2:
-            for name, boxes in false_positives(*self._miner.predict(self.train_step.ema.network, allowance)).items():
+            for name, boxes in false_positives(*self._miner.predict(self._for_prediction(), allowance)).items():
                 run.hard_negatives.setdefault(name, []).extend(boxes)
             self._sampler = None
             self._budget.pause()
@@ -196,11 +226,9 @@ class Trainer:
             self._stopping = True
 
     def _read_loss(self, terms: Mapping[str, Tensor]) -> float:
-        self._losses.append({f"loss/{name}": term.item() for name, term in terms.items()})
-        loss = sum(self._losses[-1].values())
-        self._overflows = 0 if math.isfinite(loss) else self._overflows + 1
-        if self._overflows >= _MOST_OVERFLOWS:
-            raise MotesError(f"training diverged at step {self._run.step}: try an lr below {self._run.config.lr}")
+        values = {f"loss/{name}": term.item() for name, term in terms.items()}
+        if math.isfinite(loss := sum(values.values())):
+            self._losses.append(values)
         return loss
 
     def _log_losses(self, log: MetricsLog) -> None:
@@ -232,7 +260,7 @@ class Trainer:
         """Score the EMA weights, and save them if they are the best so far. Returns whether they could be scored."""
         run, validator = self._run, self._validator
         run.validated_at = run.step
-        assessment = validator(self.train_step.ema.network, allowance) if validator else None
+        assessment = validator(self._for_prediction(), allowance) if validator else None
         self._budget.pause()
         if not (validator and assessment):
             return False
@@ -255,6 +283,10 @@ class Trainer:
         return True
 
     def _finish(self, log: MetricsLog) -> None:
+        if skipped := self.train_step.skipped:
+            if skipped >= self._run.step:
+                raise MotesError(f"nothing was learnt: the loss or its gradient was not finite in all {skipped} steps")
+            logger.warning("skipped %d of %d steps, whose loss or gradient was not finite", skipped, self._run.step)
         if not self._validate(log, self._budget.left() - _CLOSING_SECONDS) and self._run.best is None:
             self._save_unscored("there were no validation objects")
         save_curves(self._run.history, self._folder.curves)

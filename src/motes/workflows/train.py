@@ -21,6 +21,7 @@ from motes.inference.model_bytes import pack, unpack
 from motes.models.network import ModelConfig, Network
 from motes.models.registry import describe, from_description
 from motes.models.serialization import build
+from motes.nn.devices import borrowing
 from motes.training.auto_config import prepare
 from motes.training.callbacks import Callback, Status
 from motes.training.config import TrainConfig, apply_settings, flat_settings
@@ -29,8 +30,10 @@ from motes.training.holdout import possible_splits, recording_split, split_for_t
 from motes.training.init_weights import StartingPoint, starting_point
 from motes.training.launch import current_process_group
 from motes.training.process_group import ProcessGroup
+from motes.training.resuming import MACHINE_SETTINGS, suit_to_machine
 from motes.training.run import Request, Run, fingerprint
 from motes.training.trainer import Trainer
+from motes.utils.device_errors import explaining_device_errors
 from motes.utils.errors import MotesError
 from motes.utils.outputs import new_folder, numbered
 from motes.utils.progress import progress_bar
@@ -96,6 +99,8 @@ def train(
         # In the other processes, a detector that `train` returned has no file.
         request = Request(_requested(model) if group.is_main else None, minutes, epochs, seed, changes or None)
         chosen = group.device(device)
+        claims.enter_context(borrowing(chosen))
+        claims.enter_context(explaining_device_errors(chosen))
         dataset = _opened(dataset)
         start = None
         if group.is_main:
@@ -106,11 +111,11 @@ def train(
             if source:
                 start = _begin(dataset, request, source, folder, chosen, group)
             else:
-                start = _resume(dataset, request, folder, group)
+                start = _resume(dataset, request, folder, chosen, group)
         folder, run, network, saved, data = _shared(start, dataset, group)
         if not run.finished:
             new_trainer = partial(Trainer, run, network, data, folder, chosen, started, saved, group)
-            with _explaining(run, chosen), ExitStack() as stack:
+            with _explaining(run), ExitStack() as stack:
                 if progress and group.is_main:
                     callbacks = [_ProgressBar(stack.enter_context(progress_bar("training"))), *callbacks]
                 if group.is_main:
@@ -155,11 +160,12 @@ def _begin(
     return _Start(folder, run, network, None, data)
 
 
-def _resume(dataset: Dataset, request: Request, folder: RunFolder, group: ProcessGroup) -> _Start:
+def _resume(dataset: Dataset, request: Request, folder: RunFolder, device: torch.device, group: ProcessGroup) -> _Start:
     run, saved = folder.load_state()
     if not (data := _split_as(run, dataset)):
         raise MotesError(f"the training data is not what {folder.path} began with: fine-tune its model with `model`")
     _check_same(run, request, folder)
+    suit_to_machine(run, request.settings or {}, device)
     run.data = fingerprint(data)
     _check_shareable(run, group)
     logger.info("%s is finished" if run.finished else f"resuming %s from step {run.step}", folder.path)
@@ -187,15 +193,12 @@ def _shared(start: _Start | None, dataset: Dataset, group: ProcessGroup) -> _Sta
 
 
 @contextmanager
-def _explaining(run: Run, device: torch.device) -> Iterator[None]:
+def _explaining(run: Run) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
         logger.info("stopped at %.0f%%: to continue, repeat it with `resume=True`", 100 * run.progress)
         raise
-    except torch.OutOfMemoryError as error:
-        sizes = f"a batch below {run.config.batch} or cache_mb below {run.config.cache_mb:.0f}"
-        raise MotesError(f"{device} ran out of memory: free some, or start again and set {sizes}") from error
 
 
 def _default_folder(dataset: Dataset, resume: bool) -> AbstractContextManager[Path]:
@@ -208,11 +211,12 @@ def _default_folder(dataset: Dataset, resume: bool) -> AbstractContextManager[Pa
 def _check_same(run: Run, request: Request, folder: RunFolder) -> None:
     changes = [(name, getattr(run.request, name), new) for name, new in vars(request).items() if name != "settings"]
     changes = [change for change in changes if change[2] is not None]
-    if request.settings:  # These are compared by their effect, so that the text "0.01" equals the number.
+    # Settings are compared by their effect, so that the text "0.01" equals the number.
+    if set(request.settings or ()) - set(MACHINE_SETTINGS):
         model = from_description(run.card.architecture)
         configs = (apply_settings(x.settings or {}, TrainConfig(), model) for x in (run.request, request))
         before, after = (flat_settings(training) | flat_settings(network) for training, network in configs)
-        changes += [(name, before[name], after[name]) for name in after]
+        changes += [(name, before[name], after[name]) for name in after if name not in MACHINE_SETTINGS]
     for name, old, new in changes:
         if old != new:
             raise MotesError(f"{folder.path} began with {name} {old}, which resuming cannot change to {new}")

@@ -1,5 +1,6 @@
 """The interface between the pipeline and the library that runs a network."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from motes.inference.config import BackendName
 from motes.inference.normalize import FARTHEST, scaling
 from motes.inference.tiling import Tile
 from motes.io.reader import ImageReader
+from motes.utils.errors import MotesError
+from motes.utils.fast_paths import Precision
 
 if TYPE_CHECKING:
     from motes.models.network import Network
@@ -61,13 +64,17 @@ class Backend(ABC):
     """Runs a network on batches of tiles. A subclass that works on NumPy arrays needs only `info` and `submit`."""
 
     info = BackendInfo()
+    # The most pixels that memory can hold in one batch. The pipeline lowers this when memory runs out.
+    max_pixels = math.inf
 
     @abstractmethod
     def submit(self, batch: Array, threshold: float) -> Callable[[], Candidates]:
         """Start the network on a batch. Calling the result waits for the boxes that score at least `threshold`."""
 
-    def make_batch(self, tiles: Sequence[Loaded], card: ModelCard) -> Array:
+    def make_batch(self, tiles: Sequence[Loaded], card: ModelCard, precision: Precision | None = None) -> Array:
         """Normalise and resize tiles of one shape into (B, bands, H, W). The padding is zero, each band's mean."""
+        if precision not in (None, "float32"):
+            raise MotesError(f"`precision={precision!r}` needs a .safetensors model and the torch backend")
         batch = np.zeros((len(tiles), card.bands, *tiles[0].tile.shape[::-1]), np.float32)
         for slot, (tile, pixels, full_scale) in zip(batch, tiles, strict=True):
             fill_with_opencv(slot[:, : tile.size[1], : tile.size[0]], np.asarray(pixels), *scaling(card, full_scale))

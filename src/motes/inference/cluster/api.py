@@ -13,6 +13,7 @@ from motes.inference.detector import Detector
 from motes.inference.model_bytes import pack
 from motes.inference.pipeline import Pipeline, TileJob
 from motes.utils.errors import MotesError
+from motes.utils.fast_paths import switched_off
 
 if TYPE_CHECKING:
     from motes.inference.cluster.scheduler import Workers
@@ -45,7 +46,8 @@ def on_cluster(detector: Detector, address: str, device: str | None = None) -> I
         logger.info("cluster: %d workers on %s", count, "a GPU each" if gpus else f"CPUs, {threads} each")
         actor = ray.remote(num_gpus=gpus, num_cpus=0 if gpus else threads)(ClusterWorker)
         model = ray.put(pack(detector.path)), detector.card, detector.name, backend
-        with closing(Workers(lambda: actor.remote(*model, "cuda" if gpus else "cpu", threads), count)) as workers:
+        machine = "cuda" if gpus else "cpu", threads, ",".join(switched_off())
+        with closing(Workers(lambda: actor.remote(*model, *machine), count)) as workers:
             yield with_workers(detector, workers, _GPU_START_SECONDS * gpus)
 
 

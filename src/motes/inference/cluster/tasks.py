@@ -26,6 +26,7 @@ from motes.io.photo import Photo
 from motes.io.reader import ImageReader
 from motes.io.sources import Source
 from motes.utils.errors import ImageError, MotesError
+from motes.utils.fast_paths import SWITCH
 
 # Enough that decoding overlaps with the network, and that sending the task costs little in comparison.
 _BATCHES_PER_TASK = 4
@@ -127,9 +128,18 @@ class ClusterWorker:
     """Holds the model on one device, and runs tasks."""
 
     def __init__(
-        self, files: ModelBytes, card: ModelCard, name: str, backend: BackendName, device: str, threads: int
+        self,
+        files: ModelBytes,
+        card: ModelCard,
+        name: str,
+        backend: BackendName,
+        device: str,
+        threads: int,
+        plain: str = "",
     ) -> None:
         os.environ["OMP_NUM_THREADS"] = str(threads)  # No backend has been imported yet.
+        if plain:
+            os.environ[SWITCH] = plain
         self._card, self._model = card, (files, name, device, backend)
         self._open_raster: dict[object, ImageReader] = {}
 

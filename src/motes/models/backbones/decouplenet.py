@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from motes.nn.conv import ConvNorm
 from motes.nn.derived import DerivedConv
-from motes.nn.layout import channel_range, crop_like
+from motes.nn.layout import channel_range, crop_like, local_mean
 from motes.nn.norms import batch_norm
 
 _STRIP = 9
@@ -21,7 +21,7 @@ def _conv_relu(inputs: int, outputs: int, kernel: int = 1, groups: int = 1) -> n
 
 def _blurred_maximum(x: Tensor, stride: int) -> Tensor:
     """Blurring before subsampling keeps a small object's response the same wherever it falls between the samples."""
-    return F.avg_pool2d(F.max_pool2d(x, 3, 1, 1), 3, stride, 1, count_include_pad=False)
+    return local_mean(F.max_pool2d(x, 3, 1, 1), 3, stride)
 
 
 class Strips(DerivedConv):

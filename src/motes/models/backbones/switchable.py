@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from motes.models.backbones.timm_backbone import TimmBackbone
+from motes.nn.layout import local_mean
 from motes.utils.errors import MotesError
 
 
@@ -68,7 +69,7 @@ class SwitchableConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         steering = self.steering
         x = x + steering["before"](x.mean((2, 3), keepdim=True))
-        local = F.avg_pool2d(x, 5, 1, 2, count_include_pad=False)
+        local = local_mean(x, 5, 1)
         mean, spread = _moments(self.weight)
         weight = (self.weight.flatten(1) - mean[:, None]) * (self.spread / spread)[:, None] + self.mean[:, None]
         weight = weight.reshape_as(self.weight).to(self.weight.dtype)

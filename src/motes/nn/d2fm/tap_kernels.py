@@ -45,8 +45,12 @@ def _launch(kernel: Any, tensors: list[Tensor], attend: bool) -> None:
     pixels, lanes = batch * height * width, max(16, triton.next_power_of_2(channels))
     with torch.cuda.device(tensors[0].device) if tensors[0].is_cuda else nullcontext():
         kernel[(triton.cdiv(pixels, 3),)](
-            *tensors, pixels, height, width, channels, lanes, attend, num_warps=4 if lanes < 64 else 8
+            *tensors, pixels, height, width, channels, lanes, attend, **launch_options(lanes)
         )
+
+
+def launch_options(lanes: int) -> dict[str, Any]:
+    return {"num_warps": 4 if lanes < 64 else 8, "enable_fp_fusion": True}
 
 
 @triton.jit
@@ -63,7 +67,7 @@ def _taps(dilation, pixels, height, width):  # type: ignore[no-untyped-def]
 
 
 @triton.jit
-def _corner(corner: tl.constexpr, across, down, real, first, height, width):  # type: ignore[no-untyped-def]
+def _corner(corner, across, down, real, first, height, width):  # type: ignore[no-untyped-def]
     """One of the four pixels around each place: its number, whether it exists, and its weights along both axes."""
     x, y = tl.floor(across) + corner % 2, tl.floor(down) + corner // 2
     inside = real & (x >= 0) & (x < width) & (y >= 0) & (y < height)
@@ -75,7 +79,8 @@ def _corner(corner: tl.constexpr, across, down, real, first, height, width):  # 
 def _sample(table, across, down, real, first, height, width, channels: tl.constexpr, lanes: tl.constexpr):  # type: ignore[no-untyped-def]
     lane = tl.arange(0, lanes)[None, :]
     total = tl.zeros((_ROWS, lanes), tl.float32)
-    for corner in tl.static_range(4):
+    # Four corners of the widest maps at once would spill registers.
+    for corner in tl.range(4, loop_unroll_factor=4 if lanes < 128 else 1):
         pixel, inside, wide, high = _corner(corner, across, down, real, first, height, width)
         wanted = (inside & (wide * high > 0))[:, None] & (lane < channels)
         total += (wide * high)[:, None] * tl.load(table + pixel[:, None] * channels + lane, wanted, 0.0).to(tl.float32)
@@ -89,7 +94,8 @@ def _unsample(  # type: ignore[no-untyped-def]
     """Add the gradient of `_sample` to the `totals` of its table, and give the gradients of its places."""
     lane = tl.arange(0, lanes)[None, :]
     of_across, of_down = tl.zeros((_ROWS,), tl.float32), tl.zeros((_ROWS,), tl.float32)
-    for corner in tl.static_range(4):
+    # Unrolled, this would share the addresses of `_sample`, and keeping them all that time spills registers.
+    for corner in range(4):
         pixel, inside, wide, high = _corner(corner, across, down, real, first, height, width)
         slots, wanted = pixel[:, None] * channels + lane, inside[:, None] & (lane < channels)
         product = tl.sum(gradient * tl.load(table + slots, wanted, 0.0).to(tl.float32), 1)

@@ -4,10 +4,7 @@ A tensor of taps is nine times the size of its map, and the equations make five.
 them out again. `tap_pieces` and `tap_kernels` each offer both passes.
 """
 
-import functools
-import importlib
-import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -15,10 +12,12 @@ import torch
 from torch import Tensor
 
 from motes.nn.d2fm import tap_pieces
-
-logger = logging.getLogger(__name__)
+from motes.nn.devices import has_triton_support
+from motes.utils.fast_paths import D2FM_KERNELS
 
 _WIDEST_KERNEL = 128
+
+type _Pass = Callable[[ModuleType, Sequence[Tensor], bool], list[Tensor]]
 
 
 def fuse_taps(x: Tensor, refined: Tensor, shifts: Tensor, dilation: Tensor, weight: Tensor, attend: bool) -> Tensor:
@@ -47,48 +46,55 @@ def fuse_taps(x: Tensor, refined: Tensor, shifts: Tensor, dilation: Tensor, weig
 
 
 def _forward(inputs: Sequence[Tensor], attend: bool) -> Tensor:
-    with torch.no_grad(), torch.autocast(inputs[0].device.type, enabled=False):
-        return _passes(inputs[0]).forward(inputs, attend)
+    return _run(_forward_pass, inputs, attend)[0]
 
 
 def _backward(gradient: Tensor, inputs: Sequence[Tensor], attend: bool) -> list[Tensor]:
-    with torch.no_grad(), torch.autocast(gradient.device.type, enabled=False):
-        found = _passes(inputs[0]).backward(gradient, inputs, attend)
-        return [_blank(x).copy_(part) for x, part in zip(inputs, found, strict=True)]
+    found = _run(_backward_pass, [*inputs, gradient], attend)
+    return [_blank(x).copy_(part) for x, part in zip(inputs, found, strict=True)]
 
 
-def _passes(x: Tensor) -> ModuleType:
-    suited = x.is_cuda and x.dtype != torch.float64 and x.shape[1] <= _WIDEST_KERNEL
-    return _cuda_passes(x.device, x.dtype, x.shape[1]) if suited else tap_pieces
+def _forward_pass(passes: ModuleType, tensors: Sequence[Tensor], attend: bool) -> list[Tensor]:
+    return [passes.forward(tensors[:5], attend)]
 
 
-@functools.cache
-def _cuda_passes(device: torch.device, dtype: torch.dtype, channels: int) -> ModuleType:
-    """The Triton kernels, if they build on this machine and agree with plain torch on a small input."""
-    if torch.cuda.get_device_capability(device)[0] < 8:
-        return tap_pieces
-    try:
-        kernels = importlib.import_module("motes.nn.d2fm.tap_kernels")
-        check_passes(kernels, device, dtype, channels)
-    except Exception as error:  # Whatever went wrong, plain torch still gives the right values.
-        logger.warning("D2FM runs blocks of %d channels without GPU kernels, and slower: %.200r", channels, error)
-        return tap_pieces
-    return kernels
+def _backward_pass(passes: ModuleType, tensors: Sequence[Tensor], attend: bool) -> list[Tensor]:
+    return passes.backward(tensors[5], tensors[:5], attend)
 
 
-def check_passes(passes: ModuleType, device: torch.device, dtype: torch.dtype, channels: int) -> None:
-    """Raise unless `passes` give about the values and gradients that plain torch gives on the CPU."""
+def _run(direction: _Pass, tensors: Sequence[Tensor], attend: bool) -> list[Tensor]:
+    """One pass: by the Triton kernels if they agree with plain torch on the CPU, and otherwise by plain torch."""
+    device, dtype, channels = tensors[0].device, tensors[0].dtype, tensors[0].shape[1]
+
+    def fast() -> list[Tensor]:
+        return direction(_kernels(), [x.to(device) for x in _trial_inputs(dtype, channels)], attend)
+
+    def plain() -> list[Tensor]:
+        return direction(tap_pieces, [x.double() for x in _trial_inputs(dtype, channels)], attend)
+
+    suited = dtype != torch.float64 and channels <= _WIDEST_KERNEL and has_triton_support(device)
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        case = direction, dtype, channels, attend
+        if suited and D2FM_KERNELS.is_wanted() and D2FM_KERNELS.proves(device, fast, plain, 0.05, key=case):
+            with D2FM_KERNELS.trying(device):
+                return direction(_kernels(), tensors, attend)
+        return direction(tap_pieces, tensors, attend)
+
+
+def _kernels() -> ModuleType:
+    from motes.nn.d2fm import tap_kernels
+
+    return tap_kernels
+
+
+def _trial_inputs(dtype: torch.dtype, channels: int) -> list[Tensor]:
+    """The five inputs of a small block, and a gradient of its output."""
     shapes: list[tuple[int, ...]] = [(2, count, 3, 5) for count in (channels, channels, 2, 1)]
     shapes += [(channels, 9 * channels), (2, 3, 5, channels)]
     random = torch.Generator().manual_seed(0)
-    *inputs, gradient = (torch.randn(shape, generator=random).div(2).to(device, dtype) for shape in shapes)
-    inputs[3] = inputs[3].float()
-    found = [passes.forward(inputs, True), *passes.backward(gradient, inputs, True)]
-    exact = [x.cpu().double() for x in inputs]
-    expected = [tap_pieces.forward(exact, True), *tap_pieces.backward(gradient.cpu(), exact, True)]
-    for ours, theirs in zip(found, expected, strict=True):
-        if not (ours.cpu() - theirs).norm() <= 0.05 * theirs.norm():
-            raise ArithmeticError("their values are wrong")
+    tensors = [torch.randn(shape, generator=random).div(2).to(dtype) for shape in shapes]
+    tensors[3] = tensors[3].float()
+    return tensors
 
 
 def _blank(x: Tensor) -> Tensor:
