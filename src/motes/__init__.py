@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from motes.flights.config import FlightConfig
     from motes.flights.mapping import map_flights
     from motes.geometry.detections import Detections
+    from motes.health.checks import Check
     from motes.inference.cluster.api import on_cluster
     from motes.inference.config import PredictConfig
     from motes.inference.detector import Detector, load
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from motes.training.config import TrainConfig
     from motes.workflows.check import check
     from motes.workflows.convert import convert
+    from motes.workflows.doctor import doctor
     from motes.workflows.draw import draw
     from motes.workflows.estimate import estimate
     from motes.workflows.evaluate import evaluate
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Callback",
+    "Check",
     "Dataset",
     "Detections",
     "Detector",
@@ -63,6 +66,7 @@ __all__ = [
     "TrainConfig",
     "check",
     "convert",
+    "doctor",
     "draw",
     "estimate",
     "evaluate",
@@ -95,6 +99,7 @@ __all__ = [
 # Imported on first use, because torch takes seconds to load and `motes --help` should not.
 _HOMES = {
     "Callback": "training.callbacks",
+    "Check": "health.checks",
     "Dataset": "datasets.dataset",
     "Detections": "geometry.detections",
     "Detector": "inference.detector",
@@ -111,6 +116,7 @@ _HOMES = {
     "check": "workflows.check",
     "convert": "workflows.convert",
     "draw": "workflows.draw",
+    "doctor": "workflows.doctor",
     "estimate": "workflows.estimate",
     "evaluate": "workflows.evaluate",
     "export": "workflows.export",

@@ -12,7 +12,19 @@ from contextlib import contextmanager
 from types import ModuleType
 
 # Required libraries that the small install for exported models leaves out.
-_FULL_INSTALL = {"huggingface_hub", "jinja2", "markupsafe", "matplotlib", "scipy", "timm", "torch", "torchvision"}
+FULL_INSTALL = {
+    "onnxscript",
+    "tensorboardX",
+    "torchcodec",
+    "huggingface_hub",
+    "jinja2",
+    "markupsafe",
+    "matplotlib",
+    "scipy",
+    "timm",
+    "torch",
+    "torchvision",
+}
 # `name` or `name=value`.
 PARAMETER = re.compile(r"`([a-z_][a-z0-9_]*)(?:=([^`]+))?`")
 
@@ -64,7 +76,7 @@ def explaining_missing_libraries() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if (library := str(error.name).partition(".")[0]) not in _FULL_INSTALL:
+        if (library := str(error.name).partition(".")[0]) not in FULL_INSTALL:
             raise
         advice = "use a model that was exported to ONNX" if library == "torch" else f"run `pip install {library}`"
         raise MotesError(f"this needs {library}: {advice}, or install all of Motes with `pip install .`") from error
