@@ -145,5 +145,9 @@ class Interpreter:
         return json.loads((self.folder / "result.json").read_text())
 
 
+def call_each(name, calls):
+    return [pkgutil.resolve_name(name)(**arguments) for arguments in calls]
+
+
 if __name__ == "__main__":
     Path("result.json").write_text(json.dumps(pkgutil.resolve_name(sys.argv[1])(**json.loads(sys.argv[2]))))

@@ -7,6 +7,7 @@ spared the suppression and merging that Motes is timed with.
 import os
 from collections import deque
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -23,12 +24,12 @@ def prepare():
     from ultralytics.nn.tasks import DetectionModel
 
     settings.update(sync=False)
-    for name in ("yolo11s", "yolo26n"):
+    for name in ("yolo11s", "yolo26s", "yolo26n"):
         model, network = YOLO(f"{name}.yaml"), settled(DetectionModel(f"{name}.yaml", nc=10, verbose=False))
         network.args, network.task = model.model.args, "detect"
         model.model = network
         model.save(f"untrained-{name}.pt")
-    return f"Ultralytics {version('ultralytics')}, SAHI {version('sahi')}"
+    return f"Ultralytics {version('ultralytics')}, SAHI {version('sahi') if find_spec('sahi') else 'missing'}"
 
 
 def export(format, shape, weights=WEIGHTS):

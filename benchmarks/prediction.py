@@ -111,15 +111,19 @@ def photos(bench):
     )
 
 
+def write_mosaic(size, photos, path):
+    mosaic = Image.new("RGB", size)
+    places = [(x, y) for y in range(0, size[1], PHOTO[1]) for x in range(0, size[0], PHOTO[0])]
+    for place, photo in zip(places, cycle(photos)):
+        mosaic.paste(Image.open(photo), place)
+    mosaic.save(path, quality=92)
+
+
 def large(bench):
     detector, repeats = bench.warm(bench.model, bench.device), 9 if bench.on_gpu else 1
 
     def row(name, size):
-        mosaic, path = Image.new("RGB", size), bench.folder / f"{size[0]}.jpg"
-        places = [(x, y) for y in range(0, size[1], PHOTO[1]) for x in range(0, size[0], PHOTO[0])]
-        for place, photo in zip(places, cycle(bench.originals)):
-            mosaic.paste(Image.open(photo), place)
-        mosaic.save(path, quality=92)
+        write_mosaic(size, bench.originals, path := bench.folder / f"{size[0]}.jpg")
         ours = seconds(lambda: detector.predict(path), repeats, warm_ups=5 * bench.on_gpu)
         common = {"device": bench.device, "repeats": repeats}
         sliced = bench.peer("sahi", paths=[path], batch=32 if bench.on_gpu else 1, **common)

@@ -94,13 +94,14 @@ def oriented(bench):
     bench.table("Thermal set, equal steps", (bench.motes_row(title, name, *budget) for title, name in kinds.items()))
 
 
-def _trainer(dataset, preset, device, **settings):
+def new_trainer(dataset, preset, device, compilation=None, **settings):
     request = Request(preset, epochs=1e6, settings={key: str(value) for key, value in settings.items()})
     run, network = prepare(dataset, request, torch.device(device))
+    run.compilation = compilation or run.compilation
     return run, Trainer(run, network, dataset, RunFolder(Path("unused")), torch.device(device), time.monotonic())
 
 
-def _take(steps, run, trainer):
+def take_steps(steps, run, trainer):
     for _ in range(steps):
         terms = trainer.step()
         run.step += 1
@@ -113,9 +114,9 @@ def speed(bench):
     dataset = open_dataset(data("visdrone"))
 
     def ours(preset, times=1, **settings):
-        run, trainer = _trainer(dataset, preset, bench.device, compile=on_gpu, **settings)
-        _take(times * warm_ups, run, trainer)
-        rate = times * steps * run.config.batch / seconds(lambda: _take(times * steps, run, trainer))
+        run, trainer = new_trainer(dataset, preset, bench.device, compile=on_gpu, **settings)
+        take_steps(times * warm_ups, run, trainer)
+        rate = times * steps * run.config.batch / seconds(lambda: take_steps(times * steps, run, trainer))
         title = f"{preset}, {run.config.optimizer}, {run.config.batch} crops of {run.config.crop}"
         return title, rate, rate * run.config.crop**2 / 1e6
 
@@ -140,7 +141,9 @@ def peak_megabytes(preset, boxes, device):
         corners = random.uniform(0, 630, (0 if index else boxes, 2))
         labels = Annotations(np.hstack([corners, corners + 8]), *(np.zeros(len(corners), kind) for kind in (int, bool)))
         samples.append(Sample(path, path.name, (640, 640), labels))
-    _take(12, *_trainer(Dataset(Path(), "made", ("thing",), (0,), {"train": samples}), preset, device, compile=False))
+    take_steps(
+        12, *new_trainer(Dataset(Path(), "made", ("thing",), (0,), {"train": samples}), preset, device, compile=False)
+    )
     if device == "cuda":
         return torch.cuda.max_memory_allocated() / 2**20
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
