@@ -14,7 +14,7 @@ from torchvision.models.detection import fasterrcnn_resnet50_fpn
 from torchvision.ops import box_convert
 
 from benchmarks.common import data, hardware, make_parser, print_table, seconds
-from benchmarks.training import _take, _trainer
+from benchmarks.training import new_trainer, take_steps
 from motes.datasets.discovery.loading import open_dataset
 from motes.models.network import Targets
 from motes.training.gradients import training_dtype
@@ -74,9 +74,9 @@ def speed(options):
 
     settings = {"crop": crop, "batch": batch, "optimizer": "sgd", "lr": RATE, "weight_decay": 1e-4, "suppress_from": 0}
     pool = {} if options.device == "cuda" else {"cache_mb": 64}
-    run, trainer = _trainer(dataset, "dyfrdet-r50", options.device, compile=False, **settings, **pool)
+    run, trainer = new_trainer(dataset, "dyfrdet-r50", options.device, compile=False, **settings, **pool)
     remembering(trainer.train_step.network, batches, 3)
-    ours = rate(lambda count: _take(count, run, trainer))
+    ours = rate(lambda count: take_steps(count, run, trainer))
     trainer.train_step.close()
     gc.collect()
     theirs = rate(stock_steps(batches, len(dataset.classes), crop, options.device))

@@ -80,7 +80,8 @@ def _predict_config(
         typer.Option(help="The network's number format. Default: float16 on CUDA, else float32."),
     ] = None,
 ) -> PredictConfig:
-    return PredictConfig(**locals() | {"classes": class_names(classes)})
+    classes = class_names(classes)
+    return PredictConfig(**locals())
 
 
 def predicts(*without: str) -> Callable[[Command], Command]:
