@@ -84,6 +84,12 @@ def costs(options):
     placing = timed(lambda: motes.map_flights(predictions))[1]
     rows = [("Placing the real flight's photos", 1000 * detecting / 18, 1000 * placing / 18, 100 * placing / detecting)]
 
+    with tempfile.TemporaryDirectory() as folder:
+        rendered = fly(Path(folder), *list(scenes())[-1][1:])
+        detecting, each = timed(lambda: list(detector.stream(folder)))[1], 1000 / len(rendered.truth)
+        placing = timed(lambda: motes.map_flights(rendered.predictions))[1]
+    rows.append(("Placing rendered photos of 480 x 360", each * detecting, each * placing, 100 * placing / detecting))
+
     frames = list(read_frames(data("samples/video") / "drone.mp4"))[100 : 130 if options.quick else 200]
     predictions, detecting = timed(lambda: list(detector.stream(frames)))
     stabilizer = Stabilizer()

@@ -15,6 +15,7 @@ import motes
 from motes.results.files import write_predictions
 from motes.workflows import predict as workflow
 from tests.flights.rendering import TO_DEGREES, fly, small_scene
+from tests.io.pictures import save_video
 from tests.made import stand_in
 from tests.survey.sites import read_rows, write_rows
 
@@ -76,6 +77,15 @@ def test_boxes_gain_an_object_id_and_other_photos_are_named(cli, photos, tmp_pat
     assert outcome.code == 1 and len(json.loads((tmp_path / "a.geojson").read_text())["features"]) == len(
         first | second
     )
+
+
+def test_a_video_beside_a_flight_keeps_the_columns_apart(cli, photos, tmp_path):
+    video = save_video(tmp_path / "a.mp4", [SCENE[:700, :780]])
+    rows = list(csv.DictReader(io.StringIO(cli("predict", photos / "0000.jpg", photos / "0001.jpg", video).out)))
+    assert {(row["image"][-3:], bool(row["object_id"]), row["frame"]) for row in rows} == {
+        ("jpg", True, ""),
+        ("mp4", False, "1"),
+    }
 
 
 def test_an_option_gives_the_height_that_the_tags_lack(cli, tmp_path):

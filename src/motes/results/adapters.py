@@ -20,7 +20,7 @@ _NAME_KEY = "class_name"
 _MOST_CLASSES = 100_000
 _BOX = ("x1", "y1", "x2", "y2")
 _ALWAYS = ("image", "label", "score", *_BOX)
-_WHOLE = ("frame", "track", "object_id")
+_WHOLE = ("object_id", "frame", "track")
 
 
 def to_supervision(found: Detections | Prediction) -> Any:

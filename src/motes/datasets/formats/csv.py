@@ -274,13 +274,13 @@ def write(items: Iterable[ImageBoxes], stream: TextIO, classes: Sequence[str]) -
             if item.speeds is not None:
                 tracks = [f"{a},{b if b >= 0 else ''}" for a, b in zip(tracks, item.speeds, strict=True)]
             if item.objects is not None:
-                tracks = [f",{number or ''}" for number in item.objects.tolist()]
+                rows = [f"{row},{number or ''}" for row, number in zip(rows, item.objects.tolist(), strict=True)]
             cells = zip(item.labels.tolist(), rows, tracks, strict=True)
             waiting.write(lines(f"{image},{names[label]},{row}{frame}{track}" for label, row, track in cells))
             widths.add(7 + 8 * oriented + uncertain + framed + sum(x is not None for x in (item.tracks, item.objects)))
         header = ["image", "label", "score", "x1", "y1", "x2", "y2", *CORNERS * oriented]
-        header += ["uncertainty"] * uncertain + ["frame"] * framed + ["track"] * tracked
-        header += ["speed_kmh"] * timed + ["object_id"] * merged
+        header += ["uncertainty"] * uncertain + ["object_id"] * merged + ["frame"] * framed
+        header += ["track"] * tracked + ["speed_kmh"] * timed
         stream.write(",".join(header) + "\n")
         waiting.seek(0)
         if len(widths) > 1:
