@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from motes.cli.options import Command, Gsd, class_names, option_group
-from motes.datasets.label_options import LabelOptions
+from motes.datasets.label_options import OTHER_CLASSES, LabelOptions
 from motes.utils.errors import MotesError
 
 
@@ -36,7 +36,8 @@ def _gather(
     ] = None,
     gsd: Gsd = None,
     point_size: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="The width of objects that points mark: 12 pixels, or 1.5m.")
+        list[str] | None,
+        typer.Option(metavar="[CLASS=]SIZE", help="The width of objects that points mark: 12 pixels, 1.5m, or egg=8."),
     ] = None,
     stored_pixels: Annotated[
         bool | None,
@@ -55,10 +56,16 @@ def _gather(
         oriented,
         area,
         gsd,
-        point_size,
+        _point_size(point_size or []),
         unlabelled,
         stored_pixels,
     )
+
+
+def _point_size(given: list[str]) -> str | None:
+    if len(given) < 2:
+        return next(iter(given), None)
+    return ";".join(text if "=" in text else f"{OTHER_CLASSES}={text}" for text in given)
 
 
 def _renames(given: list[str]) -> dict[str, str]:

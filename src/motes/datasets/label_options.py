@@ -13,6 +13,10 @@ from motes.utils.errors import MotesError
 # From an electron microscope to a weather satellite.
 _GSD_RANGE = (1e-10, 1e4)
 METRES = {"m": 1, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "microns": 1e-6, "\N{GREEK SMALL LETTER MU}m": 1e-6}
+OTHER_CLASSES = "*"
+_CLASS_SIZE = re.compile(r"([^=]+)= *(\d*[.,]?\d+(?:e-\d+)? *\w*) *(?:[,;]|$)")
+
+type PointSize = float | str | Mapping[str, float | str]
 
 
 class Length(NamedTuple):
@@ -58,7 +62,7 @@ class LabelOptions:
     oriented: bool | None = None
     area: str | os.PathLike[str] | None = None
     gsd: float | None = None
-    point_size: float | str | None = None
+    point_size: PointSize | None = None
     unlabelled: Literal["skip", "background"] | None = None
     stored_pixels: bool | None = None
 
@@ -67,8 +71,8 @@ class LabelOptions:
             raise MotesError(f"`classes` must be a list of one or more names, not {self.classes!r}")
         if self.gsd is not None and not _GSD_RANGE[0] <= self.gsd <= _GSD_RANGE[1]:
             raise MotesError(f"`gsd` is a pixel's side in metres, such as 0.05, which {self.gsd:g} cannot be")
-        if self.point_size is not None:
-            Length.parse(self.point_size)
+        for size in self.point_sizes.values():
+            Length.parse(size)
         if self.unlabelled not in (None, "skip", "background"):
             raise MotesError(f"`unlabelled` is skip or background, not {self.unlabelled!r}")
 
@@ -76,9 +80,30 @@ class LabelOptions:
     def named_labels(self) -> list[str | os.PathLike[str]]:
         return [self.labels] if isinstance(self.labels, str | os.PathLike) else list(self.labels or ())
 
+    @property
+    def point_sizes(self) -> Mapping[str, float | str]:
+        """`point_size` by class. OTHER_CLASSES stands for every class that is not named."""
+        if (given := self.point_size) is None or isinstance(given, Mapping):
+            return given or {}
+        if "=" not in str(given):
+            return {OTHER_CLASSES: given}
+        pairs = _CLASS_SIZE.findall(text := str(given).strip())
+        if _CLASS_SIZE.sub("", text) or len(sizes := {name.strip(): size for name, size in pairs}) < len(pairs):
+            raise MotesError(f"`point_size` gives each class one size, as in adult=20,chick=8, not {text!r}")
+        return sizes
+
+    def point_size_of(self, name: str) -> float | str | None:
+        """The size for a class of the label files, which may be given under its name before or after `rename`."""
+        sizes = {loose(own): size for own, size in self.point_sizes.items()} | dict(self.point_sizes)
+        keys = (key for own in self._names(name) for key in (own, loose(own)))
+        return next((sizes[key] for key in (*keys, OTHER_CLASSES) if key in sizes), None)
+
+    def _names(self, name: str) -> list[str]:
+        return [name, *(new for old, new in (self.rename or {}).items() if loose(old) == loose(name))]
+
     def may_keep(self, name: str) -> bool:
         """False only for a class of the label files that `classes` is sure to leave out."""
-        names = [name, *(new for old, new in (self.rename or {}).items() if loose(old) == loose(name))]
+        names = self._names(name)
         if self.classes is None:
             return True
         return not set(map(loose, names)).isdisjoint(map(loose, [*self.classes, *rejoined(self.classes, names)]))

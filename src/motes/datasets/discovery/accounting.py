@@ -28,7 +28,7 @@ _MOSTLY_EMPTY_FRACTION, _MOSTLY_EMPTY_IMAGES = 0.75, 10
 def unlisted_images(search: LabelSearch, readings: list[Reading], problems: Problems, options: LabelOptions) -> Reading:
     """The images that no label file mentions, in the folders of those that one does, as background."""
     tree, builder = search.tree, Builder(search.root, problems, options)
-    splits, listed = defaultdict(set), {entry.file for entry in problems.ledger.entries}
+    splits, listed = defaultdict(set), {entry.file for entry in problems.ledger.entries} | problems.ledger.used
     for reading in readings:
         for split, samples in reading.dataset.splits.items():
             listed.update(str(sample.path) for sample in samples)

@@ -100,9 +100,9 @@ class LabelSearch:
         def is_area(file: File) -> bool:
             return area is not None and area.is_file(tree.path(file))
 
-        def is_unlikely(found: Found) -> tuple[bool, bool]:
+        def is_unlikely(found: Found) -> tuple[bool, bool, bool]:
             places = found.format.name == "vector" and all(is_area(x) or names_places(x.stem) for x in found.files)
-            return bool(options.label_field) and not found.format.has_fields, places
+            return bool(options.label_field) and not found.format.has_fields, places, found.format.last_resort
 
         everything = [x for found in find_labels(tree) if (x := self._without_outputs(found)).files]
         if not everything:

@@ -13,14 +13,15 @@ from motes.datasets.discovery.area import within_labelled_area
 from motes.datasets.discovery.detect import LabelSearch
 from motes.datasets.discovery.merging import merge
 from motes.datasets.formats.registry import formats
-from motes.datasets.label_options import DEFAULT_OPTIONS, FileLayer, LabelOptions
+from motes.datasets.label_options import DEFAULT_OPTIONS, OTHER_CLASSES, FileLayer, LabelOptions, PointSize
+from motes.datasets.names import loose
 from motes.datasets.parsing.builder import RESULTS
 from motes.datasets.parsing.layers import read_polygons
 from motes.datasets.parsing.remap import remap_classes
 from motes.datasets.parsing.tree import OUTPUT
 from motes.datasets.problems import MALFORMED, MISSING, Problems
 from motes.io.images import is_image
-from motes.utils.errors import MotesError, NoLabels
+from motes.utils.errors import MotesError, NoLabels, unknown
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def open_dataset(
     oriented: bool | None = None,
     area: str | os.PathLike[str] | None = None,
     gsd: float | None = None,
-    point_size: float | str | None = None,
+    point_size: PointSize | None = None,
     unlabelled: Literal["skip", "background"] | None = None,
     stored_pixels: bool | None = None,
 ) -> Dataset:
@@ -55,6 +56,7 @@ def open_dataset(
         area: a GIS file or "FILE:LAYER" with polygons around what was labelled. All else is left out.
         gsd: metres a pixel in images with no georeference.
         point_size: the side of the square that stands for a point, in pixels, or on the ground as in "1.5m".
+            Classes may differ, as in {"adult": 20, "chick": 8}, where "*" stands for the rest.
         unlabelled: whether to skip the images that have no labels, or to use them as background.
         stored_pixels: whether the labels were drawn before EXIF rotation, as by a tool that ignores it.
     """
@@ -118,8 +120,14 @@ def _refuse_unused_options(options: LabelOptions, dataset: Dataset) -> None:
     """An option that changes nothing shows that other labels were read than the user had in mind."""
     read = f"the {dataset.format} labels of {dataset.root}"
     if options.label_field and dataset.format not in [format.name for format in formats("has_fields")]:
-        raise MotesError(f"`label_field` is for CSV and GIS files, but {read} have no fields")
+        raise MotesError(
+            f"`label_field` is for CSV and GIS files and others with attributes, but {read} have no fields"
+        )
     if options.point_size and not dataset.points:
         raise MotesError(f"{read} hold no points: leave `point_size` out, or name other labels with `labels`")
+    names = dict.fromkeys([*dataset.classes, *(origin.name for origin in dataset.origins)])
+    for name in options.point_sizes:
+        if name != OTHER_CLASSES and loose(name) not in map(loose, names):
+            raise unknown("class in `point_size`", name, names)
     if options.oriented and not dataset.oriented:
         raise MotesError(f"{read} hold no outlines or rotated boxes, so `oriented=True` has no angles to take")

@@ -19,9 +19,9 @@ from motes.datasets.parsing.tasks import (
     Shape,
     Task,
     add_results,
+    ellipse,
     read_tasks,
     rectangles,
-    rotated,
     rotated_box,
     without_video,
 )
@@ -43,7 +43,6 @@ _BOX = (
     '    <box label="{}" source="auto" occluded="0" xtl="{:.3f}" ytl="{:.3f}" xbr="{:.3f}" ybr="{:.3f}"{} z_order="0">'
     '<attribute name="score">{:g}</attribute>{}</box>'
 )
-_CIRCLE = [(math.cos(step * math.pi / 32), math.sin(step * math.pi / 32)) for step in range(64)]
 
 
 def _value(element: Element, name: str) -> str:
@@ -95,7 +94,7 @@ def _shape(element: Element) -> Shape:
             kind, points = "outline", rotated_box(points, degrees)
     elif kind == "ellipse":
         x, y, across, down = _numbers(element, "cx", "cy", "rx", "ry")
-        kind, points = "outline", rotated([(u * across, v * down) for u, v in _CIRCLE], (x, y), degrees)
+        kind, points = "outline", ellipse((x, y), across, down, degrees)
     elif kind == "mask":
         left, top, width, height = _numbers(element, "left", "top", "width", "height")
         kind, points = "box", [left, top, left + width, top + height]

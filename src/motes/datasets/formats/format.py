@@ -42,6 +42,7 @@ class Format:
             format that writes a folder.
         per_image: whether each image has a label file of its own, so that one file stands for its whole folder.
         has_fields: whether its reader takes the class from the column or attribute that `label_field` names.
+        last_resort: whether its files are often by-products of other labels, and so count only if there are none.
         find: picks its label files from a dataset's folder. By default these are all files with the `suffix`.
         read_labels: adds the images and boxes of those files to the builder, and returns `builder.build(name)`.
         write_labels: for `convert`, writes the labels of a dataset whose images are already in the folder.
@@ -57,6 +58,7 @@ class Format:
     aliases: tuple[str, ...] = ()
     per_image: bool = False
     has_fields: bool = False
+    last_resort: bool = False
     find: Callable[[Tree], list[File]] | None = None
     read_labels: Callable[[Tree, list[File], Builder], Dataset] | None = None
     write_labels: Callable[[Dataset, Path], None] | None = None

@@ -214,15 +214,19 @@ class Builder:
         if not self._wanted(label):
             self.ledger.not_needed(own.label_file or own.path, NOT_CHOSEN, "object", line=line)
             return
-        (x, y), half = point, self._point_side(image) / 2
+        (x, y), half = point, self._point_side(image, label) / 2
         if own.readable and size and not (-half <= x <= size[0] + half and -half <= y <= size[1] + half):
             where = "{} ({} x {})".format(own.path.name, *size)
             raise ValueError(f"the point {x:g}, {y:g} is outside {where}: points are in pixels from its top left")
         self.box(image, label, (x - half, y - half, x + half, y + half), line)
         self._points = True
 
-    def _measure_point(self, image: int) -> float:
-        own, given = self._images[image], self.options.point_size
+    def _measure_point(self, image: int, label: int) -> float:
+        own, given = self._images[image], self.options.point_size_of(name := self.classes[label])
+        if given is None and self.options.point_size:
+            raise MotesError(
+                f"`point_size` has no size for the class {name!r}: add {name}=SIZE, or *=SIZE for the rest"
+            )
         if given is None:
             how = "pass `point_size` with an object's width, in pixels (12) or on the ground (1.5m)"
             raise MotesError(f"{own.label_file} holds points, which have no size: {how}")

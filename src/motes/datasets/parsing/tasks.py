@@ -15,6 +15,8 @@ from motes.datasets.parsing.writing import ImageBoxes
 from motes.geometry.oriented import corners_to_rectangle
 from motes.utils.errors import MotesError
 
+_CIRCLE = [(math.cos(step * math.pi / 32), math.sin(step * math.pi / 32)) for step in range(64)]
+
 
 class Shape(NamedTuple):
     """`points` are pixels: x1, y1, x2, y2 of a box, and otherwise x, y, x, y, ... Any other `kind` makes no box."""
@@ -55,13 +57,13 @@ def read_tasks(
             image = builder.image(split or tree.split_of(path), path, source, task.size)
             for line, shape in task.shapes(builder.size(image)):
                 try:
-                    _add(shape, image, source, line, builder)
+                    add_shape(shape, image, source, line, builder)
                 except ValueError as error:
                     report(source, error, line)
     return builder.build(format, only_if_rotated=True)
 
 
-def _add(shape: Shape, image: int, source: str, line: int, builder: Builder) -> None:
+def add_shape(shape: Shape, image: int, source: str, line: int, builder: Builder) -> None:
     label = builder.label(shape.label)
     if shape.kind == "points":
         for point in zip(shape.points[::2], shape.points[1::2], strict=True):
@@ -90,6 +92,11 @@ def rotated(points: Iterable[tuple[float, float]], origin: tuple[float, float], 
     """Points that are relative to `origin`, rotated clockwise about it, as x, y, x, y, ..."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     return [value for u, v in points for value in (origin[0] + u * cos - v * sin, origin[1] + u * sin + v * cos)]
+
+
+def ellipse(centre: tuple[float, float], across: float, down: float, degrees: float = 0) -> list[float]:
+    """The outline x, y, x, y, ... of an ellipse with these radii, rotated clockwise about its centre."""
+    return rotated([(u * across, v * down) for u, v in _CIRCLE], centre, degrees)
 
 
 def rotated_box(box: Sequence[float], degrees: float) -> list[float]:

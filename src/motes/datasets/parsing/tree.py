@@ -62,6 +62,7 @@ class Tree:
         outputs: the paths of the results that Motes wrote here and nobody has edited.
         skipped: the paths that are not part of the tree, such as hidden files, each with the reason.
         outside: the trees that `listing` made of folders that this one lacks.
+        keeps: the test of every `only` that led to this tree, for formats whose label files are images.
     """
 
     def __init__(self, root: Path, deep: bool = True) -> None:
@@ -70,6 +71,7 @@ class Tree:
         self.outputs: set[str] = set()
         self.skipped: dict[str, str] = {}
         self.outside: list[Tree] = []
+        self.keeps: Callable[[File], bool] = lambda _: True
         self._deep = deep
         self._prefix = str(root / "_")[:-1]  # Empty for the working folder, as in a Path.
         self._by_suffix: dict[str, list[File]] = defaultdict(list)
@@ -159,6 +161,7 @@ class Tree:
         self._by_base_name  # noqa: B018 - computed first, so that the copy shares it
         other = copy.copy(self)
         other._cache = {}
+        other.keeps = lambda file: self.keeps(file) and keep(file)
         other._by_suffix = {
             suffix: files if is_image(f"image.{suffix}") else list(filter(keep, files))
             for suffix, files in self._by_suffix.items()
