@@ -101,7 +101,7 @@ def test_slides(follow):
     follow("slides.md", epochs=20, most=4, truth=slides)
     assert motes.estimate("check").total.low <= 52 <= motes.estimate("check").total.high
     rows = rows_of("counts.csv")
-    assert rows[0] == {"image": "0.png", "dead": "0", "live": "0"} and len(list(Path("drawn").iterdir())) == 3
+    assert rows[0] == {"image": "0.png", "dead": "0", "live": "0"} and len(list(Path("drawn").glob("*.png"))) == 3
     for name in "dead", "live":
         assert [int(row[name]) for row in rows] == pytest.approx([cells.count(name) for cells in truth], abs=2)
 

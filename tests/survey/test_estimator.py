@@ -81,3 +81,10 @@ def test_the_patches_said_to_halve_an_interval_do_so():
     goal = width(40) / 2
     advised = [x.patches_for(x.total(detected, truth[x.rows]), goal / 2) for x in surveys(detected, 40, 30)]
     assert width(round(np.mean(advised))) == pytest.approx(goal, rel=0.15)
+
+
+def test_false_positives_that_the_sample_lacks_are_allowed_for():
+    detected = (np.arange(324) < 150).astype(float)
+    truth = detected * (np.arange(324) >= 15)
+    _, low, high, _ = np.hstack([x.total(detected, truth[x.rows]) for x in surveys(detected, 40)])
+    assert ((low <= 135) & (high >= 135)).mean() >= 0.95

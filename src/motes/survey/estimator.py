@@ -128,17 +128,17 @@ class Estimator:
         """
         reach = self._unchecked(self.sizes, zones).clip(min=np.finfo(float).tiny)
 
-        def unseen(chance: np.ndarray, objects: float, power: int) -> np.ndarray:
+        def unseen(chance: np.ndarray | float, objects: float, power: int) -> np.ndarray:
             """The moment from an error of `objects` in one more patch, which has that error with (N,) `chance`."""
             mean = self._unchecked(chance / self.sizes ** (power - 1), zones) / reach
             return np.asarray(_UNSEEN_WEIGHT * mean * (objects * expansion) ** power)
 
-        # Where the detector saw something it may be off by one, and where it saw nothing it may have missed a clump.
+        # The detector may be off by one anywhere, and where it saw nothing it may have missed a clump.
         looks_empty = np.exp(-fit.detected)
         clump = max(1, _crowding(fit.detected, 1), _crowding(fit.counts, 1 / self.sizes[self.rows]))
-        variance, third = moments[0] + unseen(1 - looks_empty, 1, 2), moments[1]
+        variance, third = moments[0] + unseen(1.0, 1, 2), moments[1]
         critical = student_t(max(len(self.rows) - 2, 1))
-        below = _margin(variance, -third, critical)
+        below = _margin(variance, unseen(1.0, 1, 3) - third, critical)
         above = _margin(variance + unseen(looks_empty, clump, 2), third + unseen(looks_empty, clump, 3), critical)
         checked, predicted = np.bincount(zones[self.rows], fit.counts, len(reach)), predicted.clip(min=0)
         return Bounds(
