@@ -188,6 +188,7 @@ def test_tiles_of_every_level_show_the_same_place(tmp_path, monkeypatch):
         assert len(list(tmp_path.glob(".motes-label/overview-*"))) == 1
 
 
+@pytest.mark.slow
 def test_the_command_loses_nothing_when_it_is_killed(folder):
     command = [sys.executable, "-m", "motes", "label", folder, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:

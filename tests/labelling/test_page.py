@@ -233,6 +233,7 @@ def test_bands_and_contrast_of_a_deep_raster(browse, tmp_path):
         assert colour_at(page, 50, 150) == pytest.approx([64] * 3, abs=3)
 
 
+@pytest.mark.slow
 def test_checking_a_sample_fills_its_table_and_narrows_the_interval(browse, tmp_path):
     corners = np.random.default_rng(0).choice(900, 300, replace=False)
     corners = np.column_stack(np.divmod(corners, 30)) * 20 + 5

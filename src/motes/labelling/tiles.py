@@ -18,7 +18,7 @@ from motes.io.reader import Pixels, Window
 from motes.utils.errors import MotesError
 from motes.utils.files import atomic
 
-TILE = 512  # As in viewer.js.
+TILE = 512  # As in page/tiles.js.
 _OVERVIEW_BYTES = 100e6
 # An overview that takes longer to make is kept on disk.
 _SLOW_SECONDS = 3

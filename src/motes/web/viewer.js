@@ -4,12 +4,8 @@
 // A shape is { box, corners?, point? }, where corners are x, y, x, y, ... and `point` draws a circle inside the box.
 // A layer is { shapes, colour, width?, dash?, fill?, outset? }, with lengths in screen pixels.
 // Events: "tap" and "hover" have { point, source } as their detail, where `source` is the pointer event.
-// "move" follows every change of the camera, and "tileerror" has the reason why the server refused a tile.
+// "move" follows every change of the camera.
 
-const TILE = 512;
-const TILES_KEPT = 200;
-// A browser opens six connections to a server. Slow tiles must leave some free for saving edits.
-const TILES_AT_ONCE = 4;
 const MAX_ZOOM = 40;
 const ZOOM_STEP = 1.5;
 const ARROW_STEP = 80;
@@ -19,90 +15,6 @@ const CROWD = 1500;
 
 const limit = (value, low, high) => Math.min(Math.max(value, low), high);
 const intersects = (a, b) => a[0] <= b[2] && b[0] <= a[2] && a[1] <= b[3] && b[1] <= a[3];
-
-/** The decoded tiles of one image. A pixel of level L averages 2^L source pixels each way. */
-class TileCache {
-  #tiles = new Map();
-  #loading = new Map();
-  #wanted = [];
-
-  constructor(width, height, url, onChange) {
-    Object.assign(this, { width, height, url, onChange });
-  }
-
-  get busy() {
-    return this.#loading.size > 0;
-  }
-
-  /** Load the tiles for a view, and return those to draw now. Other levels stand in for missing tiles. */
-  cover(view, zoom) {
-    const top = Math.max(0, Math.ceil(Math.log2(Math.max(this.width, this.height) / TILE)));
-    const level = limit(Math.floor(0.4 - Math.log2(zoom)), 0, top);
-    const side = TILE * 2 ** level;
-    this.#wanted = [];
-    for (let y = Math.max(0, Math.floor(view[1] / side)) * side; y < Math.min(view[3], this.height); y += side) {
-      for (let x = Math.max(0, Math.floor(view[0] / side)) * side; x < Math.min(view[2], this.width); x += side) {
-        const box = [x, y, Math.min(x + side, this.width), Math.min(y + side, this.height)];
-        this.#wanted.push({ key: `${level}/${x}/${y}`, url: this.url(level, x / side, y / side), level, box });
-      }
-    }
-    const offCentre = ({ box }) => Math.hypot(...[0, 1].map((at) => box[at] + box[at + 2] - view[at] - view[at + 2]));
-    this.#wanted.sort((a, b) => offCentre(a) - offCentre(b));
-    this.#request();
-
-    const ready = this.#wanted.map(({ key }) => this.#tiles.get(key)).filter((tile) => tile?.bitmap);
-    for (const tile of ready) {
-      this.#tiles.delete(tile.key);
-      this.#tiles.set(tile.key, tile);
-    }
-    const gaps = this.#wanted.filter(({ key }) => !this.#tiles.get(key)?.bitmap);
-    const fillsGap = (tile) => tile.bitmap && tile.level !== level && gaps.some(({ box }) => intersects(box, tile.box));
-    return [...[...this.#tiles.values()].filter(fillsGap).sort((a, b) => b.level - a.level), ...ready];
-  }
-
-  /** Ask again for the tiles that failed to load. */
-  retry() {
-    for (const [key, tile] of this.#tiles) if (!tile.bitmap) this.#tiles.delete(key);
-  }
-
-  close() {
-    this.#wanted = [];
-    this.#request();
-    for (const tile of this.#tiles.values()) tile.bitmap?.close();
-  }
-
-  #request() {
-    for (const [url, request] of this.#loading) if (!this.#wanted.some((tile) => tile.url === url)) request.abort();
-    for (const tile of this.#wanted) {
-      const known = this.#tiles.get(tile.key)?.url === tile.url || this.#loading.has(tile.url);
-      if (!known && this.#loading.size < TILES_AT_ONCE) this.#load(tile);
-    }
-  }
-
-  async #load(tile) {
-    const request = new AbortController();
-    this.#loading.set(tile.url, request);
-    let bitmap, error;
-    try {
-      const response = await fetch(tile.url, { signal: request.signal });
-      if (response.ok) bitmap = await createImageBitmap(await response.blob());
-      else error = (await response.json()).detail;
-    } catch {
-      // The request was aborted, or the server is down, which the page reports in its own way.
-    }
-    this.#loading.delete(tile.url);
-    if (!request.signal.aborted) {
-      this.#tiles.get(tile.key)?.bitmap?.close();
-      this.#tiles.set(tile.key, { ...tile, bitmap });
-    }
-    if (this.#tiles.size > TILES_KEPT) {
-      const [oldest] = this.#tiles.values();
-      oldest.bitmap?.close();
-      this.#tiles.delete(oldest.key);
-    }
-    this.onChange(error);
-  }
-}
 
 /** Draw layers of shapes. A source position x lies at x * zoom + left on the canvas, of `density` pixels a unit. */
 function drawLayers(pen, layers, { zoom, left, top }, density) {
@@ -192,14 +104,10 @@ class MotesViewer extends HTMLElement {
     new ResizeObserver(() => (this.#framed ? this.fit(...this.#framed) : this.look(this.camera))).observe(this);
   }
 
-  /** Show an <img> (or nothing) stretched over `bounds`, or else the tiles that `tileUrl(level, column, row)` names. */
-  show({ bounds, picture = null, tileUrl = null }) {
+  /** Show an <img> (or nothing) stretched over `bounds`, or else `tiles`: a TileCache, as in the labelling page. */
+  show({ bounds, picture = null, tiles = null }) {
     this.#tiles?.close();
-    const onChange = (error) => {
-      if (error) this.#emit("tileerror", error);
-      this.redraw();
-    };
-    this.#tiles = tileUrl && new TileCache(bounds[2], bounds[3], tileUrl, onChange);
+    this.#tiles = tiles;
     this.#picture = picture;
     if (picture && !picture.complete) picture.addEventListener("load", () => this.redraw(), { once: true });
     this.bounds = bounds;

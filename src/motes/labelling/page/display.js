@@ -1,9 +1,10 @@
 // The controls for contrast, brightness, bands and patch size. The first three change only what is shown.
 
 import { $ } from "./client.js";
-import { reporting } from "./notices.js";
+import { notify, reporting } from "./notices.js";
+import { TileCache } from "./tiles.js";
 
-/** Returns a function that gives the viewer's `tileUrl` for an image. */
+/** Returns a function that gives an image's tiles for the viewer. */
 export function setUpDisplay(session, viewer) {
   const colourBands = [...$("colour-bands").querySelectorAll("select")];
   let bandCount = 0;
@@ -38,14 +39,18 @@ export function setUpDisplay(session, viewer) {
     if (document.activeElement !== $("patch-size")) $("patch-size").value = session.state.patch_size;
   });
 
-  return ({ name, version, bands }) => {
+  return ({ name, size, version, bands }) => {
     if (bands !== bandCount) listBands(bands);
     update();
-    return (level, column, row) => {
+    const url = (level, column, row) => {
       const tones = { contrast: 2 ** $("contrast").valueAsNumber, brightness: $("brightness").value };
       const query = new URLSearchParams({ image: name, version, level, column, row, ...tones });
       for (const select of $("band").value ? [$("band")] : colourBands) query.append("bands", select.value);
       return `api/tile?${query}`;
     };
+    return new TileCache(...size, url, (error) => {
+      if (error) notify(error, { failed: true });
+      viewer.redraw();
+    });
   };
 }

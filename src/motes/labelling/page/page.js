@@ -18,7 +18,7 @@ const viewer = $("viewer");
 const session = new Session();
 const editor = new Editor(session);
 const stage = new Stage(viewer, editor);
-const tileUrl = setUpDisplay(session, viewer);
+const tilesOf = setUpDisplay(session, viewer);
 let travelling = false;
 let suggestionsFor = null;
 let suggestionsPending = false;
@@ -36,7 +36,7 @@ async function goTo({ image, patch }) {
   if (!sameImage) await session.open(image);
   editor.leavePatch();
   if (!sameImage && session.image.pages > 1) notify(`This file is a stack of ${session.image.pages} images. Only the first is labelled and counted.`);
-  if (!sameImage) viewer.show({ bounds: [0, 0, ...session.image.size], tileUrl: tileUrl(session.image) });
+  if (!sameImage) viewer.show({ bounds: [0, 0, ...session.image.size], tiles: tilesOf(session.image) });
   editor.enterPatchAt(centre(patch ?? viewer.bounds));
   if (patch || session.state.sample) framePatch();
 }
@@ -322,7 +322,6 @@ async function start() {
     refreshSuggestions();
     renderActions();
   });
-  viewer.addEventListener("tileerror", ({ detail }) => notify(detail, { failed: true }));
 
   // A reload stays at the same patch.
   const last = new URLSearchParams(location.hash.slice(1));
