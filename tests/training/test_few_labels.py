@@ -43,12 +43,12 @@ def test_few_labels_are_all_trained_on_and_give_no_score_unless_asked(tmp_path, 
     assert motes.train(tmp_path / "data", resume=True, **options).card == card
 
 
-def test_the_threshold_is_a_little_below_the_one_that_counts_the_training_images_right(tmp_path):
+def test_the_threshold_is_below_the_one_that_counts_the_training_images_right(tmp_path):
     sample = grid_sample(tmp_path, 200)
     boxes = np.vstack([sample.annotations.boxes, sample.annotations.boxes + 20]).astype(np.float32)
     scores = np.linspace(0.9, 0.1, 400, dtype=np.float32)  # 200 of them reach 0.5.
     assessment = assess([sample], [Detections(boxes, scores, np.zeros(400, int), ("a",))], ["a"], PROTOCOLS["dense"])
-    assert 0.35 < thresholds_from_training_images(assessment, "count")[0] < 0.47
+    assert 0.3 < thresholds_from_training_images(assessment, "count")[0] < 0.45
 
 
 @pytest.mark.parametrize(("rotated", "objects", "upright"), [(False, 60, True), (True, 60, False), (True, 3, True)])

@@ -11,7 +11,7 @@ _ENOUGH_OBJECTS, _ENOUGH_IMAGES = 700, 20
 # With this many objects, a few large images can spare a part.
 _PLENTY_OF_OBJECTS = 3000
 # A model scores the objects that it was trained on higher than new ones. Fitted on the few-label tuning tasks.
-_SCORE_ON_NEW_IMAGES = 0.8
+_SCORE_ON_NEW_IMAGES = 0.7
 
 
 def has_few_labels(dataset: Dataset) -> bool:

@@ -20,6 +20,9 @@ def test_the_convnext_computes_what_timms_does_with_the_same_weights(monkeypatch
     ours, images = convnext.ConvNeXtAtto(2), torch.randn(1, 2, 64, 96)
     ours.load_pretrained()
     torch.testing.assert_close(ours(images), reference(images))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    with torch.no_grad():
+        torch.testing.assert_close(ours(images), reference(images), atol=1e-4, rtol=1e-4)
 
 
 def test_a_lateral_folds_into_one_convolution():

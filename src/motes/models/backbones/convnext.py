@@ -14,6 +14,7 @@ from motes.models.backbones.timm_backbone import TimmBackbone
 
 TIMM_NAME = "convnext_atto.d2_in1k"
 _DEPTHS = (2, 2, 6, 2)
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 class ConvNeXtAtto(nn.Module):
@@ -56,6 +57,19 @@ class ChannelNorm(nn.LayerNorm):
         return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
+class Pointwise(nn.Conv2d):
+    """A 1x1 convolution that predicts with oneDNN on one thread too.
+
+    There torch would use MKL, which makes this whole network twice as slow on an AMD processor.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        plain = not (torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling())
+        if plain and _HAS_ONEDNN and x.is_cpu and x.dtype == torch.float32 and torch.get_num_threads() == 1:
+            return torch.mkldnn_convolution(x, self.weight, self.bias, (0, 0), (1, 1), (1, 1), 1)
+        return super().forward(x)
+
+
 class ConvNeXtBlock(nn.Module):
     """A 7x7 depthwise convolution, then an MLP on each pixel, scaled by channel and added to the input."""
 
@@ -64,8 +78,8 @@ class ConvNeXtBlock(nn.Module):
         self.gain = nn.Parameter(torch.full((channels,), 0.1))
         self.depthwise = nn.Conv2d(channels, channels, 7, padding=3, groups=channels)
         self.norm = ChannelNorm(channels)
-        self.expand = nn.Conv2d(channels, 4 * channels, 1)
-        self.project = nn.Conv2d(4 * channels, channels, 1)
+        self.expand = Pointwise(channels, 4 * channels, 1)
+        self.project = Pointwise(4 * channels, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.project(F.gelu(self.expand(self.norm(self.depthwise(x)))))
