@@ -191,7 +191,7 @@ def training_speed_ultralytics(bench):
 
 def _accuracy(bench, title, budget, model, **options):
     summary = motes.evaluate(model, bench.dataset, protocol="dense", device=bench.device, **options).summary
-    return {"Model": title, "Training, s": budget} | {name: summary[name] for name in ("AP", "AP50", "AP_small")}
+    return {"Model": title, "Training, s": budget} | {name: summary[name] for name in ("AP", "AP50", "APsmall")}
 
 
 def accuracy(preset, budget, settings, bench):

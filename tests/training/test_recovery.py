@@ -113,7 +113,8 @@ def test_the_loss_scale_has_a_floor_and_only_failures_there_count():
 
 HALF_FAULTS = {
     "differ from the plain path's": lambda term, _: 2 * term,
-    "results are not finite": lambda term, _: nan_gradient(term),
+    "norm is nan times": lambda term, _: nan_gradient(term),
+    "norm is 0 times": lambda term, _: term.detach() + 0 * term,
     "no kernel": lambda *_: fail(RuntimeError("no kernel")),
     "a later error": lambda term, call: fail(RuntimeError("a later error")) if call > 2 else term,
     "8 steps in a row": lambda term, call: term * math.nan if call > 1 else term,

@@ -1,8 +1,9 @@
 """From a planned batch to its gradient, in half precision and compiled where those agree with the plain path."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import torch
@@ -21,8 +22,10 @@ from motes.utils.fast_paths import COMPILATION, HALF_TRAINING, FastPath, Precisi
 
 type Undoing = Callable[[], AbstractContextManager[object]]
 
-# Relative errors of the loss terms and of the gradient's norm.
-_TOLERANCES = 0.15, 0.75
+_LOSS_TOLERANCE = 0.15
+# Only the gradient's norm is compared, within this factor. In a deep, untrained network, rounding alone can leave its
+# direction nearly unrelated to the exact one.
+_GRADIENT_FACTOR = 4
 _TRIAL_CROPS = 2
 
 
@@ -103,25 +106,32 @@ class BatchGradient:
             self.follow_fast_paths()
 
     def prove_compiled(self, progress: Tensor, plan: Plan, undoing: Undoing) -> None:
-        if self._compiled:
+        if self._compiled and COMPILATION.works(self._device):
             trial = partial(self._trial, progress, uploaded(plan, self._device), undoing)
             self._compare(COMPILATION, partial(trial, True, self.dtype), partial(trial, False, self.dtype))
 
     def _compare(self, path: FastPath, fast: Callable[[], list[Tensor]], plain: Callable[[], list[Tensor]]) -> None:
-        fast, plain = cache(fast), cache(plain)
-        for part, tolerance in zip((slice(1), slice(1, None)), _TOLERANCES, strict=True):
-            path.proves(self._device, lambda: fast()[part], lambda: plain()[part], tolerance)  # noqa: B023
+        expected_terms, expected_norm = plain()
+
+        def terms() -> list[Tensor]:
+            found, norm = fast()
+            ratio = float(norm / expected_norm)
+            if 0 < expected_norm < math.inf and not 1 / _GRADIENT_FACTOR <= ratio <= _GRADIENT_FACTOR:
+                raise ArithmeticError(f"the gradient's norm is {ratio:.3g} times the plain path's")
+            return [found]
+
+        path.proves(self._device, terms, lambda: [expected_terms], _LOSS_TOLERANCE)
 
     def _trial(
         self, progress: Tensor, plan: Sequence[Tensor], undoing: Undoing, compiled: bool, dtype: torch.dtype
     ) -> list[Tensor]:
-        """The terms and gradient, at a loss scale that does not overflow if there is one."""
+        """The terms and the gradient's norm, at a loss scale that does not overflow if there is one."""
         for scale in (FIRST_SCALE, FIRST_SCALE**0.5, 1) if dtype == torch.float16 else (1,):
             with undoing():
                 terms, gradient = self._run(dtype, compiled, scale, progress, plan)
-            if gradient.isfinite().all():
+            if (norm := gradient.norm()).isfinite():
                 break
-        return [terms, gradient]
+        return [terms, norm]
 
     def _run(
         self, dtype: torch.dtype, compiled: bool, scale: Tensor | float, progress: Tensor, plan: Sequence[Tensor]
