@@ -95,7 +95,7 @@ def match(boxes: Tensor, objects: Targets, measure: Measure | None = None) -> Pr
     fit, rows = boxes.new_full((batch * count,), -1), boxes.new_zeros(batch * count, dtype=torch.long)
     shields, step = boxes.new_zeros(batch, count), max(1, _PAIRS_AT_ONCE // count)
     for start in range(0, len(objects.labels), step):
-        images, rectangles, labels = (column[start : start + step] for column in objects)
+        images, rectangles, labels = (column[start : start + step] for column in objects[:3])
         mine, truth = boxes[images], rectangles[:, None]
         offset, size = _seen_from(truth, mine)
         bids = overlap(offset, size, truth[..., 2:4])
