@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 NO_LABELS = "no labels"
 # YOLO datasets give a background image no label file. More missing files than this suggest unfinished labelling.
-_FEW_MISSING, _FEW_MISSING_FRACTION = 2, 0.25
+_FEW_MISSING, _FEW_MISSING_FRACTION = 3, 0.25
 _MOSTLY_EMPTY_FRACTION, _MOSTLY_EMPTY_IMAGES = 0.75, 10
 
 
