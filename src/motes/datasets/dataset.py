@@ -87,7 +87,7 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Samples by split: train, val or test.
+    """Labelled images by split: train, val or test. Get one from `motes.open_dataset`.
 
     Attributes:
         format: the name of the labels' format.
@@ -132,6 +132,7 @@ class Dataset:
         return any(sample.readable for samples in self.splits.values() for sample in samples)
 
     def split(self, name: str) -> list[Sample]:
+        """The images of one split. Each sample has a `path`, a `size` and `annotations`."""
         if name not in self.splits:
             raise MotesError(f"{self.root} has no {name!r} split, only: {', '.join(self.splits)}")
         return self.splits[name]

@@ -46,6 +46,7 @@ class Detections:
 
     @classmethod
     def empty(cls, classes: tuple[str, ...] = (), oriented: bool = False, uncertain: bool = False) -> Self:
+        """A result with no boxes."""
         corners = np.zeros((0, 4, 2), np.float32) if oriented else None
         boxes, scores = np.zeros((0, 4), np.float32), np.zeros(0, np.float32)
         return cls(boxes, scores, np.zeros(0, np.int64), classes, corners, uncertainty=scores if uncertain else None)
@@ -67,7 +68,7 @@ class Detections:
         return np.array(self.classes, object)[self.labels]
 
     def distinct(self) -> Self:
-        """One box for each object: without the `runner_up` boxes, which help mAP but would be counted twice."""
+        """A copy without the `runner_up` boxes, which help mAP but would count an object twice."""
         return self if self.runner_up is None else replace(self[~self.runner_up], runner_up=None)
 
     def __len__(self) -> int:

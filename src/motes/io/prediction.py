@@ -31,5 +31,5 @@ class Prediction:
     page: int = 1
 
     def distinct(self) -> Prediction:
-        """With one box an object."""
+        """A copy with one box for each object, as `Detections.distinct` gives."""
         return replace(self, detections=self.detections.distinct())

@@ -72,7 +72,7 @@ def check(
 
     Args:
         dataset: a folder or a label file.
-        model: one with which to look for missing and doubtful labels.
+        model: a model with which to look for missing and doubtful labels.
         rank: order the labels by "doubt", which is 1 - IoU with the model's box, or by the model's "uncertainty".
         options: how to read the labels.
     """

@@ -15,7 +15,7 @@ from motes.utils.outputs import AnyPath, claim_outputs
 def draw(
     image: ImageInput, detections: Detections, out: AnyPath | None = None, *, overwrite: bool = False
 ) -> np.ndarray:
-    """An (H, W, 3) uint8 RGB copy of `image` with the boxes drawn on it. A very large image is shrunk.
+    """Draw the boxes on a copy of `image`, and return it as (H, W, 3) uint8 RGB. A very large image is shrunk.
 
     Args:
         image: anything that `Detector.predict` takes.

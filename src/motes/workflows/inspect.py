@@ -69,8 +69,8 @@ def inspect(
         out: a .html file for the page with the figures.
         split: train, val, test or all. The default is val, else all.
         layer: the module whose features are pictured, or one for each model. By default, what the head reads.
-        windows: how many to draw from the images, each from another while they last.
-        side: of a window, and of the input for the costs, in the network's pixels.
+        windows: how many square windows to sample. Each comes from a different image, if there are enough.
+        side: the side of a window, and of the input for which costs are given, in pixels after resizing.
         scale: enlarge images by this factor in place of the models' own.
         gsd: metres a pixel in images with no georeference.
     """

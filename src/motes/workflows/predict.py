@@ -108,6 +108,9 @@ def predict(
         overwrite: replace earlier results.
         keep_results: if false, the returned list stays empty, so that memory does not grow with the run.
         config, settings: see `PredictConfig`.
+
+    Returns:
+        A list with one `Prediction` for each image or frame. Its `tally.failures` lists the files that were skipped.
     """
     config, results = with_settings(config, settings), Predictions()
     listed = list_sources(sources, results.ledger)

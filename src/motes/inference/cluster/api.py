@@ -28,7 +28,7 @@ _GPU_START_SECONDS = 30
 
 @contextmanager
 def on_cluster(detector: Detector, address: str, device: str | None = None) -> Iterator[Detector]:
-    """A context in which a copy of `detector` spreads files, frames and the windows of rasters over a Ray cluster.
+    """Use in a `with` statement, to get a copy of `detector` that spreads images and tiles over a Ray cluster.
 
     Args:
         address: HOST:PORT of the cluster's head, ray://HOST:PORT from outside it, or "auto".
