@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ from tests.made import BlobFinder, painted, plain_card, saved_sample, stand_in
 class Unsure(BlobFinder):
     """The more so, the farther right a box is."""
 
-    uncertain = True
+    info = replace(BlobFinder.info, uncertain=True)
 
     def __call__(self, images, threshold):
         found = super().__call__(images, threshold)
