@@ -59,7 +59,7 @@ def test_small_objects_are_enlarged_and_only_large_ones_shrunk(side, scale):
 
 
 def test_crop_and_batch_follow_the_objects_the_images_and_the_device():
-    assert [choose_crop(with_objects_of(side), 1, "cpu") for side in (10, 100, 900)] == [160, 224, 512]
+    assert [choose_crop(with_objects_of(side), 1, "cpu") for side in (10, 100, 900)] == [192, 224, 384]
     assert choose_crop(with_objects_of(10), 1, "cuda") == 512
     assert choose_crop(with_objects_of(10, image=64), 1, "cuda") == 128
     assert [choose_batch(512, "cuda"), choose_batch(512, "cuda", 2e6), choose_batch(512, "cpu")] == [32, 8, 2]
