@@ -28,7 +28,7 @@ def folder(originals, tmp_path):
 
 
 def with_external_weights(model):
-    onnx.external_data_helper.convert_model_to_external_data(model, location="weights")
+    onnx.external_data_helper.convert_model_to_external_data(model, location="external.bin")
 
 
 def with_an_external_constant(model):
