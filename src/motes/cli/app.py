@@ -41,8 +41,8 @@ class _Command(TyperCommand):
             return super().parse_args(ctx, args)
         except typer.TyperException as error:
             flag, known = getattr(error, "option_name", ""), handler.flags
-            if (name := flag.lstrip("-").replace("-", "_")) not in known and (advice := yolo_advice(name, known)):
-                raise MotesError(f"there is no option {flag}: {advice}") from error
+            if (name := flag.lstrip("-").replace("-", "_")) not in known and (next_step := yolo_advice(name, known)):
+                raise MotesError(f"there is no option {flag}: {next_step}") from error
             raise
 
 

@@ -112,13 +112,15 @@ def _decode_with_torchcodec(files: Sequence[bytes], bands: int, device: torch.de
     import torch
     from torchcodec.decoders import decode_jpeg
 
-    mode = "GRAY" if bands == 1 else "RGB"
+    def decode() -> list[torch.Tensor]:
+        return list(decode_jpeg(list(files), mode="GRAY" if bands == 1 else "RGB", device=device))
+
     if device.type != "cuda":
-        return decode_jpeg(list(files), mode=mode)
+        return decode()
     # nvJPEG writes on a stream of its own, so its output must not be memory that queued kernels still use.
     stream = _allocation_stream(device)
     with torch.cuda.stream(stream):
-        decoded = decode_jpeg(list(files), mode=mode, device=device)
+        decoded = decode()
     stream.synchronize()
     user = torch.cuda.current_stream(device)
     for values in decoded:

@@ -99,10 +99,10 @@ def _lazy_groups(items: Iterable[Any]) -> Iterator[Iterable[Source]]:
                 yield [source]
 
 
-def _images(item: object) -> Iterable[object]:
+def _images(item: Any) -> Iterable[object]:
     """An image in memory, or the images of a batch, in a form that `open_image` takes."""
     if hasattr(item, "detach"):  # A torch tensor, which may be on a GPU, or in a precision that NumPy lacks.
-        item = (item.float() if item.is_floating_point() else item).numpy(force=True)  # type: ignore[attr-defined]
+        item = (item.float() if item.is_floating_point() else item).numpy(force=True)
     if not isinstance(item, SupportsArray):
         return [item]
     array = np.asanyarray(item)

@@ -24,7 +24,7 @@ def forward_graph(network: Network, bands: int) -> bytes:
     # No feature map of this input has a side of 1, which would hide its memory layout from the layers.
     images, outputs = torch.zeros(2, bands, 2 * network.stride, 3 * network.stride), OUTPUTS[: 2 + network.uncertain]
     axes = {INPUT: {0: "batch", 2: "height", 3: "width"}} | {name: {0: "batch", 1: "cells"} for name in outputs}
-    module, file = fold(network).to(memory_format=torch.contiguous_format), io.BytesIO()  # type: ignore[call-overload]
+    module, file = fold(network).to(memory_format=torch.contiguous_format), io.BytesIO()
     # The tracing exporter is deprecated, but the one built on torch.export takes about 20 times as long, and its graph
     # runs no faster. `python -m benchmarks.exporters` compares them.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():

@@ -48,7 +48,7 @@ def _prediction(answer: Answer, card: ModelCard) -> Prediction:
         uncertainty=np.array([row.uncertainty for row in rows]) if uncertain else None,
     )
     place = answer.georeference
-    georeference = place and Georeference(place.transform, _as_wkt(place.crs), place.resolution)
+    georeference = Georeference(place.transform, _as_wkt(place.crs), place.resolution) if place else None
     return Prediction(answer.image, (answer.width, answer.height), found, georeference=georeference)
 
 

@@ -13,7 +13,8 @@ def freeze(network: nn.Module, names: Sequence[str]) -> None:
 
     A name is "backbone", "none", or a module's name in `network.named_modules()`, such as "body.stages.0".
     """
-    modules = {name: [module] for name, module in network.named_modules() if name} | {"none": []}
+    modules = {name: [module] for name, module in network.named_modules() if name}
+    modules["none"] = []
     if backbone := backbone_modules(network):
         modules["backbone"] = backbone
     for name in names:

@@ -137,7 +137,7 @@ class BatchGradient:
         self, dtype: torch.dtype, compiled: bool, scale: Tensor | float, progress: Tensor, plan: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
         source, scaled = self._images, dtype == torch.float16
-        targets = Targets(*plan[4:7], plan[7] if plan[7].numel() else None)
+        targets = Targets(plan[4], plan[5], plan[6], plan[7] if plan[7].numel() else None)
         with compiler_mode(compiled) if self._compiled else nullcontext():
             images = self._render(source.pixels, source.gain, source.offset, *plan[:4], self.crop)
             with mixed_precision(self._device, dtype):

@@ -33,8 +33,8 @@ def split_for_training(
             "there are too few labels to judge a model by, so " * (holdout is None),
         )
         return _readable(dataset)
-    inherited = ImageSet.parse(source and source.trained_on)
-    held_out, trained = ImageSet.parse(source and source.held_out), inherited
+    inherited = ImageSet.parse(source.trained_on if source else None)
+    held_out, trained = ImageSet.parse(source.held_out if source else None), inherited
     if "val" not in dataset.splits and not _mostly_in(held_out, dataset):
         for path, card in _runs_beside(folder):
             if _mostly_in(held_out := ImageSet.parse(card.held_out), dataset):
@@ -66,7 +66,7 @@ def split_for_training(
 
 def recording_split(card: ModelCard, source: ModelCard | None, dataset: Dataset, data: Dataset) -> ModelCard:
     """A new run's card, with the record of `data`, which `split_for_training` made from `dataset`."""
-    card = replace(card, trained_on=source and source.trained_on, held_out=None)
+    card = replace(card, trained_on=source.trained_on if source else None, held_out=None)
     if "val" not in dataset.splits:
         card = replace(card, held_out=str(ImageSet.of(data.splits.get("val", []))))
     return also_trained_on(card, data.split("train"))

@@ -26,7 +26,7 @@ class ConvNeXtAtto(nn.Module):
     def __init__(self, bands: int) -> None:
         super().__init__()
         self._bands = bands
-        entries = [(nn.Conv2d(bands, self.widths[0], 4, 4), ChannelNorm(self.widths[0]))]
+        entries: list[tuple[nn.Module, ...]] = [(nn.Conv2d(bands, self.widths[0], 4, 4), ChannelNorm(self.widths[0]))]
         entries += [(ChannelNorm(fine), nn.Conv2d(fine, coarse, 2, 2)) for fine, coarse in pairwise(self.widths)]
         self.stages = nn.ModuleList(
             nn.Sequential(*entry, *(ConvNeXtBlock(width) for _ in range(depth)))

@@ -238,7 +238,9 @@ def _placed(boxes: Mapping[str, list[list[float]]], contents: CacheContents) -> 
     return np.array(owners, int), np.concatenate(rectangles)
 
 
-def _padded(images: np.ndarray, rectangles: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
+def _padded(
+    images: np.ndarray, rectangles: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Fill the table to a power of two. Padding repeats real rows, so that it does not pile up on one cell."""
     rows = max(_LEAST_ROWS, 1 << (len(labels) - 1).bit_length())
     rectangles = np.resize(rectangles if len(labels) else [1, 1, 1, 1, 0], (rows, 5))
