@@ -1,8 +1,4 @@
-"""Label Studio: a JSON list of tasks, in full or as JSON-MIN.
-
-Coordinates are percent of the image's width and height. A rectangle's `rotation` is in degrees, clockwise about its
-corner x, y, and applies in pixels.
-"""
+"""Label Studio: a JSON list of tasks, in full or as JSON-MIN. Its shapes are read in label_studio_regions."""
 
 import json
 import logging
@@ -10,16 +6,19 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import numpy as np
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats.format import Format, to_file
+from motes.datasets.formats.label_studio_regions import GEOMETRY, Record, regions_of, shapes_of
+from motes.datasets.label_options import DEFAULT_OPTIONS, LabelOptions
 from motes.datasets.names import path_parts
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import declare_classes
+from motes.datasets.parsing.masks import SEPARATE_PATCHES
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.tasks import (
     Shape,
@@ -27,7 +26,6 @@ from motes.datasets.parsing.tasks import (
     add_results,
     read_tasks,
     rectangles,
-    rotated,
     rotated_by_quarters,
     without_video,
 )
@@ -43,9 +41,6 @@ logger = logging.getLogger(__name__)
 _SIGNS = re.compile(rb'"(original_width|annotator)"\s*:|"data"\s*:\s*\{')
 _CORRECTED = re.compile(rb'"(annotations|completions|annotator)"\s*:')
 _UPLOAD_HASH = re.compile(r"^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}-|^[0-9a-f]{8}-")
-_GEOMETRY = ("x", "y", "width", "height", "rotation", "points", "radiusX", "rle")
-
-Record = dict[str, Any]
 
 
 def find(tree: Tree) -> list[File]:
@@ -57,7 +52,13 @@ def _report(problems: Problems, file: str, fault: object, number: int) -> None:
     problems.malformed(file, f"task {number}: {explain(fault) if isinstance(fault, Exception) else fault}")
 
 
-def _tasks(file: str, problems: Problems, original: Callable[[str], str], predicted: bool) -> Iterator[Task]:
+def _tasks(
+    file: str,
+    problems: Problems,
+    original: Callable[[str], str],
+    predicted: bool,
+    options: LabelOptions = DEFAULT_OPTIONS,
+) -> Iterator[Task]:
     """A task for each image that has an answer: its ground truth, or else its latest."""
     known, records = len(problems), load(file, problems)
     if not isinstance(records, list):
@@ -68,7 +69,12 @@ def _tasks(file: str, problems: Problems, original: Callable[[str], str], predic
     def shapes(regions: list[Record], number: int, size: tuple[int, int] | None) -> Iterator[tuple[int, Shape]]:
         for region in regions:
             try:
-                yield number, _shape(region, *(size or (region["original_width"], region["original_height"])))
+                width, height = size or (int(region["original_width"]), int(region["original_height"]))
+                if not (found := shapes_of(region, width, height, options)):
+                    problems.ledger.not_needed(file, "an empty mask", "object", line=number)
+                elif len(found) > 1:
+                    problems.ledger.assume(file, SEPARATE_PATCHES, "mask", line=number)
+                yield from ((number, shape) for shape in found)
             except RECORD_ERRORS as error:
                 _report(problems, file, error, number)
 
@@ -84,7 +90,8 @@ def _tasks(file: str, problems: Problems, original: Callable[[str], str], predic
                     reason = "another annotation of its image is later, or is the ground truth"
                     problems.ledger.leave_out(file, reason, "annotation", line=number)
                 if image not in best or rank >= best[image][0]:
-                    regions = _regions(answer)
+                    note = partial(problems.ledger.not_needed, file, part="answer", line=number)
+                    regions = regions_of(answer, options.label_field, note)
                     sizes = (
                         (int(x["original_width"]), int(x["original_height"])) for x in regions if "original_width" in x
                     )
@@ -123,45 +130,6 @@ def _path(address: str) -> str:
     return unquote(parts.path).lstrip("/")
 
 
-def _regions(answer: Record) -> list[Record]:
-    """A record for each shape. Every control that describes a shape repeats it, and the first with a class counts."""
-    found: dict[str, list[Record]] = {}
-    for result in answer.get("result") or ():
-        region = {"score": answer.get("score")} | result | (result.get("value") or {})
-        if any(name in region for name in ("x", "points", "rle")):
-            found.setdefault(str([region.get(name) for name in ("id", *_GEOMETRY)]), []).append(region)
-    regions = []
-    for repeats in found.values():
-        control = next(filter(_classes, repeats), repeats[0]).get("from_name")
-        regions += [region for region in repeats if region.get("from_name") == control]
-    return regions
-
-
-def _classes(region: Record) -> list[Any] | None:
-    return next((value for name, value in region.items() if name.endswith("labels") and isinstance(value, list)), None)
-
-
-def _shape(region: Record, width: float, height: float) -> Shape:
-    if (classes := _classes(region)) is not None and not (classes and str(classes[0]).strip()):
-        raise ValueError("a region has no label")
-    across, down = width / 100, height / 100
-    kind, points = "brush or ellipse", []
-    if "points" in region:
-        if len(region["points"]) < 3:
-            raise ValueError("a polygon needs three corners or more")
-        kind, points = "outline", [value for x, y in region["points"] for value in (float(x) * across, float(y) * down)]
-    elif "rle" not in region and "radiusX" not in region:
-        x, y = float(region["x"]) * across, float(region["y"]) * down
-        kind, points = "points", [x, y]
-        if "height" in region or "rectanglelabels" in region:
-            w, h, degrees = float(region["width"]) * across, float(region["height"]) * down, region.get("rotation")
-            kind, points = "box", [x, y, x + w, y + h]
-            if float(degrees or 0) % 360:
-                kind, points = "outline", rotated([(0, 0), (w, 0), (w, h), (0, h)], (x, y), float(degrees or 0))
-    score = None if region.get("score") is None else float(region["score"])
-    return Shape(str(classes[0]).strip() if classes else "object", kind, points, score, region.get("uncertainty"))
-
-
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     declare_classes(tree, files, builder)
     as_uploaded = {re.sub(r"[^-\w.]", "", image.name.replace(" ", "_")): image.name for image in tree.images}
@@ -174,7 +142,7 @@ def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     def parse(file: str) -> Iterator[Task]:
         if (predicted := not _CORRECTED.search(glance(file))) and builder.holds_results(file):
             return iter(())
-        return _tasks(file, builder.problems, original, predicted)
+        return _tasks(file, builder.problems, original, predicted, builder.options)
 
     return read_tasks(tree, files, builder, "label-studio", parse, partial(_report, builder.problems))
 
@@ -227,7 +195,7 @@ def _prediction(item: ImageBoxes, classes: Sequence[str]) -> Record:
     shared |= {"original_width": int(item.size[0]), "original_height": int(item.size[1])}
     results = []
     for row, (values, label, score) in enumerate(zip(table.tolist(), item.labels, item.scores.tolist(), strict=True)):
-        value = dict(zip(_GEOMETRY, values, strict=False), rectanglelabels=[classes[label]])
+        value = dict(zip(GEOMETRY, values, strict=False), rectanglelabels=[classes[label]])
         extra = {} if item.uncertainty is None else {"uncertainty": item.uncertainty[row].item()}
         results.append({"id": f"box{row}", **shared, "score": score, **extra, "value": value})
     return {"model_version": "motes", "score": round(float(item.scores.mean()), 6) if results else 0, "result": results}
@@ -238,6 +206,7 @@ FORMATS = (
         "label-studio",
         ".json",
         ("labelstudio",),
+        has_fields=True,
         find=find,
         read_labels=read,
         read_results=read_results,

@@ -7,11 +7,19 @@ from motes.datasets.formats import (
     csv,
     cvat,
     dota,
+    dotdotgoose,
+    imagej,
+    imagej_table,
     label_studio,
     labelling,
+    labelme,
+    masks,
+    napari,
+    qupath,
     soda_a,
     uavdt,
     vector,
+    via,
     visdrone,
     voc,
     yolo,
@@ -21,7 +29,10 @@ from motes.utils.errors import unknown
 from motes.utils.plugins import load_plugins
 
 # A file belongs to the first format that finds it, so those with a clear signature come before the catch-alls.
-_BUILT_IN = (dota, uavdt, soda_a, cvat, label_studio, labelling, coco_results, voc, visdrone, yolo, csv, vector)
+_BUILT_IN = (
+    *(dota, uavdt, soda_a, cvat, labelme, via, qupath, label_studio, labelling, imagej, dotdotgoose, napari),
+    *(imagej_table, coco_results, voc, visdrone, yolo, csv, vector, masks),
+)
 _registered: dict[str, Format] = {}
 
 
