@@ -4,6 +4,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import torch
 
 import motes
 from motes.datasets.dataset import Annotations, Sample
@@ -11,9 +12,11 @@ from motes.datasets.synthetic import write_scenes
 from motes.evaluation.protocols import PROTOCOLS
 from motes.evaluation.scoring import assess
 from motes.geometry.detections import Detections
+from motes.training.auto_config import prepare
 from motes.training.data.orientation import looks_upright
 from motes.training.few_labels import has_few_labels, thresholds_from_training_images
 from motes.training.hard_negatives import false_positives
+from motes.training.run import Request
 from tests.made import SMALL
 
 
@@ -70,3 +73,13 @@ def test_the_most_confident_detections_away_from_every_label_are_hard_negatives(
     boxes, scores = np.vstack([on_labels, between]).astype(np.float32), np.linspace(1, 0.1, 140, dtype=np.float32)
     found = Detections(boxes, scores, np.zeros(140, int), ("a",))
     assert false_positives([sample], [found]) == {"a.png": between[:40].tolist()}
+
+
+def test_few_labels_choose_the_regularisation_that_the_user_left_open(tmp_path):
+    write_scenes(tmp_path, {"train": 3})
+    dataset, cpu = motes.open_dataset(tmp_path), torch.device("cpu")
+    run, _ = prepare(dataset, Request(), cpu)
+    assert (run.card.architecture["layers"]["dropout"], run.config.hard_negatives) == (0.25, 0.5)
+    run, _ = prepare(dataset, Request("mote-convnext", settings={"dropout": "0.1", "hard_negatives": "0"}), cpu)
+    assert (run.card.architecture["layers"]["dropout"], run.config.hard_negatives) == (0.1, 0)
+    assert "open-s" in run.card.license

@@ -14,7 +14,7 @@ from motes.models.network import Network, backbone_modules
 from motes.models.registry import describe
 from motes.models.serialization import build
 from motes.nn.devices import has_triton_support, set_seed
-from motes.training.config import TrainConfig, flat_settings
+from motes.training.config import TrainConfig, apply_settings, flat_settings
 from motes.training.data.band_stats import BandStats, band_stats
 from motes.training.data.orientation import looks_upright
 from motes.training.data.patches import cut_patches
@@ -58,16 +58,17 @@ def prepare(
         raise MotesError(f"{dataset.root} has no labelled objects to train on")
 
     stats, measured = band_stats(samples), measure(samples, dataset.gsd)
+    if (start.file or config.pretrained) and isinstance(getattr(architecture, "layers", None), BackboneConfig):
+        chosen = _fine_tuning(dataset, measured, stats, device)
+        if "backbone_lr_scale" in settings:
+            chosen.pop("freeze", None)
+        config, architecture = apply_settings({x: chosen[x] for x in chosen.keys() - settings}, config, architecture)
     card = _card(dataset, measured, config, stats, describe(architecture), start.card)
     patches = cut_patches(samples, card, dataset.gsd)
     card = replace(card, largest=max(patch.longest_object() for patch in patches))
     set_seed(device, request.seed or 0)
     network = build(card)
-    if load_start(start, network, card) and isinstance(getattr(architecture, "layers", None), BackboneConfig):
-        chosen = _fine_tuning(dataset, measured, stats, device)
-        if "backbone_lr_scale" in settings:
-            chosen.pop("freeze", None)
-        config = replace(config, **{key: value for key, value in chosen.items() if key not in settings})
+    load_start(start, network, card)
     inherited = start.card.license if start.card else ""
     added = "" if config.license in inherited else config.license
     card = replace(card, license="; ".join(filter(None, (added, inherited))))
@@ -103,7 +104,7 @@ def prepare(
 def _fine_tuning(dataset: Dataset, measured: Sizes, stats: BandStats, device: torch.device) -> dict[str, Any]:
     """The settings that suit a `mote` model whose backbone is already trained."""
     few_labels = has_few_labels(dataset)
-    chosen: dict[str, Any] = {"backbone_lr_scale": 0.1}
+    chosen: dict[str, Any] = {"backbone_lr_scale": 0.1, "dropout": 0.25 * few_labels}
     # A frozen backbone gives a CPU three times the steps, and cannot overfit a few labels.
     if few_labels or device.type == "cpu":
         chosen["freeze"] = ("backbone",)

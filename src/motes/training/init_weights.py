@@ -67,8 +67,8 @@ def starting_point(request: Request) -> StartingPoint:
     return StartingPoint(model, architecture, config, model, file, network, card)
 
 
-def load_start(start: StartingPoint, network: Network, card: ModelCard) -> bool:
-    """Give a new network its starting weights. Returns whether they are trained ones."""
+def load_start(start: StartingPoint, network: Network, card: ModelCard) -> None:
+    """Give a new network its starting weights, if it has any."""
     if start.network and start.card:
         source, source_card = start.network, start.card
         if isinstance(_layers(start.architecture), MoteConfig) and start.name != start.model:
@@ -81,7 +81,6 @@ def load_start(start: StartingPoint, network: Network, card: ModelCard) -> bool:
         load_pretrained(network)
     elif card.architecture.get("frozen") or set(start.config.freeze) - {"none"}:
         raise MotesError("freezing would keep random weights untrained: freeze nothing, or set pretrained=true")
-    return bool(start.file or start.config.pretrained)
 
 
 def _default_model(settings: Mapping[str, object]) -> str:

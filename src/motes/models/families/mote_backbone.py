@@ -1,7 +1,7 @@
 """The `mote` neck and head on a classification backbone that was pretrained on ImageNet. The open weights use them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -34,7 +34,9 @@ class BackboneBody(nn.Module):
         built_in = config.backbone == convnext.TIMM_NAME
         self.backbone: Any = convnext.ConvNeXtAtto(bands) if built_in else TimmBackbone(config.backbone, bands)
         self.detail = nn.Sequential(ConvNorm(bands, config.stem, 3, 2), ConvNorm(config.stem, widths[0], 3, 2))
-        self.laterals = nn.ModuleList(map(Lateral, self.backbone.widths, widths, strict=True))
+        self.laterals = nn.ModuleList(
+            Lateral(*sizes, config.dropout) for sizes in zip(self.backbone.widths, widths, strict=True)
+        )
         self.context = SPPF(widths[-1])
         self.narrows = nn.ModuleList(ConvNorm(coarse, fine) for fine, coarse in pairwise(widths))
         self.blends = nn.ModuleList(
@@ -54,8 +56,13 @@ class BackboneBody(nn.Module):
 class Lateral(nn.Sequential):
     """A 1x1 convolution of standardised channels. Those of a pretrained backbone differ widely in size."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, dropout: float = 0.0) -> None:
         super().__init__(nn.BatchNorm2d(inputs, affine=False), ConvNorm(inputs, outputs))
+        self._dropout = dropout
+
+    def forward(self, x: Tensor) -> Tensor:
+        norm, conv = self
+        return conv(F.dropout2d(norm(x), self._dropout, self.training))
 
     def folded(self) -> nn.Module:
         norm: Any = self[0]
@@ -99,6 +106,7 @@ class BackboneConfig:
         widths: The neck's channels at those four strides.
         depths: The neck's residual blocks at strides 4, 8 and 16.
         hidden: The head's channels.
+        dropout: The fraction of the backbone's channels that each training crop goes without.
     """
 
     backbone: str = convnext.TIMM_NAME
@@ -106,10 +114,13 @@ class BackboneConfig:
     widths: tuple[int, ...] = (32, 64, 96, 128)
     depths: tuple[int, ...] = (0, 1, 1)
     hidden: int = 48
+    dropout: float = field(default=0.0, compare=False)  # Layers that differ only in this share their weights.
 
     def __post_init__(self) -> None:
         if len(self.widths) != 4 or len(self.depths) != 3:
             raise ValueError("widths takes four numbers, and depths three")
+        if not 0 <= self.dropout < 1:
+            raise ValueError("dropout must be at least 0 and below 1")
         check_sizes((self.stem, self.hidden, *self.widths), self.depths)
 
     def body(self, bands: int) -> BackboneBody:
