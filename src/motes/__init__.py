@@ -8,6 +8,7 @@ from motes.utils.arguments import checked
 from motes.utils.errors import ImageError, MotesError
 
 if TYPE_CHECKING:
+    from motes.ablation.results import Ablation
     from motes.datasets.dataset import Dataset
     from motes.datasets.discovery.loading import open_dataset
     from motes.datasets.formats.format import Format
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from motes.tracking.sequences import track_frames
     from motes.training.callbacks import Callback, Status, StopTraining
     from motes.training.config import TrainConfig
+    from motes.workflows.ablate import ablate
     from motes.workflows.check import check
     from motes.workflows.convert import convert
     from motes.workflows.doctor import doctor
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from motes.workflows.train import train
 
 __all__ = [
+    "Ablation",
     "Callback",
     "Check",
     "Dataset",
@@ -64,6 +67,7 @@ __all__ = [
     "Status",
     "StopTraining",
     "TrainConfig",
+    "ablate",
     "check",
     "convert",
     "doctor",
@@ -98,6 +102,7 @@ __all__ = [
 
 # Imported on first use, because torch takes seconds to load and `motes --help` should not.
 _HOMES = {
+    "Ablation": "ablation.results",
     "Callback": "training.callbacks",
     "Check": "health.checks",
     "Dataset": "datasets.dataset",
@@ -113,6 +118,7 @@ _HOMES = {
     "Status": "training.callbacks",
     "StopTraining": "training.callbacks",
     "TrainConfig": "training.config",
+    "ablate": "workflows.ablate",
     "check": "workflows.check",
     "convert": "workflows.convert",
     "draw": "workflows.draw",

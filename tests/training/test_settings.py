@@ -18,7 +18,7 @@ from motes.training.schedule import learning_rate
 def test_settings_reach_the_recipe_the_loss_and_the_layers():
     settings = {"recipe": "paper", "batch": "4", "flip": "False", "imgsz": "none", "orientations": "2", "p4": "true"}
     recipe, architecture = apply_settings(settings, TrainConfig(), PRESETS["dernet-s"])
-    assert (recipe.optimizer, recipe.schedule, recipe.batch, recipe.flip, recipe.imgsz) == (
+    assert (recipe.optimizer, recipe.schedule, recipe.micro_batch, recipe.flip, recipe.imgsz) == (
         "sgd",
         "cosine",
         4,

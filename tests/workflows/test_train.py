@@ -175,7 +175,7 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(cli, scenes, tmp_path, optio
 
 
 def test_the_papers_recipe_fits_images_and_uses_distributions(scenes, tmp_path):
-    card = brief(scenes, tmp_path, epochs=1, settings=SMALL | {"recipe": "paper", "imgsz": 96}).card
+    card = brief(scenes, tmp_path, epochs=1, settings=SMALL | {"recipe": "paper", "imgsz": 96, "lr": 0.01}).card
     assert (card.imgsz, card.architecture["bins"], card.architecture["overlap"]) == (96, 16, "ciou")
     assert RunFolder(tmp_path).load_state()[0].step == 24 / SMALL["batch"]
 

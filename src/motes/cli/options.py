@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from motes.inference.config import PredictConfig
+from motes.utils.errors import MotesError
 
 Command = Callable[..., None]
 
@@ -35,6 +36,17 @@ KeptClasses = Annotated[
 Gsd = Annotated[
     float | None, typer.Option(metavar="METRES", help="Metres per pixel, for images without a georeference.")
 ]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, or name a recipe.")
+]
+
+
+def parse_settings(given: list[str] | None) -> dict[str, str]:
+    """The keys and values of each --set."""
+    for change in given or []:
+        if "=" not in change:
+            raise MotesError(f"--set takes KEY=VALUE, not {change!r}")
+    return {key.strip(): value for key, _, value in (change.partition("=") for change in given or [])}
 
 
 def class_names(given: list[str] | None) -> list[str] | None:

@@ -21,22 +21,28 @@ _CACHED_VALUES = 1 << 16
 
 
 def compare(model: Assessment, baseline: Assessment, resamples: int = RESAMPLES) -> Comparison:
-    """A paired percentile bootstrap over the images of two assessments of one split. It is seeded."""
-    images, random = model.metrics.images, np.random.default_rng(0)
-    draws = np.empty((resamples, images), np.uint8)
-    for draw in draws:
-        draw[:] = np.bincount(random.integers(images, size=images), minlength=images)
+    """A paired percentile bootstrap over the images of two assessments of one split."""
+    draws = draw_images(model.metrics.images, resamples)
     (figures, classes), (their_figures, their_classes) = (resample(each, draws) for each in (model, baseline))
     ours, theirs = model.metrics, baseline.metrics
     summary = {
-        name: _difference(ours.summary[name], theirs.summary[name], values - their_figures[name])
+        name: difference(ours.summary[name], theirs.summary[name], values - their_figures[name])
         for name, values in figures.items()
     }
     rows = zip(ours.per_class, theirs.per_class, (classes - their_classes).T, strict=True)
-    return Comparison(theirs, summary, tuple(_difference(a.AP, b.AP, values) for a, b, values in rows), resamples)
+    return Comparison(theirs, summary, tuple(difference(a.AP, b.AP, values) for a, b, values in rows), resamples)
 
 
-def _difference(ours: float | None, theirs: float | None, resampled: np.ndarray) -> Difference:
+def draw_images(images: int, resamples: int = RESAMPLES) -> np.ndarray:
+    """(resamples, images) how often each resample holds each image. It is seeded, so all models get the same."""
+    random, draws = np.random.default_rng(0), np.empty((resamples, images), np.uint8)
+    for draw in draws:
+        draw[:] = np.bincount(random.integers(images, size=images), minlength=images)
+    return draws
+
+
+def difference(ours: float | None, theirs: float | None, resampled: np.ndarray) -> Difference:
+    """`ours` minus `theirs`, with the percentile interval of that difference's (R,) `resampled` values."""
     if ours is None or theirs is None:
         return Difference(None, None, None)
     known = resampled[~np.isnan(resampled)]

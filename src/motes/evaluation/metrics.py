@@ -35,6 +35,11 @@ class Difference:
     low: float | None
     high: float | None
 
+    def as_cells(self) -> list[str | None]:
+        """The difference and its interval, for a table."""
+        interval = None if self.low is None else f"{self.low:+.2f} to {self.high:+.2f}"
+        return [None if self.difference is None else f"{self.difference:+.2f}", interval]
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -25,6 +25,7 @@ class TrainConfig:
             By default it is the whole batch, and is halved if memory runs out.
         epochs: The budget, if the call gives neither minutes nor epochs.
         patience: Stop early when validation mAP has not improved for this many epochs. None never stops early.
+        val_interval: The fraction of training between validations. By default they take at most 3% of the time.
         pretrained: Whether a preset starts from trained weights. By default only presets with bundled weights do.
             True lets the others download ImageNet weights for their backbone.
         freeze: The layers to leave untrained: "backbone", or names of modules such as "body.stages.0". By default
@@ -67,6 +68,7 @@ class TrainConfig:
     micro_batch: int | None = None
     epochs: float | None = None
     patience: float | None = None
+    val_interval: float | None = None
     pretrained: bool | None = None
     freeze: tuple[str, ...] = ()
     holdout: bool | None = None
@@ -130,6 +132,7 @@ _RANGES = dict.fromkeys(
     "micro_batch": (1, 1024),
     "epochs": (1e-6, 1e6),
     "patience": (1e-6, 1e6),
+    "val_interval": (1e-3, 1),
     "lr_milestones": (0, 1),
     "lr": (0, 10),
     "backbone_lr_scale": (0, 10),
@@ -145,7 +148,8 @@ def apply_settings[M](settings: Mapping[str, object], config: TrainConfig, model
     """Change fields of the training config and the model's config by name, at any depth.
 
     A value is of its field's type, or is text as `--set` takes it. The key "recipe" names a group of settings, which
-    the other keys override.
+    the other keys override. Only a `batch` below the recipe's, without an `lr` or a `micro_batch`, is taken as a limit
+    of memory: it becomes the `micro_batch`, since the recipe's learning rate holds only for the recipe's batch.
     """
     name = str(settings.get("recipe", "default"))
     if name != "default" and name not in RECIPES:
@@ -158,7 +162,12 @@ def apply_settings[M](settings: Mapping[str, object], config: TrainConfig, model
         if key not in known:
             raise unknown_setting(key, known)
     try:
-        return _changed(config, changes), _changed(model, changes)
+        changed = _changed(config, changes)
+        if name != "default" and not settings.keys() & {"lr", "micro_batch"}:
+            published = _changed(config, RECIPES[name]).batch
+            if changed.batch and published and changed.batch < published:
+                changed = replace(changed, batch=published, micro_batch=changed.batch)
+        return changed, _changed(model, changes)
     except ValueError as error:
         raise MotesError(f"bad setting: {error}") from error
 

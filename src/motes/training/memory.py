@@ -33,13 +33,18 @@ class MicroBatches(NamedTuple):
 
     @classmethod
     def of(cls, batch: int, crop: int, most: int | None) -> Self:
-        count = math.ceil(batch / (most or batch))
+        """Equal parts of at most `most` crops. They add up to `batch` exactly, unless they would have to be tiny."""
+        fewest = math.ceil(batch / (most or batch))
+        exact = (
+            count for count in range(fewest, 2 * fewest + 1) if not batch % count and batch >= _LEAST_BATCH * count
+        )
+        count = next(exact, fewest)
         return cls(count, math.ceil(batch / count), crop)
 
     def halved(self, network: Network) -> Self | None:
         """Half the batch or else half the crop's side, with as many pixels in a step. None if neither can shrink."""
         if self.batch > _LEAST_BATCH:
-            return self._replace(count=2 * self.count, batch=math.ceil(self.batch / 2))
+            return self.of(self.count * self.batch, self.crop, math.ceil(self.batch / 2))
         crop = network.stride * math.ceil(self.crop / 2 / network.stride)
         if network.fixed_view or not _LEAST_CROP <= crop < self.crop:
             return None

@@ -49,6 +49,7 @@ _VALIDATION_BYTES = 2**30
 _VALIDATION_FRACTION = 0.03
 _LEAST_PROGRESS_BETWEEN = 0.1
 _LEAST_STEPS_BETWEEN = 50
+_ROUNDING = 1e-9
 # The last validation may take this fraction of a budget in minutes. Then the files are written and the process ends.
 _FINAL_FRACTION = 0.08
 _CLOSING_SECONDS = 1.5
@@ -252,8 +253,10 @@ class Trainer:
         # Early stopping needs several validations within its patience, whatever they cost.
         if run.config.patience and run.step - run.validated_at >= run.config.patience * run.epoch_steps / 2:
             return True
-        gap = max(self._validator.work / self._own_pixels / _VALIDATION_FRACTION, _LEAST_STEPS_BETWEEN)
         earlier = run.progress * run.validated_at / run.step
+        if interval := run.config.val_interval:
+            return (run.progress + _ROUNDING) // interval > (earlier + _ROUNDING) // interval
+        gap = max(self._validator.work / self._own_pixels / _VALIDATION_FRACTION, _LEAST_STEPS_BETWEEN)
         return run.step - run.validated_at >= gap and run.progress - earlier >= _LEAST_PROGRESS_BETWEEN
 
     def _validate(self, log: MetricsLog, allowance: float) -> bool:

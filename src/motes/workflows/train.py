@@ -115,7 +115,7 @@ def train(
         folder, run, network, saved, data = _shared(start, dataset, group)
         if not run.finished:
             new_trainer = partial(Trainer, run, network, data, folder, chosen, started, saved, group)
-            with _explaining(run), ExitStack() as stack:
+            with _explaining(run, resume), ExitStack() as stack:
                 if progress and group.is_main:
                     callbacks = [_ProgressBar(stack.enter_context(progress_bar("training"))), *callbacks]
                 if group.is_main:
@@ -193,11 +193,13 @@ def _shared(start: _Start | None, dataset: Dataset, group: ProcessGroup) -> _Sta
 
 
 @contextmanager
-def _explaining(run: Run) -> Iterator[None]:
+def _explaining(run: Run, resume: bool) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        logger.info("stopped at %.0f%%: to continue, repeat it with `resume=True`", 100 * run.progress)
+        logger.info(
+            "stopped at %.0f%%: to continue, repeat it%s", 100 * run.progress, "" if resume else " with `resume=True`"
+        )
         raise
 
 
@@ -236,6 +238,7 @@ def _summary(run: Run, images: int, device: torch.device, group: ProcessGroup) -
     return (
         f"training {name} on {images} images for {budget} {place}: {len(run.card.classes)} classes"
         f"{', oriented' * run.card.oriented}, {size}, {config.batch} crops of {config.crop} px per step"
+        + (f", at most {config.micro_batch} at once" if config.micro_batch else "")
     )
 
 

@@ -11,7 +11,7 @@ from motes.datasets.label_options import LabelOptions
 from motes.inference.config import PredictConfig
 
 if TYPE_CHECKING:
-    from motes.evaluation.metrics import Comparison, Difference, Metrics
+    from motes.evaluation.metrics import Comparison, Metrics
 
 
 @reads_labels()
@@ -109,18 +109,14 @@ def _print_tables(metrics: Metrics) -> None:
 
 
 def _print_comparison(metrics: Metrics, comparison: Comparison) -> None:
-    def cells(change: Difference) -> list[str | None]:
-        interval = None if change.low is None else f"{change.low:+.2f} to {change.high:+.2f}"
-        return [None if change.difference is None else f"{change.difference:+.2f}", interval]
-
     baseline = comparison.baseline
     rows: list[list[object]] = [
-        [name.replace("_", " "), metrics.summary[name], baseline.summary[name], *cells(change)]
+        [name.replace("_", " "), metrics.summary[name], baseline.summary[name], *change.as_cells()]
         for name, change in comparison.summary.items()
     ]
     if len(metrics.per_class) > 1:
         classes = zip(metrics.per_class, baseline.per_class, comparison.per_class, strict=True)
-        rows += [[f"AP of {ours.name}", ours.AP, theirs.AP, *cells(change)] for ours, theirs, change in classes]
+        rows += [[f"AP of {ours.name}", ours.AP, theirs.AP, *change.as_cells()] for ours, theirs, change in classes]
     print(f"\nBaseline  {printable(str(baseline.model))}, at {baseline.operating_rule}\n")
     print_table(["", "model", "baseline", "difference", "95% interval"], rows)
     print(f"\nIntervals are from {comparison.resamples:,} resamples of the images, the same for both.")

@@ -5,9 +5,8 @@ from typing import Annotated
 import typer
 
 from motes.cli.labels import reads_labels
-from motes.cli.options import Device, Overwrite
+from motes.cli.options import Device, Overwrite, Settings, parse_settings
 from motes.datasets.label_options import LabelOptions
-from motes.utils.errors import MotesError
 
 # What the interpreter and the parser took before `run` could look at the clock.
 _START_UP_SECONDS = 0.3
@@ -22,19 +21,14 @@ def run(
     minutes: Annotated[float | None, typer.Option(help="A time limit for the whole command. Default: 10.")] = None,
     epochs: Annotated[float | None, typer.Option(help="A budget in passes over the images, instead.")] = None,
     seed: Annotated[int | None, typer.Option(help="The random seed. Default: 0.")] = None,
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, or name a recipe.")
-    ] = None,
+    settings: Settings = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue from the last saved state.")] = False,
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a detector, and print the path of its model file."""
     started = time.monotonic() - _START_UP_SECONDS
-    for change in settings or []:
-        if "=" not in change:
-            raise MotesError(f"--set takes KEY=VALUE, not {change!r}")
-    changes = {key.strip(): value for key, _, value in (change.partition("=") for change in settings or [])}
+    changes = parse_settings(settings)
 
     from motes.datasets.discovery.loading import open_dataset
     from motes.training.launch import current_process_group

@@ -1,0 +1,1 @@
+"""Comparing variants of a model that were trained alike."""
