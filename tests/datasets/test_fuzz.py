@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 from motes.datasets.discovery.loading import open_dataset, read_dataset
+from motes.datasets.label_options import LabelOptions
 from motes.datasets.problems import Problems
 from motes.results.files import read_predictions
 from motes.utils.errors import MotesError
 from tests.datasets.formats.test_tasks import CAR, CVAT_BOX, answer, cvat, task
+from tests.datasets.lab_files import BOXES, POINTS
 from tests.datasets.layouts import DIAMOND, DOTA_ROW, IMAGE, YOLO_ROW, coco, voc, write
 
 ROUNDS = int(os.environ.get("MOTES_FUZZ_ROUNDS", "80"))
@@ -47,6 +49,10 @@ TOKENS = [
 ]
 RESULT = {"image_id": 0, "category_id": 2, "bbox": [1, 2, 3, 4], "score": 0.5}
 FEATURE = {"geometry": {"type": "Polygon", "coordinates": [[*DIAMOND, DIAMOND[0]]]}, "properties": {"label": "person"}}
+CURVED = (
+    {"x": 20, "y": 25, "radiusX": 5, "radiusY": 9, "choices": ["car"]},
+    {"vertices": [{"x": x, "y": y, "isBezier": True} for x, y in DIAMOND], "closed": True, "taxonomy": [["a", "b"]]},
+)
 LABELS = {
     "yolo": ("a.txt", YOLO_ROW + "0 0.2 0.1 0.3 0.3 0.2 0.5 0.1 0.3\n"),
     "visdrone": ("a.txt", "20,10,40,30,1,2,0,0\n1,2,3,4,0,0,0,0\n"),
@@ -59,8 +65,10 @@ LABELS = {
     "yaml": ("data.yaml", "path: here\ntrain: [photos]\nnc: 2\nnames: {0: car, 1: person}\n"),
     "list": ("train.txt", "x/a.png\n"),
     "cvat": ("x.xml", cvat(CVAT_BOX.format('rotation="30" '), '<polygon label="car" points="1,1;9,1;5,9"/>')),
-    "label-studio": ("x.json", json.dumps([task(answer(CAR | {"rotation": 30}, {"points": DIAMOND}))])),
+    "label-studio": ("x.json", json.dumps([task(answer(CAR | {"rotation": 30}, {"points": DIAMOND}, *CURVED))])),
     "geojson": ("a.geojson", json.dumps({"features": [FEATURE]})),
+    **BOXES,
+    **POINTS,
 }
 RESULTS = {
     "list": ("x.json", json.dumps([RESULT])),
@@ -91,10 +99,13 @@ def test_labels(tmp_path, name, text):
     write(tmp_path, labelled if name in ("data.yaml", "train.txt") else {"a.png": IMAGE})
     # A data.yaml may name any folder, and this test must stay in its own.
     tokens = [token for token in TOKENS if name != "data.yaml" or token not in ("..", "/", "\\", "~x")]
-    assert sum(len(sample.annotations.boxes) for sample in open_dataset(write(tmp_path, {name: text})).samples)
+    size = 4 if (name, text) in POINTS.values() else None
+    assert sum(len(x.annotations.boxes) for x in open_dataset(write(tmp_path, {name: text}), point_size=size).samples)
     for content in damaged(text, tokens):
         with suppress(MotesError):
-            dataset = read_dataset(write(tmp_path, {name: content}), Problems(strict=False))
+            dataset = read_dataset(
+                write(tmp_path, {name: content}), Problems(strict=False), LabelOptions(point_size=size)
+            )
             for labels in (sample.annotations for sample in dataset.samples):
                 assert np.isfinite(labels.boxes).all()
                 assert (labels.boxes[:, 2:] >= labels.boxes[:, :2]).all()

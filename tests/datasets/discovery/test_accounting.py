@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from motes.datasets.discovery.loading import open_dataset
 from motes.utils.errors import MotesError
+from tests.datasets.lab_files import RECT, labelme, qupath, roi, roi_set, via
 from tests.datasets.layouts import IMAGE, YOLO_ROW, coco, voc, write
 
 STEMS, CLASSES = "abcde", ("car", "person")
@@ -20,6 +21,12 @@ CLUTTER = {
     "unsorted/z.png": IMAGE,
     "notes/weather.csv": "day,rain\n1,0\n",
     "__MACOSX/a.txt": "x",
+}
+# The suffix of an image's file, and its content for pairs of a class and a box.
+LAB_FILES = {
+    "labelme": (".json", lambda own: labelme(*((name, "rectangle", [box[:2], box[2:]]) for name, box in own))),
+    "qupath": (".geojson", lambda own: [qupath([0, 0, 9, 9], None, "tile"), *(qupath(box, name) for name, box in own)]),
+    "imagej-roi": ("_rois.zip", lambda own: roi_set({name: roi(box=box) for name, box in own})),
 }
 
 
@@ -38,6 +45,13 @@ def label_files(format, home, objects, scored):
         texts = {f"{home}/{stem}.xml": f"<annotation>{text}</annotation>" for stem, text in rows.items()}
     if format in ("yolo", "voc"):
         return {name: (text, len(own)) for (name, text), own in zip(texts.items(), boxes.values(), strict=True)}
+    corners = {x: [(CLASSES[c], [at, 10, at + 40, 40]) for c, at in own] for x, own in boxes.items()}
+    if format in LAB_FILES:
+        suffix, content = LAB_FILES[format]
+        return {f"{home}/{stem}{suffix}": (content(own), len(own)) for stem, own in corners.items()}
+    if format == "via":
+        regions = {f"{x}.png": [(RECT | {"x": box[0]}, {"class": c}) for c, box in own] for x, own in corners.items()}
+        return {f"{home}.json": (via(regions), sum(map(len, corners.values())))}
     flat = [(position, stem, *box) for position, (stem, own) in enumerate(boxes.items()) for box in own]
     if format == "csv":
         rows = (f"{stem}.png,{CLASSES[c]},{at},10,40,30,{0.5 if scored else ''}\n" for _, stem, c, at in flat)
@@ -48,7 +62,7 @@ def label_files(format, home, objects, scored):
 
 
 label_sets = st.tuples(
-    st.sampled_from(["yolo", "voc", "csv", "coco"]),
+    st.sampled_from(["yolo", "voc", "csv", "coco", "via", *LAB_FILES]),
     st.dictionaries(st.sampled_from(STEMS + "x"), st.sets(st.integers(0, 1)), min_size=1, max_size=3),
     st.sampled_from([False, False, False, True]),
 )

@@ -277,3 +277,17 @@ def test_label_studio_choices(read, choice):
 def test_what_cannot_be_read_is_named(read, files, message):
     with pytest.raises(MotesError, match=message):
         read(files)
+
+
+def test_label_studio_choice_for_the_whole_image(read):
+    files = described(("box", RECTANGLE), ("species", {"choices": ["moth"]}))
+    files["x.json"][0]["annotations"][0]["result"][1]["id"] = "other"
+    with pytest.raises(MotesError, match='its image has a choice: pass `label_field="species"`'):
+        read(files)
+    assert read(files, label_field="species") == [("moth", BOX)]
+
+
+def test_rows_of_a_missing_image_go_to_no_other(read):
+    _, table = BOXES["imagej-results"]
+    assert read({"a.csv": table + "2,b.png:1,900,100,50,10,10\n"}) == [("object", BOX)]
+    assert "orphan label" in read.reasons

@@ -16,12 +16,10 @@ from motes.datasets.dataset import Dataset
 from motes.datasets.formats.format import Format
 from motes.datasets.parsing.builder import Builder, bounds, check_box
 from motes.datasets.parsing.masks import SEPARATE_PATCHES
-from motes.datasets.parsing.regions import ImageRegions, Region, flat, for_image, polygon, read_regions
+from motes.datasets.parsing.regions import ImageRegions, Region, flat, for_image, image_in_name, polygon, read_regions
 from motes.datasets.parsing.text import RECORD_ERRORS, explain, glance, numbers, read_bytes
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.xml import load_xml, texts
-from motes.io.images import count_pages
-from motes.utils.errors import ImageError
 
 if TYPE_CHECKING:
     from roifile import ImagejRoi
@@ -32,19 +30,6 @@ _ZIP_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, 
 _NUMBERING = re.compile(r"^(?:roi|cell|label)?[-_ \d]*$|(?<![-_ \d])[-_ \d]+$", re.I)
 
 
-def on_first_image(image: ImageRegions, positions: list[int], source: str, builder: Builder) -> None:
-    """Drop the regions on later images of a stack. `positions` are theirs, from 1, and may be of channels instead."""
-    try:
-        is_stack = max(positions, default=1) > 1 and count_pages(image.path) > 1
-    except ImageError:  # The builder reports it.
-        return
-    if is_stack:
-        later = [region for region, position in zip(image.regions, positions, strict=True) if position > 1]
-        image.regions = [region for region, position in zip(image.regions, positions, strict=True) if position <= 1]
-        for region in later:
-            builder.ledger.leave_out(source, "on a later image of a stack", "object", line=region.line)
-
-
 def find_markers(tree: Tree) -> list[File]:
     return tree.sniff(tree.files("xml"), lambda path: b"<CellCounter_Marker_File" in glance(path))
 
@@ -52,21 +37,20 @@ def find_markers(tree: Tree) -> list[File]:
 def read_markers(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     images = []
     for file in files:
-        source, positions = tree.path(file), []
-        root = load_xml(source, builder.problems)
+        root = load_xml(source := tree.path(file), builder.problems)
         written = (root.findtext("Image_Properties/Image_Filename") or "").strip()
-        if not len(root) or not (image := for_image(tree, file, builder, written)):
+        # The name is the title of a window, and is out of date if the image and this file were renamed.
+        is_stale = not image_in_name(tree, written) and image_in_name(tree, file.stem)
+        if not len(root) or not (image := for_image(tree, file, builder, "" if is_stale else written)):
             continue
         for marker in root.iterfind("Marker_Data/Marker_Type/Marker"):
             kind, own = marker.getparent(), texts(marker)
             name = (kind.findtext("Name") or "").strip() or f"Type {(kind.findtext('Type') or '').strip()}"
             try:
                 x, y, position = numbers([own["MarkerX"], own["MarkerY"], own.get("MarkerZ") or "1"])
-                positions.append(int(position))
-                image.regions.append(Region("points", flat([(x, y)], 0.5), {"type": name}, marker.sourceline))
+                image.regions.append(Region("points", flat([(x, y)], 0.5), {"type": name}, marker.sourceline, position))
             except RECORD_ERRORS as error:
                 builder.problems.malformed(source, explain(error), marker.sourceline)
-        on_first_image(image, positions, source, builder)
         images.append(image)
     return read_regions(tree, images, builder, "cell-counter")
 
@@ -135,7 +119,7 @@ def read_rois(tree: Tree, files: list[File], builder: Builder) -> Dataset:
     for file in files:
         if not (found := for_image(tree, file, builder)):
             continue
-        source, positions = tree.path(file), []
+        source = tree.path(file)
         for number, (name, content) in enumerate(_roi_files(source, builder), 1):
             try:
                 roi = ImagejRoi.frombytes(content)
@@ -148,11 +132,9 @@ def read_rois(tree: Tree, files: list[File], builder: Builder) -> Dataset:
                     if kind == "points" and roi.counters is not None and roi.counter_positions is not None:
                         counter, own = int(roi.counters[at]), int(roi.counter_positions[at])
                     counted = {"counter": f"Counter {counter}"} if kind == "points" else {}
-                    found.regions.append(Region(kind, points, fields | counted, number))
-                    positions.append(own or page)
+                    found.regions.append(Region(kind, points, fields | counted, number, own or page))
             except (*RECORD_ERRORS, struct.error, RuntimeError) as error:
                 builder.problems.malformed(source, f"ROI {number} is damaged: {error}")
-        on_first_image(found, positions, source, builder)
         # An unpacked set is one set of labels, for which its first file stands.
         key = (file.folder, found.path) if file.name.lower().endswith(".roi") else file
         if (first := images.setdefault(key, found)) is not found:

@@ -10,7 +10,6 @@ import numpy as np
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats.format import Format
-from motes.datasets.formats.imagej import on_first_image
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.regions import ImageRegions, Region, for_image, image_in_name, read_regions
 from motes.datasets.parsing.table import Header, NumberReader, find_header, table_rows
@@ -110,13 +109,12 @@ def _add_rows(image: ImageRegions, rows: list[Row], header: Header, source: str,
     for (line, row), (x, y, *size) in zip(kept, table.tolist(), strict=True):
         fields = {name: cell for name, cell in row.items() if builder.options.label_field or not _is_measured(cell)}
         fields |= {x: f"{x.title()} {row[x]}" for x in _NUMBERED_CLASSES if row.get(x, "").isdecimal()}
+        page = int(row["slice"]) if row.get("slice", "").isdecimal() else 1
         if any(size):
-            image.regions.append(Region("box", [x, y, x + size[0], y + size[1]], fields, line))
+            image.regions.append(Region("box", [x, y, x + size[0], y + size[1]], fields, line, page))
         else:  # A clicked point is the index of a pixel, but a centroid is measured from the pixels' edges.
             shift = 0.5 * bool(from_counter or size or not row.get("area", "1").strip("0.,"))
-            image.regions.append(Region("points", [x + shift, y + shift], fields, line))
-    pages = [int(page) if (page := row.get("slice", "")).isdecimal() else 1 for _, row in kept]
-    on_first_image(image, pages, source, builder)
+            image.regions.append(Region("points", [x + shift, y + shift], fields, line, page))
 
 
 def _is_measured(cell: str) -> bool:

@@ -60,6 +60,9 @@ def regions_of(answer: Record, field: str | None, note: Callable[[str], None]) -
                 raise ValueError(f"a region has no answer to {field!r}, but only to {offered}")
         else:
             labelled = [x for x in repeats if _classes(x)] or [x for x in repeats if any(map(x.get, _CHOICES))]
+            if not labelled and (name := next((x.get("from_name") for x in whole if any(map(x.get, _CHOICES))), None)):
+                how = f'pass `label_field="{name}"`, or `label_field="{NO_FIELD}"` if all objects are of one class'
+                raise ValueError(f"a region has no label, but its image has a choice: {how}")
             control = next(iter(labelled), repeats[0]).get("from_name")
             chosen = [x for x in repeats if x.get("from_name") == control and (x in labelled or not labelled)]
         for other in (x for x in repeats if x not in chosen and _answer(x)):

@@ -8,7 +8,6 @@ import numpy as np
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats.format import Format
-from motes.datasets.formats.imagej import on_first_image
 from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.fields import SCORE_FIELDS, find_field, is_score
 from motes.datasets.parsing.regions import ImageRegions, Region, flat, for_image, polygon, read_regions
@@ -47,18 +46,17 @@ def _add_rows(image: ImageRegions, source: str, text: str, header: Header, build
     if score and any(is_score(cells[others[score]]) for _, cells in rows) and builder.holds_results(source):
         return
     to_numbers = NumberReader((cells[at] for _, cells in rows for at in axes), header.delimiter)
-    has_shapes, pages = {"index", "shapetype"}.issubset(columns), []
+    has_shapes = {"index", "shapetype"}.issubset(columns)
     for _, group in groupby(rows, lambda row: row[1][columns.index("index")] if has_shapes else row[0]):
         (line, first), *_ = vertices = list(group)
         try:
             values = [to_numbers([cells[at] for at in axes]) for _, cells in vertices]
             kind = first[columns.index("shapetype")] if has_shapes else "points"
             geometry = _geometry(kind, flat(((own[-1], own[-2]) for own in values), 0.5))
-            pages.append(1 + round(max(values[0][:-2], default=0)))
-            image.regions.append(Region(*geometry, {name: first[at] for name, at in others.items()}, line))
+            page = 1 + round(max(values[0][:-2], default=0))
+            image.regions.append(Region(*geometry, {name: first[at] for name, at in others.items()}, line, page))
         except RECORD_ERRORS as error:
             builder.problems.malformed(source, explain(error), line)
-    on_first_image(image, pages, source, builder)
 
 
 def read(tree: Tree, files: list[File], builder: Builder) -> Dataset:

@@ -52,9 +52,10 @@ def _shapes(geometry: dict[str, Any]) -> list[tuple[str, list[float]]]:
 def _regions(source: str, feature: dict[str, Any], number: int, builder: Builder) -> list[Region]:
     properties = feature.get("properties") or {}
     stated = str(properties.get(_TYPE) or properties.get("object_type") or feature.get("id")).lower()
+    children = [x for child in properties.get("childObjects", ()) for x in _regions(source, child, number, builder)]
     if _NO_OBJECTS.search(stated):
         builder.ledger.not_needed(source, "a tile or a TMA core", "feature", line=number)
-        return []
+        return children
     fields = {_CLASS: _class_name(properties.get(_CLASS))}
     fields[_TYPE] = "detection" if "detection" in stated or "cell" in stated else "annotation"
     if builder.options.label_field:  # A name is usually a note on one object.
@@ -67,7 +68,9 @@ def _regions(source: str, feature: dict[str, Any], number: int, builder: Builder
         shapes = [(shapes[0][0], [value for _, points in shapes for value in points])]
     elif len(shapes) > 1:
         builder.ledger.assume(source, SEPARATE_PATCHES, "feature", line=number)
-    return [Region("ignore" if fields[_CLASS] == "Ignore*" else kind, x, fields, number) for kind, x in shapes]
+    page = 1 + max(int(feature["geometry"].get("plane", {}).get(axis, 0)) for axis in "zt")
+    own_regions = [Region("ignore" if fields[_CLASS] == "Ignore*" else k, x, fields, number, page) for k, x in shapes]
+    return own_regions + children
 
 
 def _take_parents(source: str, image: ImageRegions, builder: Builder) -> Any:
@@ -79,7 +82,7 @@ def _take_parents(source: str, image: ImageRegions, builder: Builder) -> Any:
     sizes, centres = shapely.area(boxes), shapely.STRtree(shapely.centroid(boxes))
     detected = np.array([region.fields[_TYPE] == "detection" for region in regions])
     parents = {}
-    for at, (kind, points, fields, _) in enumerate(regions):
+    for at, (kind, points, fields, *_) in enumerate(regions):
         is_plain = fields[_CLASS] in ("", "Region*")
         if kind == "outline" and not detected[at] and (is_plain or detected.any()):
             outline = shapely.make_valid(shapely.Polygon(np.reshape(points, (-1, 2))))

@@ -11,10 +11,12 @@ from motes.datasets.names import loose, split_of_file
 from motes.datasets.parsing.builder import UNNAMED, Builder, bounds
 from motes.datasets.parsing.classes import declare_classes
 from motes.datasets.parsing.fields import CLASS_FIELDS, NO_FIELD, class_field, find_field
+from motes.datasets.parsing.pairing import NO_IMAGE
 from motes.datasets.parsing.tasks import Shape, add_shape
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.problems import ORPHAN
-from motes.utils.errors import MotesError
+from motes.io.images import count_pages
+from motes.utils.errors import ImageError, MotesError
 
 _WORD = re.compile(r"[^-_ .:()]+")
 _SEPARATORS = "-_ .:()"
@@ -22,12 +24,16 @@ _MOST_WORDS = 30
 
 
 class Region(NamedTuple):
-    """`kind` and `points` are those of a Shape, and the kind "ignore" is an outline in which nothing counts."""
+    """`kind` and `points` are those of a Shape, and the kind "ignore" is an outline in which nothing counts.
+
+    `page` is its position in a stack, from 1. If the stack is of channels, they are all one image.
+    """
 
     kind: str
     points: Sequence[float]
     fields: Mapping[str, str]
     line: int
+    page: float = 1
 
 
 @dataclass
@@ -82,17 +88,19 @@ def for_image(tree: Tree, file: File, builder: Builder, written: str = "") -> Im
     The image is named by `written`, by the file's name or by its folder's, or else is the only one in its folder.
     """
     source, split = tree.path(file), tree.split(file.folder)
-    found = (image_in_name(tree, name) for name in (written, file.stem, *file.folder[-1:]) if name)
+    found = (image_in_name(tree, name) for name in ([written] if written else [file.stem, *file.folder[-1:]]))
     name, remark = next(filter(None, found), ("", ""))
     try:
         if name:
             path = tree.locate(name, file, split)
+            if written and remark:
+                builder.ledger.assume(source, "no image has the name that it states, but one has a part of that name")
         elif not written and len(own := [x for x in tree.folders.get(file.folder, ()) if x.is_image]) == 1:
             path, remark = tree.path(own[0]), file.stem
             builder.ledger.assume(source, "its name is not an image's, so it labels the only image in its folder")
         else:
-            problem = f"there is no image {written}" if written else "put the name of its image in its own name"
-            builder.problems.note(ORPHAN, source, f"{problem}: it is left out")
+            unnamed = f"{NO_IMAGE}: put the name of its image in its own name"
+            builder.problems.note(ORPHAN, source, f"its image {written} is missing" if written else unnamed)
             return None
     except ValueError as error:
         builder.problems.malformed(source, error)
@@ -104,6 +112,13 @@ def listed_image(tree: Tree, file: File, written: str) -> ImageRegions:
     """No regions yet, for one of the images that a file lists. Raises ValueError if its name is ambiguous."""
     split = split_of_file(file.stem) or tree.split(file.folder)
     return ImageRegions(file, tree.locate(written, file, split), split=split)
+
+
+def _is_stack(path: str) -> bool:
+    try:
+        return count_pages(path) > 1
+    except ImageError:  # The builder reports it.
+        return False
 
 
 def _class_field(source: str, regions: list[Region], likely: Sequence[str], builder: Builder) -> str | None:
@@ -130,7 +145,8 @@ def read_regions(
     first = next((tree.path(image.file) for image in images if image.regions), "")
     column = _class_field(first, objects, likely, builder) if objects else None
     # Several files for one image, as napari saves its layers, are a class each.
-    by_file = not column and not options.label_field and max(Counter(x.path for x in images).values(), default=0) > 1
+    remarks = Counter(path for path, _ in {(x.path, x.remark) for x in images if x.remark})
+    by_file = not column and not options.label_field and max(remarks.values(), default=0) > 1
     must_name = column and options.classes is None and UNNAMED not in map(loose, options.rename or ())
     for own in images:
         source = tree.path(own.file)
@@ -138,10 +154,13 @@ def read_regions(
         image = builder.image(split, own.path, source if own.labelled else None, own.size, None, own.stored_pixels)
         if by_file and own.remark:
             ledger.assume(source, "an image has several label files, so their names give the classes")
-        for kind, points, fields, line in own.regions:
+        is_stack = any(region.page > 1 for region in own.regions) and _is_stack(own.path)
+        for kind, points, fields, line, page in own.regions:
             name = fields.get(column, "") if column else own.remark if by_file else ""
             try:
-                if kind == "ignore":
+                if is_stack and page > 1:
+                    ledger.leave_out(source, "on a later image of a stack", "object", line=line)
+                elif kind == "ignore":
                     builder.box(image, ANY_CLASS, bounds(points), line)
                 elif not name and kind not in ("box", "outline", "points"):
                     ledger.leave_out(source, f"a {kind} makes no box", "object", line=line)
