@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from roifile import ImagejRoi
 
 _MAX_SET_BYTES = 1 << 30
+_EMPTY_ZIP = b"PK\x05\x06"
 _ZIP_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 # The ROI Manager names a ROI after its position, as in 0046-0025, and people number theirs, as in `live-3`.
 _NUMBERING = re.compile(r"^(?:roi|cell|label)?[-_ \d]*$|(?<![-_ \d])[-_ \d]+$", re.I)
@@ -57,7 +58,8 @@ def read_markers(tree: Tree, files: list[File], builder: Builder) -> Dataset:
 
 def _is_roi_set(path: str) -> bool:
     """By the list of names at the end of the archive."""
-    return (ends := glance(path)).startswith(b"PK") and b".roiPK" in ends and not re.search(rb"\.(tiff?|png)PK", ends)
+    ends = glance(path)
+    return ends == _EMPTY_ZIP or (b".roiPK" in ends and not re.search(rb"\.(tiff?|png)PK", ends))
 
 
 def find_rois(tree: Tree) -> list[File]:
