@@ -27,7 +27,7 @@ _BANDS_ARE = (
     "The mean is left out."
 )
 # What each section shows, and how to read it.
-_EXPLANATIONS = {
+_EXPLANATIONS: dict[str, tuple[str, str]] = {
     FEATURES: (
         "What the model makes of each window, at the layer that its head reads or the one that you chose (DERNet, "
         "Figure 8).",
@@ -86,7 +86,7 @@ def document(inspection: Inspection) -> str:
         facts["Images"] = inspection.source
         facts["Sample"] = f"windows: {inspection.windows}, images: {inspection.images}, seed: {inspection.seed}"
     views = inspection.views
-    contents = {
+    contents: dict[str, Sequence[Markup | str]] = {
         FEATURES: list(_features(views, models)),
         "Layers": [_costs(label, model) for label, model in models.items()],
         SIZES: list(_sizes(inspection)),

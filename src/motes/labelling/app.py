@@ -138,7 +138,7 @@ def _add_editing(routes: APIRouter, project: Project) -> None:
 
     @routes.post("/next")
     def next_place(skip: Annotated[Patch | None, Body(embed=True)] = None) -> Response:
-        place = project.next_place(skip and skip.place_in(project))
+        place = project.next_place(skip.place_in(project) if skip else None)
         return _json(place and place._asdict())
 
     @routes.post("/suggestions")
@@ -184,7 +184,8 @@ def _add_counting(routes: APIRouter, project: AssistedProject) -> None:
     @routes.get("/counts")
     def counts() -> Response:
         classes = [each.name for each in project.store.labels.classes.values()]
-        rows, totals, left_out = [], np.zeros(len(classes), int), dict.fromkeys(project.paths)
+        rows: list[dict[str, Any]] = []
+        totals, left_out = np.zeros(len(classes), int), dict.fromkeys(project.paths)
         for prediction, finished in project.results():
             found = np.bincount(prediction.detections.labels, minlength=len(classes))
             rows.append({"image": prediction.name, "counts": found.tolist(), "finished": finished})

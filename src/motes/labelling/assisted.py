@@ -54,7 +54,7 @@ class AssistedProject(Project):
         super().__init__(folder, paths, store)
         self.jobs = Jobs()
         self.model_file = self.cache / "model.safetensors"
-        self.model = detector and Model(detector, store.labels, own=False)
+        self.model = Model(detector, store.labels, own=False) if detector else None
         self._learner = learner
         self._skipped: set[Place] = set()
         self._blank: set[Place] = set()
