@@ -100,6 +100,8 @@ def finish(trained: Path, real: list[Dataset], name: str, path: Path) -> None:
     print(scores)
     for row in metrics.per_class:
         print(f"| {row.name} | {row.objects:,} | {row.AP50:.1f} |")
+    # Trees are labelled as points, so the size of their boxes means nothing.
+    print("trees, matched by distance:", motes.evaluate(path, held_out[0], protocol="points").summary)
 
 
 def main() -> None:
