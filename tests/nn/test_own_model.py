@@ -11,4 +11,4 @@ def test_the_examples_of_the_page_run_and_teach_the_blocks():
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     for block in (names["resnet"].layer1[1], names["detector"].backbone.blocks[1], names["regressor"]):
         assert all(parameter.grad.isfinite().all() for parameter in block.parameters())
-        assert next(block.parameters()).grad.any()
+        assert any(parameter.grad.any() for parameter in block.parameters())

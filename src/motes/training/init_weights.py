@@ -17,7 +17,7 @@ from motes.models.network import ModelConfig, Network
 from motes.models.registry import PRESETS, from_description
 from motes.models.serialization import build, load_model
 from motes.models.transfer import resize_into, transfer
-from motes.training.config import TrainConfig, apply_settings
+from motes.training.config import TrainConfig, apply_settings, flat_settings
 from motes.training.run import Request
 from motes.utils.errors import MotesError, unknown
 
@@ -53,7 +53,9 @@ def starting_point(request: Request) -> StartingPoint:
         config, architecture = apply_settings(settings, TrainConfig(), preset)
         if not (name := _weights_for(architecture, config.pretrained)):
             return StartingPoint(model, architecture, config)
-        return StartingPoint(model, architecture, config, name, WEIGHTS[name].file, *load_model(WEIGHTS[name].file))
+        network, card = load_model(WEIGHTS[name].file)
+        architecture = _keeping_features(architecture, card, settings)
+        return StartingPoint(model, architecture, config, name, WEIGHTS[name].file, network, card)
 
     file = model_file(Path(model))
     if not file.exists() and file.stem == model:
@@ -64,7 +66,7 @@ def starting_point(request: Request) -> StartingPoint:
     config, architecture = apply_settings(settings, TrainConfig(), stored)
     if _backbone(architecture) != _backbone(stored):
         raise MotesError(f"the weights of {model} are for the backbone {_backbone(stored)}: name a preset as `model`")
-    return StartingPoint(model, architecture, config, model, file, network, card)
+    return StartingPoint(model, _keeping_features(architecture, card, settings), config, model, file, network, card)
 
 
 def load_start(start: StartingPoint, network: Network, card: ModelCard) -> None:
@@ -81,6 +83,16 @@ def load_start(start: StartingPoint, network: Network, card: ModelCard) -> None:
         load_pretrained(network)
     elif card.architecture.get("frozen") or set(start.config.freeze) - {"none"}:
         raise MotesError("freezing would keep random weights untrained: freeze nothing, or set pretrained=true")
+
+
+def _keeping_features(architecture: ModelConfig, source: ModelCard, settings: Mapping[str, object]) -> ModelConfig:
+    """A D2FM that is added to trained weights is residual by default, so that the network starts with their outputs."""
+    before, after = (
+        flat_settings(x).get("d2fm", "none") for x in (from_description(source.architecture), architecture)
+    )
+    if before != "none" or after == "none" or "d2fm_residual" in settings:
+        return architecture
+    return apply_settings({"d2fm_residual": True}, TrainConfig(), architecture)[1]
 
 
 def _default_model(settings: Mapping[str, object]) -> str:

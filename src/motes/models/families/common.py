@@ -24,10 +24,9 @@ class ReplaceableBackbone(TimmBackbone):
     def replace_with_wdg(
         self, blocks: nn.Sequential | nn.ModuleList, first: int, width: int, expansion: float = 1.0
     ) -> None:
-        """Replace `blocks`, from `first` on. The gates start as the identity, so as not to disturb trained layers."""
+        """Replace `blocks`, from `first` on."""
         for index in range(first, len(blocks)):
-            blocks[index] = gate = WDG(width, expansion=expansion)
-            nn.init.zeros_(gate.restore.norm.weight)
+            blocks[index] = WDG(width, expansion=expansion)
 
     def load_pretrained(self) -> None:
         """Load the pretrained weights of the blocks that were not replaced."""

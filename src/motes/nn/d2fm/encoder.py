@@ -25,12 +25,15 @@ class D2FMConfig:
         d2fm_width: the channels that every level is brought to.
         d2fm_fusion: how the shifted taps meet the dilated ones (the paper's Table 6).
         d2fm_dilation: a fixed dilation in cells, in place of the learnt one (Table 7).
+        d2fm_residual: add the result to the input, starting from zero. The paper replaces the input, which would
+            leave a trained head with features that it cannot read.
     """
 
     d2fm: Literal["none", "hierarchy", "group"] = "none"
     d2fm_width: int = 128
     d2fm_fusion: Literal["attention", "addition"] = "attention"
     d2fm_dilation: float | None = None
+    d2fm_residual: bool = False
 
     def __post_init__(self) -> None:
         if self.d2fm not in ("none", "hierarchy", "group") or self.d2fm_fusion not in ("attention", "addition"):
@@ -54,17 +57,21 @@ class D2FM(nn.Module):
     def __init__(self, widths: Sequence[int], options: D2FMConfig = HIERARCHY) -> None:
         super().__init__()
         self.encoder: nn.Module | None = None
+        self.residual = options.d2fm_residual
         if options.d2fm != "none":
             inner = options.d2fm_width
             self.enter = nn.ModuleList(nn.Sequential(ConvNorm(c, inner), ConvNorm(inner, inner, 3)) for c in widths)
             self.encoder = (_Hierarchy if options.d2fm == "hierarchy" else _Group)(options, len(widths))
             self.leave = nn.ModuleList(nn.Sequential(ConvNorm(inner, inner, 3), ConvNorm(inner, c)) for c in widths)
+            for leave in self.leave if self.residual else ():
+                nn.init.zeros_(leave.get_parameter("1.norm.weight"))
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
         if self.encoder is None:
             return list(maps)
         layers = enumerate(zip(maps, self.enter, self.leave, strict=True))
-        return [leave(self.encoder(enter(x), level)) for level, (x, enter, leave) in layers]
+        encoded = [leave(self.encoder(enter(x), level)) for level, (x, enter, leave) in layers]
+        return [x + y for x, y in zip(maps, encoded, strict=True)] if self.residual else encoded
 
 
 class D2FMConv(nn.Conv2d):
@@ -78,6 +85,8 @@ class D2FMConv(nn.Conv2d):
         super().__init__(channels, channels, 3, bias=False)
         self.fixed, self.attend = dilation, attend
         self.refine = nn.Conv2d(channels, channels, 1, bias=False)
+        # Under random keys each tap attends to all nine alike, and the block would start as a blur.
+        nn.init.dirac_(self.refine.weight)
         self.shift = nn.Parameter(torch.zeros(2, channels))
         if dilation is None:
             self.spread = nn.Parameter(torch.zeros(1, channels))

@@ -25,6 +25,7 @@ class LGE(nn.Module):
 
     The filter bank has `orientations` x `scales` filters, the paper's K and S. With `learnable_filters` each channel
     trains its own copy. `mixer` replaces the depthwise 3x3 convolution that follows the bank.
+    Without one, the block starts as the identity.
     """
 
     def __init__(
@@ -38,14 +39,18 @@ class LGE(nn.Module):
     ) -> None:
         super().__init__()
         self.bank = _FilterBank(channels, orientations, scales, learnable_filters)
-        self.mixer = ConvNorm(channels, channels, 3, groups=channels) if mixer is None else mixer
+        if mixer is None:
+            depthwise = mixer = ConvNorm(channels, channels, 3, groups=channels)
+            # The norm undoes the gate of Eq. 9, and would start by adding random edges as strong as the map itself.
+            nn.init.zeros_(depthwise.norm.weight)
+        self.mixer = mixer
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.mixer(self.bank(x))
 
 
 class LGEW(LGE):
-    """LGE-W: an `LGE` whose mixer is a `WTConv` of the given `kernel` and `levels`."""
+    """LGE-W: an `LGE` whose mixer is a `WTConv` of the given `kernel` and `levels`. It starts as the identity."""
 
     def __init__(
         self,
@@ -58,6 +63,10 @@ class LGEW(LGE):
         levels: int = 1,
     ) -> None:
         mixer = WTConv(channels, kernel, levels)
+        # The scales keep their starting values of Table 18.
+        for name, parameter in mixer.named_parameters():
+            if not name.endswith("_scale"):
+                nn.init.zeros_(parameter)
         super().__init__(channels, orientations, scales, learnable_filters=learnable_filters, mixer=mixer)
 
 

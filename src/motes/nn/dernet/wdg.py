@@ -16,6 +16,7 @@ class WDG(nn.Module):
 
     (B, inputs, H, W) to (B, outputs, H, W), added to the input when the widths agree, as they do by default. It works
     on `expansion` x `inputs` channels. The gate has a value for each of them or, with `scalar_gate`, one for all.
+    With equal widths it starts as the identity, so it can be put into a trained network.
     """
 
     def __init__(
@@ -30,6 +31,8 @@ class WDG(nn.Module):
         self.gate = Normalised(_HighBandConv(hidden, gates), gates, activate=False)
         self.restore = ConvNorm(hidden, outputs)
         self.residual = inputs == outputs
+        if self.residual:
+            nn.init.zeros_(self.restore.norm.weight)
 
     def forward(self, x: Tensor) -> Tensor:
         # The high bands come back unchanged, so they are never computed: the inverse transform only has to spread

@@ -113,9 +113,8 @@ class DyFrFPN(nn.Module):
         transform = self._transform(cells)
         real, imaginary = transform.forward(cells)
         edges = self._edges(width, cells, real, imaginary)
-        (top, bottom), (left, right) = (self._outside(axis, *edges) for axis in transform)
-        rate = -self.options.beta * self.active.float()
-        gain = (rate * top)[:, :, None] * left[:, None] + (rate * bottom)[:, :, None] * right[:, None]
+        (top, bottom), (left, right) = (self._excess(axis, *edges) for axis in transform)
+        gain = -self.options.beta * self.active.float() * (_corner(top, left) + _corner(bottom, right))
         change = transform.inverse(real * gain, imaginary * gain, x.dtype)
         # Adding in place saves a pass over fresh memory, but gives the sum the layout of the change.
         in_place = is_channels_last(x) and not change.requires_grad
@@ -135,20 +134,26 @@ class DyFrFPN(nn.Module):
         spans = math.log(limit / low), min(-math.log(high), math.log(high / (1 - limit)))
         return low * (spans[0] * moves[:, 0]).exp(), high * (spans[1] * moves[:, 1]).exp()
 
-    def _outside(self, axis: FrequencyAxis, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-        """Both (B, K, channels): 1 at an axis's bins that lie below the lower edge, and at those above the upper."""
+    def _excess(self, axis: FrequencyAxis, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        """Both (B, K, channels), in bins: how far an axis's bins lie below the lower edge, and above the upper."""
         bins, top = axis.bins.float()[:, None], 1.0
         if self.options.mask == "physical":
             bins, top = torch.minimum(bins, axis.side - bins), 0.5
-        return _step(low[:, None] * axis.side - bins), _step(bins - top * high[:, None] * axis.side)
+        below = low[:, None] * axis.side - bins
+        # DC lies below any edge. It is by far the strongest bin, so its sigmoid would decide where the edge goes.
+        return torch.where(bins > 0, below, below.detach()), bins - top * high[:, None] * axis.side
 
 
-def _step(excess: Tensor) -> Tensor:
-    """1 above zero and 0 below, with the gradient of a sigmoid: a step has none, and the predictor would not learn."""
-    hard = (excess > _TIE).float()
-    if not excess.requires_grad:
+def _corner(rows: Tensor, columns: Tensor) -> Tensor:
+    """(B, K, L, channels): 1 where both excesses are above zero, and 0 elsewhere.
+
+    A step has no gradient, so it takes that of a product of sigmoids. Giving each axis's step a sigmoid's gradient
+    would not do: in an empty corner each is multiplied by the other's zero, and the edge could never move.
+    """
+    hard = (rows > _TIE).float()[:, :, None] * (columns > _TIE).float()[:, None]
+    if not rows.requires_grad:
         return hard
-    soft = excess.sigmoid()
+    soft = rows.sigmoid()[:, :, None] * columns.sigmoid()[:, None]
     return hard + (soft - soft.detach())
 
 
