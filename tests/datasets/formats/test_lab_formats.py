@@ -291,3 +291,12 @@ def test_rows_of_a_missing_image_go_to_no_other(read):
     _, table = BOXES["imagej-results"]
     assert read({"a.csv": table + "2,b.png:1,900,100,50,10,10\n"}) == [("object", BOX)]
     assert "orphan label" in read.reasons
+
+
+def test_an_unpacked_roi_set_keeps_its_names(read):
+    files = {"b.png": IMAGE, "a/cell-1.roi": roi().tobytes(), "a/debris-1.roi": roi(box=OTHER).tobytes()}
+    assert read(files) == [("cell", BOX), ("debris", OTHER)]
+
+
+def test_napari_axes_go_by_name(read):
+    assert read({"a.csv": "axis-1,axis-0\n50,30\n"}, point_size=4) == [("object", AT_POINT)]

@@ -25,7 +25,8 @@ def _is_export(path: str) -> bool:
         str.lower, header.spellings
     ):
         return False
-    return "class" in header.columns or set(header.columns).isdisjoint(CLASS_FIELDS)
+    counts = header.columns[2 : header.columns.index("x")]
+    return "class" in header.columns or (bool(counts) and set(header.columns).isdisjoint(CLASS_FIELDS))
 
 
 def find(tree: Tree) -> list[File]:

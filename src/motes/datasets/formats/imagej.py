@@ -20,15 +20,15 @@ from motes.datasets.parsing.regions import ImageRegions, Region, flat, for_image
 from motes.datasets.parsing.text import RECORD_ERRORS, explain, glance, numbers, read_bytes
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.xml import load_xml, texts
+from motes.io.images import is_image
 
 if TYPE_CHECKING:
     from roifile import ImagejRoi
 
 _MAX_SET_BYTES = 1 << 30
-_EMPTY_ZIP = b"PK\x05\x06"
 _ZIP_ERRORS = (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error)
 # The ROI Manager names a ROI after its position, as in 0046-0025, and people number theirs, as in `live-3`.
-_NUMBERING = re.compile(r"^(?:roi|cell|label)?[-_ \d]*$|(?<![-_ \d])[-_ \d]+$", re.I)
+_NUMBERING = re.compile(r"^(?:rois?|label|points?)?[-_ \d]*$|(?<![-_ \d])[-_ \d]+$", re.I)
 
 
 def find_markers(tree: Tree) -> list[File]:
@@ -57,19 +57,22 @@ def read_markers(tree: Tree, files: list[File], builder: Builder) -> Dataset:
 
 
 def _is_roi_set(path: str) -> bool:
-    """By the list of names at the end of the archive."""
-    ends = glance(path)
-    return ends == _EMPTY_ZIP or (b".roiPK" in ends and not re.search(rb"\.(tiff?|png)PK", ends))
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except _ZIP_ERRORS:  # It is listed as an archive that was not read.
+        return False
+    return not names or (any(name.lower().endswith(".roi") for name in names) and not any(map(is_image, names)))
 
 
 def find_rois(tree: Tree) -> list[File]:
     return tree.files("roi") + tree.sniff(tree.files("zip"), _is_roi_set)
 
 
-def _roi_files(source: str, builder: Builder) -> Iterator[tuple[str, bytes]]:
-    """The name and content of each ROI. A lone file's name is that of its image, and says nothing of the ROI."""
+def _roi_files(source: str, own_name: str, builder: Builder) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each ROI. `own_name` is the name to use if the file is one ROI, and not a set."""
     if source.lower().endswith(".roi"):
-        yield "", read_bytes(source, builder.problems) or b""
+        yield own_name, read_bytes(source, builder.problems) or b""
         return
     builder.ledger.use(source)
     try:
@@ -122,7 +125,8 @@ def read_rois(tree: Tree, files: list[File], builder: Builder) -> Dataset:
         if not (found := for_image(tree, file, builder)):
             continue
         source = tree.path(file)
-        for number, (name, content) in enumerate(_roi_files(source, builder), 1):
+        own_name = found.remark if image_in_name(tree, file.stem) else file.stem
+        for number, (name, content) in enumerate(_roi_files(source, own_name, builder), 1):
             try:
                 roi = ImagejRoi.frombytes(content)
                 if len(shapes := _shapes(roi)) > 1 and roi.composite:

@@ -34,7 +34,8 @@ def _layout(columns: set[str]) -> tuple[str, ...]:
 
 def _is_results(path: str) -> bool:
     header = find_header(glance(path).decode(errors="replace"), _layout)
-    if not header or _layout(set(header.columns))[0].upper() not in header.spellings:
+    # Any table may have an x and a y, but ImageJ writes them as capitals.
+    if not header or (_layout(set(header.columns)) == ("x", "y") and "X" not in header.spellings):
         return False
     names_images = any(re.match("image|img|file|path", column) for column in header.columns)
     return not names_images and (not header.columns[0] or not _MEASUREMENTS.isdisjoint(header.columns))

@@ -40,7 +40,7 @@ def _geometry(kind: str, points: list[float]) -> tuple[str, list[float]]:
 def _add_rows(image: ImageRegions, source: str, text: str, header: Header, builder: Builder) -> None:
     columns = header.columns
     rows = [row for row in table_rows(source, text, header, builder.problems) if row[1] != header.spellings]
-    axes = [at for at, name in enumerate(columns) if _AXIS.fullmatch(name)]
+    axes = [columns.index(name) for name in sorted(filter(_AXIS.fullmatch, columns))]
     others = {header.spellings[at]: at for at, name in enumerate(columns) if not _OWN_COLUMNS.fullmatch(name)}
     score = find_field(list(others), *SCORE_FIELDS)
     if score and any(is_score(cells[others[score]]) for _, cells in rows) and builder.holds_results(source):

@@ -18,7 +18,7 @@ from motes.datasets.parsing.text import RECORD_ERRORS, explain, glance, load, re
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.problems import Problems
 
-_SIGNS = re.compile(rb'shape_attributes|"(file_attributes|_via_img_metadata|vid_list)"\s*:')
+_SIGNS = re.compile(rb'(?i:shape[ _]attributes)|"(file_attributes|_via_img_metadata|vid_list)"\s*:')
 # What version 3's shape ids stand for, with the names that the earlier versions give their numbers.
 _SHAPES = {
     1: ("point", "cx", "cy"),
