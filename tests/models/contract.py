@@ -11,7 +11,7 @@ from motes.models.network import PADDING, Targets
 from motes.models.registry import describe, from_description
 from motes.models.serialization import load_model, save_model
 from motes.models.to_onnx import drift, forward_graph
-from motes.nn.epilogue import finish_plainly, fuse_epilogues
+from motes.nn.epilogue import fuse_epilogues
 from motes.nn.folding import fold
 from tests.made import hasten_norms, plain_card
 from tests.models.batches import IMAGES, START, TARGETS
@@ -55,7 +55,7 @@ def folds_to_the_same_candidates(network, images, predictions):
     gap = (ranked[2:-1] - ranked[3:]).argmax() + 2
     threshold = (ranked[gap] + ranked[gap + 1]).item() / 2
     folded = fold(network)
-    fuse_epilogues(folded, finish_plainly)
+    fuse_epilogues(folded)
     both = folded.candidates(folded.scan(images), threshold), candidates_above(predictions, threshold)
     rows, expected = (torch.column_stack([column for column in found if column is not None]) for found in both)
     assert rows.shape == expected.shape == (gap + 1, 7 + network.oriented + network.uncertain)

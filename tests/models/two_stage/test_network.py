@@ -85,7 +85,7 @@ def test_a_step_takes_nothing_from_the_host(name, oriented):
             return function(*arguments, **options or {})
 
     network = built(name, oriented, cascade=1).to("meta")
-    images, progress, *columns = (x.to("meta") for x in (IMAGES, START, *TARGETS))
+    images, progress, *columns = (x.to("meta") for x in (IMAGES, START, *TARGETS[:3]))
     with OnlyMeta():
         assert network.loss(images, Targets(*columns), progress)["box"].is_meta
 
