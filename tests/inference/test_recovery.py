@@ -118,9 +118,13 @@ def test_a_full_memory_halves_the_batch_and_then_the_tile(caplog, most, last, la
     assert last in caplog.messages[-1]
 
 
-def test_a_memory_that_holds_no_tile_gets_one_line():
+def test_a_memory_that_holds_no_tile_gets_one_line_and_can_be_tried_again():
+    detector, image = replace(stand_in(), backend=SmallMemory(100, False, True)), np.zeros((512, 512), np.uint8)
     with pytest.raises(motes.MotesError, match="too little memory for a tile"):
-        replace(stand_in(), backend=SmallMemory(100, False, True)).predict(np.zeros((512, 512), np.uint8))
+        detector.predict(image)
+    detector.backend.most = math.inf
+    detector.predict(image)
+    assert detector.backend.shapes == [(512, 512)]
 
 
 def test_a_smaller_tile_makes_smaller_batches(caplog):

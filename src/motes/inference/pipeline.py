@@ -248,6 +248,7 @@ class Pipeline:
         pixels, info = len(ready) * math.prod(tile.shape), backend.info
         side = max(tile.shape) // 2 // info.stride * info.stride
         if len(ready) == 1 and (self.card.tile or side < _MIN_TILE):
+            backend.max_pixels = math.inf  # A server starts afresh, since other programs may free some memory.
             size = f"a tile of {tile.shape[0]}x{tile.shape[1]} pixels"
             raise MotesError(f"{info.device} has too little memory for {size}: free some, or choose another `device`")
         if pixels <= backend.max_pixels:
