@@ -69,6 +69,7 @@ class TorchBackend(Backend):
             self.info = replace(self.info, tile=tile, batch_pixels=tile**2, accelerated=True)
         self._folded = fold(network).cpu()
         self._networks: dict[torch.dtype, tuple[Scan, Network]] = {}
+        self._replays = device.type == "cuda" and network.capturable and PREDICTION_GRAPHS.is_on(device)
         self._proven: set[torch.dtype] = set()
 
     @property
@@ -120,11 +121,14 @@ class TorchBackend(Backend):
 
     def _network(self, dtype: torch.dtype) -> tuple[Scan, Network]:
         """The function that scans a batch of this precision, and the network that reads its result."""
+        if self._replays and self.max_pixels < math.inf:  # Memory has run out, and graphs keep theirs.
+            self._replays = False
+            self._networks.clear()
         if dtype not in self._networks:
             unchanged = self.device.type == "cpu" and dtype == torch.float32
             network = _placed(self._folded if unchanged else copy.deepcopy(self._folded), self.device, dtype)
             scan: Scan = network.scan
-            if self.device.type == "cuda" and network.capturable and PREDICTION_GRAPHS.is_on(self.device):
+            if self._replays:
                 scan = _replayed_if_small(scan, self.device)
             elif self.device.type == "mps":
                 # MPS compiles and keeps a program for every shape, and the number of candidates is never the same.
