@@ -212,9 +212,11 @@ def accuracy_ultralytics(name, side, batch, budget, bench):
 
 def drone_weights(preset, minutes, bench):
     out = bench.out / preset.replace("mote", "drone")
-    budget = bench.size(["--minutes", minutes], ["--epochs", 0.02, "--set", "crop=64", "--set", "scale=1"])
-    options = "--model", preset, "--set", "pretrained=false", "--device", bench.device, "--out", out, "--resume"
-    bench.resumed("-m", "motes", "train", bench.root, *options, *budget)
+    settings = {"pretrained": False} | bench.size({}, {"crop": 64, "scale": 1})
+    options = {"dataset": str(bench.root), "model": preset, "out": str(out), "device": bench.device, "resume": True}
+    options |= {"settings": settings} | bench.size({"minutes": minutes}, {"epochs": 0.02})
+    # Not the command line, whose libraries a borrowed machine may lack.
+    bench.resumed("-c", "import json, sys, motes; motes.train(**json.loads(sys.argv[1]))", json.dumps(options))
     yield _accuracy(bench, f"{out.name}, for bundling", 60 * minutes, out)
 
 

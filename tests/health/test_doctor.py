@@ -2,6 +2,7 @@ import json
 import os
 import sys
 import time
+import tomllib
 
 import pytest
 from packaging.requirements import Requirement
@@ -91,7 +92,14 @@ def test_the_command_prints_each_check_and_fails_with_one(cli, monkeypatch):
 
 
 @pytest.mark.slow
-def test_this_machine_is_healthy():
+def test_this_machine_is_healthy(tmp_path, monkeypatch, pytestconfig):
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
+    lines = ["Name: motes", f"Version: {project['version']}", *(f"Requires-Dist: {x}" for x in project["dependencies"])]
+    for extra, names in project["optional-dependencies"].items():
+        lines += [f"Provides-Extra: {extra}", *(f"Requires-Dist: {x}; extra == '{extra}'" for x in names)]
+    (tmp_path / "motes-0.dist-info").mkdir()  # An editable install's own record goes out of date.
+    (tmp_path / "motes-0.dist-info/METADATA").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(tmp_path)
     checks = {check.name: check for check in motes.doctor(seconds=900)}
     assert [check for check in checks.values() if check.status == "failed"] == []
     assert checks["libraries"].status == checks["extra: serve"].status == "passed"

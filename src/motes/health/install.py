@@ -28,7 +28,7 @@ def install() -> Checks:
     try:
         package = metadata.metadata("motes")
     except metadata.PackageNotFoundError:
-        return checks
+        return checks | {"libraries": partial(_libraries, [])}
     listed = [x for x in map(Requirement, package.get_all("Requires-Dist") or ()) if x.name != "motes"]
 
     def wanted(extra: str) -> list[Requirement]:
@@ -37,8 +37,8 @@ def install() -> Checks:
     required = wanted("")
     checks["libraries"] = partial(_libraries, required)
     for extra in package.get_all("Provides-Extra") or ():
-        if extra not in _FOR_DEVELOPERS:
-            checks[f"extra: {extra}"] = partial(_extra, extra, [x for x in wanted(extra) if x not in required])
+        if extra not in _FOR_DEVELOPERS and (own := [x for x in wanted(extra) if x not in required]):
+            checks[f"extra: {extra}"] = partial(_extra, extra, own)
     return checks
 
 
@@ -65,6 +65,8 @@ def _onnx_runtime() -> Passed:
 
 
 def _libraries(requirements: list[Requirement]) -> Passed:
+    if not requirements:
+        raise Skipped("this copy of Motes has no record of its requirements: install it with pip")
     found, missing = _import_all(requirements)
     if needed := [x.name for x in missing if _module(x) not in FULL_INSTALL or sys.modules.get("torch")]:
         raise MotesError(f"not installed: {', '.join(needed)}")
