@@ -79,7 +79,7 @@ def _corner(corner, across, down, real, first, height, width):  # type: ignore[n
 def _sample(table, across, down, real, first, height, width, channels: tl.constexpr, lanes: tl.constexpr):  # type: ignore[no-untyped-def]
     lane = tl.arange(0, lanes)[None, :]
     total = tl.zeros((_ROWS, lanes), tl.float32)
-    for corner in tl.static_range(4):
+    for corner in tl.range(4, loop_unroll_factor=4):  # With `static_range`, narrow maps spill registers too.
         pixel, inside, wide, high = _corner(corner, across, down, real, first, height, width)
         wanted = (inside & (wide * high > 0))[:, None] & (lane < channels)
         total += (wide * high)[:, None] * tl.load(table + pixel[:, None] * channels + lane, wanted, 0.0).to(tl.float32)
