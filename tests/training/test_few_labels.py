@@ -51,7 +51,8 @@ def test_the_threshold_is_below_the_one_that_counts_the_training_images_right(tm
     boxes = np.vstack([sample.annotations.boxes, sample.annotations.boxes + 20]).astype(np.float32)
     scores = np.linspace(0.9, 0.1, 400, dtype=np.float32)  # 200 of them reach 0.5.
     assessment = assess([sample], [Detections(boxes, scores, np.zeros(400, int), ("a",))], ["a"], PROTOCOLS["dense"])
-    assert 0.3 < thresholds_from_training_images(assessment, "count")[0] < 0.45
+    assert 0.3 < thresholds_from_training_images(assessment, "count", "mote-backbone")[0] < 0.45
+    assert thresholds_from_training_images(assessment, "count", "mote")[0] == pytest.approx(0.5, abs=0.02)
 
 
 @pytest.mark.parametrize(("rotated", "objects", "upright"), [(False, 60, True), (True, 60, False), (True, 3, True)])

@@ -21,6 +21,7 @@ CPU = torch.device("cpu")
     [
         (None, {}, "open-s"),
         ("mote-convnext", {"ldm": "true", "license": "Ours."}, "open-s"),
+        ("mote-mobilenet", {}, "open-n"),
         ("mote-convnext", {"pretrained": "false"}, None),
         (None, {"pretrained": "false"}, None),
         (None, {"recipe": "paper", "imgsz": "96"}, None),

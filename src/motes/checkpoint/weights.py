@@ -31,6 +31,7 @@ class Weights:
 
 WEIGHTS = {
     "open-s": Weights("open-s.safetensors", "the bundled open-s, trained on open datasets", ("mote-convnext",)),
+    "open-n": Weights("open-n.safetensors", "the bundled open-n, trained on open datasets", ("mote-mobilenet",)),
     "drone-s": Weights("drone-s.safetensors", "the bundled mote-s, trained on drone photos"),
 }
 WEIGHTS["bundled"] = WEIGHTS["drone-s"]

@@ -10,8 +10,9 @@ from motes.evaluation.scoring import Assessment
 _ENOUGH_OBJECTS, _ENOUGH_IMAGES = 700, 20
 # With this many objects, a few large images can spare a part.
 _PLENTY_OF_OBJECTS = 3000
-# A model scores the objects that it was trained on higher than new ones. Fitted on the few-label tuning tasks.
-_SCORE_ON_NEW_IMAGES = 0.7
+# By model family. With a pretrained backbone, a model soon learns its few objects by heart, and scores them higher than
+# new ones. The factor is fitted on the tuning tasks of benchmarks/few_labels.py.
+_SCORE_ON_NEW_IMAGES = {"mote-backbone": 0.7}
 
 
 def has_few_labels(dataset: Dataset) -> bool:
@@ -20,11 +21,11 @@ def has_few_labels(dataset: Dataset) -> bool:
     return objects < (_PLENTY_OF_OBJECTS if len(samples) < _ENOUGH_IMAGES else _ENOUGH_OBJECTS)
 
 
-def thresholds_from_training_images(assessment: Assessment, goal: Goal) -> tuple[float, ...]:
+def thresholds_from_training_images(assessment: Assessment, goal: Goal, family: str) -> tuple[float, ...]:
     """Each class's threshold for new images, from an assessment of raw scores on the training images."""
     outcomes, thresholds = assessment.outcomes, assessment.metrics.thresholds
     if goal == "count" and outcomes.hits.any():
         objects = assessment.scorer.count(assessment.scorer.protocol.scope)
         found = outcomes.found
         thresholds = tuple(unbiased_thresholds(found.scores[outcomes.counted], found.labels[outcomes.counted], objects))
-    return tuple(_SCORE_ON_NEW_IMAGES * threshold for threshold in thresholds)
+    return tuple(_SCORE_ON_NEW_IMAGES.get(family, 1) * threshold for threshold in thresholds)

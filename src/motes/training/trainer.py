@@ -268,7 +268,8 @@ class Trainer:
         if not (validator and assessment):
             return False
         if not validator.held_out:
-            card = replace(run.card, thresholds=thresholds_from_training_images(assessment, run.config.tune))
+            thresholds = thresholds_from_training_images(assessment, run.config.tune, run.card.architecture["family"])
+            card = replace(run.card, thresholds=thresholds)
             save_model(self._folder.model, self.train_step.ema.network, card)
             return True
         metrics = assessment.metrics
