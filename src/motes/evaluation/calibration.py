@@ -87,11 +87,14 @@ def _logistic_fits(
     return fits
 
 
-def unbiased_thresholds(scores: np.ndarray, labels: np.ndarray, objects: np.ndarray) -> list[float]:
+def unbiased_thresholds(
+    scores: np.ndarray, labels: np.ndarray, objects: np.ndarray, dispersion: float = _DISPERSION
+) -> list[float]:
     """For each class, the calibrated score at which false positives and false negatives cancel.
 
     A class follows the threshold of all classes together, the more so the fewer its objects. Last, all thresholds move
-    together until the total is right. The arguments are as for `fit_calibration`, with calibrated scores.
+    together until the total is right. The arguments are as for `fit_calibration`, with calibrated scores. A lower
+    `dispersion` trusts these counts more, and the priors less.
     """
     classes, steps = len(objects), len(_LOGITS)
     cells = ((logit(scores) - _LOGITS[0]) / _STEP).round().clip(0, steps - 1).astype(int)
@@ -100,7 +103,7 @@ def unbiased_thresholds(scores: np.ndarray, labels: np.ndarray, objects: np.ndar
 
     def cost(counted: np.ndarray, true: np.ndarray, offsets: np.ndarray, spread: float) -> np.ndarray:
         """Twice the negative log posterior. The square root of a Poisson count has a variance of a quarter."""
-        return np.asarray(4 * (np.sqrt(counted) - np.sqrt(true)) ** 2 / _DISPERSION + (offsets / spread) ** 2)
+        return np.asarray(4 * (np.sqrt(counted) - np.sqrt(true)) ** 2 / dispersion + (offsets / spread) ** 2)
 
     pooled = cost(kept.sum(0), objects.sum(), _LOGITS - _THRESHOLD_PRIOR, _THRESHOLD_SPREAD).argmin()
     own = cost(kept, objects[:, None], _LOGITS - _LOGITS[pooled], _CLASS_THRESHOLD_SPREAD).argmin(1)

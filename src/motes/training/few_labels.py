@@ -10,9 +10,11 @@ from motes.evaluation.scoring import Assessment
 _ENOUGH_OBJECTS, _ENOUGH_IMAGES = 700, 20
 # With this many objects, a few large images can spare a part.
 _PLENTY_OF_OBJECTS = 3000
-# By model family. With a pretrained backbone, a model soon learns its few objects by heart, and scores them higher than
-# new ones. The factor is fitted on the tuning tasks of benchmarks/few_labels.py.
-_SCORE_ON_NEW_IMAGES = {"mote-backbone": 0.7}
+# With a pretrained backbone, a model soon learns its few objects by heart. Their counts then say little, and it scores
+# them higher than new objects. This factor is fitted on the tuning tasks of benchmarks/few_labels.py.
+_SCORE_ON_NEW_IMAGES = 0.7
+# Other models follow the counts of the training images closely.
+_CLOSE_DISPERSION = 0.1
 
 
 def has_few_labels(dataset: Dataset) -> bool:
@@ -23,9 +25,11 @@ def has_few_labels(dataset: Dataset) -> bool:
 
 def thresholds_from_training_images(assessment: Assessment, goal: Goal, family: str) -> tuple[float, ...]:
     """Each class's threshold for new images, from an assessment of raw scores on the training images."""
-    outcomes, thresholds = assessment.outcomes, assessment.metrics.thresholds
+    outcomes, thresholds, memorises = assessment.outcomes, assessment.metrics.thresholds, family == "mote-backbone"
     if goal == "count" and outcomes.hits.any():
-        objects = assessment.scorer.count(assessment.scorer.protocol.scope)
-        found = outcomes.found
-        thresholds = tuple(unbiased_thresholds(found.scores[outcomes.counted], found.labels[outcomes.counted], objects))
-    return tuple(_SCORE_ON_NEW_IMAGES.get(family, 1) * threshold for threshold in thresholds)
+        found, objects = outcomes.found, assessment.scorer.count(assessment.scorer.protocol.scope)
+        counts = found.scores[outcomes.counted], found.labels[outcomes.counted], objects
+        thresholds = tuple(
+            unbiased_thresholds(*counts) if memorises else unbiased_thresholds(*counts, _CLOSE_DISPERSION)
+        )
+    return tuple(_SCORE_ON_NEW_IMAGES * threshold for threshold in thresholds) if memorises else thresholds
