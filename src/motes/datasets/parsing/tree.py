@@ -179,11 +179,13 @@ class Tree:
 
     def sniff(self, files: Iterable[File], test: Callable[[str], object]) -> list[File]:
         """The files whose paths pass a test. Of hundreds that are named after images, a few speak for their kind."""
-        files, kinds = list(files), defaultdict(list)
-        for file in files if len(files) > _MOST_SNIFFED else ():
-            if self.images_named(file.stem) or not self.images:
-                kinds[file.folder, file.name.rpartition(".")[2]].append(file)
-        many = (own for own in kinds.values() if len(own) > _MOST_SNIFFED)
+        files = tuple(files)
+        if (many := self._cache.get(files)) is None:  # Several formats ask about the same files.
+            kinds = defaultdict(list)
+            for file in files if len(files) > _MOST_SNIFFED else ():
+                if self.images_named(file.stem) or not self.images:
+                    kinds[file.folder, file.name.rpartition(".")[2]].append(file)
+            many = self._cache[files] = [own for own in kinds.values() if len(own) > _MOST_SNIFFED]
         others = {file for own in many if not any(map(test, map(self.path, own[:: len(own) // 20]))) for file in own}
         return [file for file in files if file not in others and test(self.path(file))]
 
