@@ -77,8 +77,11 @@ def to_pandas(results: Detections | Prediction | Iterable[Prediction]) -> Any:
     return frame.astype({name: "Int64" for name in _WHOLE if name in names})
 
 
-def to_geopandas(results: Prediction | Iterable[Prediction]) -> Any:
-    """A GeoDataFrame of what `motes predict` writes to a GeoPackage: polygons in the first raster's own system."""
+def to_geopandas(results: Detections | Prediction | Iterable[Prediction]) -> Any:
+    """A GeoDataFrame of what `motes predict` writes to a GeoPackage: polygons in the first raster's own system.
+
+    It needs results of `detector.stream`. Detections alone have no georeference, and are refused.
+    """
     geopandas = import_extra("geopandas", "pandas")
     with tempfile.TemporaryDirectory(prefix="motes-") as folder:
         write_geopackage(map(_on_earth, _each(results)), file := Path(folder, "detections.gpkg"))

@@ -7,7 +7,7 @@ import numbers
 import reprlib
 import typing
 from annotationlib import Format, ForwardRef, call_evaluate_function
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, TypeAliasType, Union, Unpack, get_args, get_origin
 
 from motes.utils.errors import MotesError, explaining_missing_libraries
@@ -72,6 +72,8 @@ def _matches(value: object, annotation: Any) -> bool:
         return type(value).__name__ == "bool"  # Python's or NumPy's.
     if kind in _NUMBERS:
         return isinstance(value, _NUMBERS[kind]) and not isinstance(value, bool)
+    if kind is Sequence and hasattr(value, "tolist"):  # A NumPy array serves as a list.
+        return _matches(value.tolist(), annotation)
     try:
         if not isinstance(value, kind):
             return False
