@@ -15,7 +15,7 @@ GROUPS = {
     "Predicting": "load Detector predict PredictConfig Detections Prediction draw",
     "Training": "train TrainConfig Callback Status StopTraining list_models import_weights",
     "Datasets": "open_dataset Dataset LabelOptions merge_datasets check convert label",
-    "Evaluating": "evaluate Metrics inspect",
+    "Evaluating": "evaluate Metrics inspect ablate Ablation",
     "Counting": "sample extend_sample estimate map_flights FlightConfig track track_frames",
     "Deploying": "export serve push on_cluster doctor Check",
     "Other libraries": "to_pandas to_geopandas to_supervision from_supervision",
