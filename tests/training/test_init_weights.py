@@ -21,6 +21,7 @@ CPU = torch.device("cpu")
     [
         (None, {}, "open-s"),
         ("mote-convnext", {"ldm": "true", "license": "Ours."}, "open-s"),
+        (None, {"license": "CC BY 4.0"}, "open-s"),
         ("mote-mobilenet", {}, "open-n"),
         ("mote-convnext", {"pretrained": "false"}, None),
         (None, {"pretrained": "false"}, None),

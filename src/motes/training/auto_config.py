@@ -70,7 +70,8 @@ def prepare(
     network = build(card)
     load_start(start, network, card)
     inherited = start.card.license if start.card else ""
-    added = "" if config.license in inherited else config.license
+    # Only whole terms count as stated already: the open weights' credits name "CC BY 4.0" and others in passing.
+    added = "" if f"; {config.license}; " in f"; {inherited}; " else config.license
     card = replace(card, license="; ".join(filter(None, (added, inherited))))
 
     if dataset.partially_labelled and not network.partial_labels:
