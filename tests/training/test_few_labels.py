@@ -38,11 +38,12 @@ def test_labels_are_few_if_a_validation_split_would_say_little(scenes, images, o
 @pytest.mark.parametrize("holdout", [None, True])
 def test_few_labels_are_all_trained_on_and_give_no_score_unless_asked(tmp_path, caplog, holdout):
     write_scenes(tmp_path / "data", {"train": 7})
-    options = {"out": tmp_path / "run", "epochs": 1, "settings": SMALL | {"holdout": holdout, "hard_negatives": 0.5}}
+    settings = SMALL | {"holdout": holdout, "hard_negatives": 0.5, "patience": 5}
+    options = {"out": tmp_path / "run", "epochs": 1, "settings": settings}
     with caplog.at_level(logging.INFO, "motes"):
         card = motes.train(tmp_path / "data", **options).card
     assert ("on 7 images for" in caplog.text) == ("too few labels" in caplog.text) == (not holdout)
-    assert bool(card.scores) == bool(holdout)
+    assert bool(card.scores) == bool(holdout) == ("patience cannot stop" not in caplog.text)
     assert motes.train(tmp_path / "data", resume=True, **options).card == card
 
 

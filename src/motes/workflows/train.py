@@ -152,6 +152,8 @@ def _begin(
     group: ProcessGroup,
 ) -> _Start:
     data = split_for_training(dataset, source.card, folder.path, source.config.holdout)
+    if source.config.patience and "val" not in data.splits:
+        logger.warning("there are no validation images, so patience cannot stop this run early")
     run, network = prepare(data, request, device, group.size, source)
     run.card = recording_split(run.card, source.card, dataset, data)
     _check_shareable(run, group)
