@@ -106,7 +106,7 @@ def test_a_budget_in_minutes_ends_at_one_step_and_an_image_that_is_bad_elsewhere
         (shutil.rmtree, [], None, "process 1 on"),
         (lambda data: write_scenes(data, {"train": 3, "val": 1}), [], None, "does not hold the same training images"),
         (None, ["--set", "batch=1"], None, "2 processes cannot share a batch of 1"),
-        (None, [], (1, 1, torch.OutOfMemoryError()), "cpu ran out of memory"),
+        (None, [], (1, 1, torch.OutOfMemoryError()), "cpu has too little memory"),
     ],
 )
 def test_a_failure_in_any_process_ends_all_and_is_reported_once(machines, spoil, options, mishap, message):

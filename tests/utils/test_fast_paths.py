@@ -69,6 +69,7 @@ def test_a_mistyped_switch_is_refused(monkeypatch):
 
 def test_running_out_of_memory_is_recognised_on_every_device():
     assert unless_out_of_memory(lambda: torch.empty(2**60, dtype=torch.uint8)) is None
+    assert unless_out_of_memory(raising(torch.OutOfMemoryError())) is None
     for message in ("MPS backend out of memory (MPS allocated: 9 GB)", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED"):
         assert unless_out_of_memory(raising(RuntimeError(message))) is None
     with pytest.raises(RuntimeError):

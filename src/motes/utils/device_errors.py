@@ -21,9 +21,9 @@ def first_line(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
-    )
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def unless_out_of_memory[T](action: Callable[[], T]) -> T | None:
@@ -41,7 +41,7 @@ def explaining_device_errors(device: object) -> Iterator[None]:
     """One line for the failures that no fallback can mend. An error in a CUDA kernel leaves the GPU unusable."""
     try:
         yield
-    except RuntimeError as error:
+    except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error):
             raise MotesError(f"{device} ran out of memory: free some, or choose another `device`") from error
         if not re.match(r"CUDA (driver )?error|cuDNN error", str(error)):
