@@ -1,18 +1,23 @@
 """The saved labels: a COCO file with a few more keys, which docs/labelling.md lists."""
 
 import json
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import shapely
 
 from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.parsing.builder import box_corners
+from motes.io.area import polygons_of
 from motes.labelling.labels import Box, ImageLabels, LabelClass, Labels, Mark
 from motes.utils.errors import MotesError
 
 _DESCRIPTION = "Labels made with `motes label`"
+_STRIPS = 64
 # The JSON text of each image's objects, so that saving an edit encodes only the image that it changed.
 _encoded: WeakKeyDictionary[ImageLabels, tuple[object, list[str]]] = WeakKeyDictionary()
 
@@ -101,13 +106,15 @@ def _read_annotation(record: dict[str, Any], classes: dict[int, LabelClass]) -> 
 
 
 def from_dataset(dataset: Dataset, names: dict[Path, str]) -> Labels:
-    """A copy of labels in any format. Their images are finished, and `names` gives each resolved path its name."""
+    """A copy of labels in any format. Their labelled area is finished. `names` has each resolved path's name."""
     images = {}
     for split, samples in dataset.splits.items():
         for sample in samples:
             if not sample.readable or not (name := names.get(sample.path.resolve())):
                 continue
-            found, marks = sample.annotations, _finished((0, 0, *sample.size))
+            found, marks = sample.annotations, dict[str, Mark]()
+            for finished in [(0, 0, *sample.size)] if sample.area is None else _rectangles_in(sample.area):
+                marks |= _finished(finished)
             rows = zip(map(tuple, found.boxes.tolist()), found.labels.tolist(), found.ignored.tolist(), strict=True)
             for row, (box, label, ignored) in enumerate(rows):
                 corners = None if found.corners is None else _turned_corners(found.corners[row], box)
@@ -117,6 +124,17 @@ def from_dataset(dataset: Dataset, names: dict[Path, str]) -> Labels:
     sides = {mark.label: mark.box[2] - mark.box[0] for image in images.values() for mark in image.objects if mark.point}
     named = zip(dataset.class_ids, dataset.classes, strict=True)
     return Labels({key: LabelClass(name, sides.get(key, LabelClass.point_size)) for key, name in named}, images)
+
+
+def _rectangles_in(area: Any) -> Iterator[Box]:
+    """Rectangles that fill a shapely area without leaving it. Any other shape is cut into horizontal strips."""
+    for part in polygons_of(area):
+        x1, y1, x2, y2 = part.bounds
+        edges = (y1, y2) if part.equals(part.envelope) else np.unique(np.linspace(y1, y2, _STRIPS + 1).round())
+        for top, bottom in pairwise(edges):
+            strip = shapely.box(x1, top, x2, bottom)
+            gaps = [shapely.box(gap.bounds[0], top, gap.bounds[2], bottom) for gap in polygons_of(strip - part)]
+            yield from (piece.bounds for piece in polygons_of(strip - shapely.union_all(gaps)))
 
 
 def _finished(box: Box) -> dict[str, Mark]:
