@@ -134,7 +134,10 @@ def test_a_huge_raster_is_sampled_where_it_has_data_and_by_the_seed(tmp_path, ti
     assert first == again != other
     assert len(first) == 3
     assert all(30_000 - 32 <= window.left <= 36_000 - 32 for window in first + other)
-    assert max(window.width * window.height for window in read) == 64 * 64
+    # Besides the windows, only the picture of each one's surroundings is read.
+    sizes = [(window.width, window.height) for window in read]
+    assert sizes.count((8192, 2048)) <= 9
+    assert max(width * height for width, height in sizes if width != 8192) == 64 * 64
 
 
 def test_two_models_make_one_page_that_loads_nothing(cli, tmp_path, scenes):

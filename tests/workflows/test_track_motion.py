@@ -103,13 +103,16 @@ def test_a_live_stream_is_written_as_it_comes_and_ctrl_c_completes_it(cli, tmp_p
         while len(rows(tracks)) <= number and time.monotonic() < deadline:
             time.sleep(0.02)
 
+    def look_early():  # The first bin is due at 3 s, and the second at 4 s.
+        wait_for_frame(35)
+        early.extend(rows(counts))
+
     def interrupt():
         wait_for_frame(40)
-        early.extend(rows(counts))
         os.kill(os.getpid(), signal.SIGINT)
 
-    paced = *pieces[:18], lambda: wait_for_frame(15), *pieces[18:32], lambda: wait_for_frame(29), *pieces[32:]
-    with broadcast([*paced, interrupt]) as (host, requests):
+    paced = *pieces[:18], lambda: wait_for_frame(15), *pieces[18:32], lambda: wait_for_frame(29), *pieces[32:38]
+    with broadcast([*paced, look_early, *pieces[38:], interrupt]) as (host, requests):
         options = "--line", "20,0,20,64", "--bin", 1, "--counts", counts, "--out", tracks, "--draw", tmp_path / "drawn"
         outcome = cli("track", f"http://me:secret@{host}/live?key=secret", *options)
     assert outcome.code == 0 and len(requests) == 1, outcome.err

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -159,3 +161,17 @@ def test_a_bug_of_ours_is_not_reported_as_a_damaged_file(originals, monkeypatch)
     monkeypatch.setattr("motes.inference.backends.exported._nested", None)
     with pytest.raises(TypeError):
         motes.load(originals / "model.onnx")
+
+
+def test_ctrl_c_is_safe_after_openvino_models_are_freed_in_the_order_that_they_were_loaded(originals):
+    script = """
+import gc, signal, sys, motes
+first, second = motes.load(sys.argv[1]), motes.load(sys.argv[1])
+del first
+gc.collect()
+del second
+gc.collect()
+signal.signal(signal.SIGINT, lambda *_: sys.exit(7))
+signal.raise_signal(signal.SIGINT)
+"""
+    assert subprocess.run([sys.executable, "-c", script, originals / "model.xml"]).returncode == 7

@@ -16,7 +16,14 @@ import numpy as np
 from motes.checkpoint.card import METADATA_KEY, ModelCard
 from motes.geometry.candidates import Candidates, candidates_above
 from motes.inference.backends.base import Backend, BackendInfo
-from motes.inference.backends.runtimes import Engine, EngineError, import_openvino, onnx_engine, openvino_engine
+from motes.inference.backends.runtimes import (
+    Engine,
+    EngineError,
+    import_openvino,
+    onnx_engine,
+    openvino_core,
+    openvino_engine,
+)
 from motes.inference.config import BackendName
 from motes.utils.errors import MotesError
 
@@ -153,7 +160,7 @@ def _nested(message: Any) -> Iterator[Any]:
 
 def _write_openvino(path: Path, graph: bytes, metadata: dict[str, str]) -> None:
     openvino = import_openvino()
-    model = openvino.Core().read_model(graph)
+    model = openvino_core().read_model(graph)
     # The digest ties the two files together. It is known only once the weights have been written.
     openvino.save_model(model, path, compress_to_fp16=False)
     for key, value in (metadata | {_DIGEST_KEY: hashlib.sha256(_contents(parts(path)[0])).hexdigest()}).items():

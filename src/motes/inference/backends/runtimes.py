@@ -1,5 +1,6 @@
 """ONNX Runtime and OpenVINO, each as a function from a batch of images to a list of arrays."""
 
+import functools
 import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -72,6 +73,16 @@ def onnx_engine(graph: bytes, device: str = "cpu") -> Engine:
     return _engine_errors(*errors)(lambda images: session.run(None, {names[0]: images}))
 
 
+@functools.cache
+def openvino_core() -> Any:
+    """The process's one Core.
+
+    Each Core installs a signal stack, and restores the one before when it is freed. Two that are freed in the wrong
+    order leave a stack that no longer exists, and the next Ctrl-C then crashes the process.
+    """
+    return import_openvino().Core()
+
+
 def openvino_engine(graph: bytes, device: str = "cpu", weights: bytes | None = None) -> Engine:
     """`graph` is ONNX, or OpenVINO's XML together with its `weights`."""
     if device != "cpu":
@@ -84,7 +95,7 @@ def openvino_engine(graph: bytes, device: str = "cpu", weights: bytes | None = N
         # In 2026.5 the fused kernels that are made for a 32 x 32 input are reused for larger ones, with wrong results.
         "SNIPPETS_MODE": "DISABLE",
     }
-    core = import_openvino().Core()
+    core = openvino_core()
     with _engine_errors():
         model = core.read_model(graph) if weights is None else core.read_model(graph, weights)
         compiled = core.compile_model(model, "CPU", settings)
