@@ -89,14 +89,14 @@ def test_callbacks_see_every_event_and_can_stop_the_run(data, tmp_path):
 
 
 def test_training_stops_when_validation_stalls_and_keeps_the_best_model(data, tmp_path, monkeypatch):
-    marks, real = iter([10.0, 90.0, 20.0, 30.0, 40.0]), validation.score
+    marks, real = iter([10.0, 90.0, 20.0, 30.0, 40.0]), validation.assess
 
     def marked(*arguments):
-        metrics = real(*arguments)
-        metrics.summary["AP"] = next(marks)
-        return metrics
+        assessment = real(*arguments)
+        assessment.metrics.summary["AP"] = next(marks)
+        return assessment
 
-    monkeypatch.setattr(validation, "score", marked)
+    monkeypatch.setattr(validation, "assess", marked)
     # An epoch has 24 steps, so this validates every second step, and stops one step after the fourth time.
     detector = brief(data, tmp_path, epochs=100, config=replace(CONFIG, patience=0.15))
     assert (detector.card.scores["AP"], saved_run(tmp_path).step) == (90, 9)

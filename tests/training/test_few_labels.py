@@ -17,7 +17,8 @@ from motes.training.data.orientation import looks_upright
 from motes.training.few_labels import has_few_labels, thresholds_from_training_images
 from motes.training.hard_negatives import false_positives
 from motes.training.run import Request
-from tests.made import SMALL
+from tests.io.pictures import save_raster
+from tests.made import SMALL, painted
 
 
 def grid_sample(path, objects):
@@ -85,3 +86,16 @@ def test_few_labels_choose_the_regularisation_that_the_user_left_open(tmp_path):
     run, _ = prepare(dataset, Request("mote-convnext", settings={"dropout": "0.1", "hard_negatives": "0"}), cpu)
     assert (run.card.architecture["layers"]["dropout"], run.config.hard_negatives) == (0.1, 0)
     assert "open-s" in run.card.license
+
+
+def test_the_default_model_trains_on_five_bands_of_16_bits_with_oriented_boxes(tmp_path):
+    boxes = np.array([(x, y, x + 16, y + 12) for x in (12, 52, 92) for y in (12, 52, 92)], float)
+    pixels = 1000 + 500.0 * painted((128, 128), boxes.astype(int), 1)[..., None] * np.ones(5)
+    save_raster(tmp_path / "a.tif", pixels.astype(np.uint16))
+    corners = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+    labels = Annotations(boxes, np.zeros(9, int), np.zeros(9, bool), corners)
+    samples = [Sample(tmp_path / "a.tif", "a.tif", (128, 128), labels)]
+    dataset = motes.Dataset(tmp_path, "made", ("thing",), (0,), {"train": samples}, oriented=True)
+    detector = motes.train(dataset, out=tmp_path / "run", epochs=30, settings={"crop": 96, "batch": 2}, device="cpu")
+    assert (detector.card.bands, detector.card.oriented) == (5, True)
+    assert len(detector.predict(tmp_path / "a.tif")) == pytest.approx(9, abs=2)

@@ -96,14 +96,14 @@ def test_resuming_restores_randomness_inside_the_network(scenes, tmp_path, monke
 
 
 def test_the_best_validation_is_the_model_kept(scenes, tmp_path, monkeypatch):
-    marks, real = iter([10.0, 90.0] + [20.0] * 50), validation.score
+    marks, real = iter([10.0, 90.0] + [20.0] * 50), validation.assess
 
     def marked(*arguments):
-        metrics = real(*arguments)
-        metrics.summary["AP"] = next(marks)
-        return metrics
+        assessment = real(*arguments)
+        assessment.metrics.summary["AP"] = next(marks)
+        return assessment
 
-    monkeypatch.setattr(validation, "score", marked)
+    monkeypatch.setattr(validation, "assess", marked)
     monkeypatch.setattr(trainer, "_VALIDATION_FRACTION", 1e9)
     monkeypatch.setattr(trainer, "_LEAST_STEPS_BETWEEN", 3)
     assert brief(scenes, tmp_path, epochs=0.2, settings=SMALL | {"scale": 1}).card.scores["AP"] == 90
