@@ -4,12 +4,14 @@ import subprocess
 import sys
 import uuid
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import cv2
 import httpx
 import numpy as np
 import pytest
 
+import motes
 from motes.labelling.app import create_app
 from motes.utils.errors import MotesError
 from motes.workflows.label import open_project
@@ -203,3 +205,24 @@ def test_the_command_loses_nothing_when_it_is_killed(folder):
     with client_of(folder) as client:
         assert client.get("image", params={"name": "a.png"}).json()["marks"]["k"]["box"] == [1, 2, 5, 6]
     assert json.loads((folder / "motes-labels.json").read_text())["annotations"][0]["bbox"] == [1, 2, 4, 4]
+
+
+def test_only_the_given_area_of_a_partly_labelled_raster_is_finished(cli, tmp_path, monkeypatch):
+    (folder := tmp_path / "survey").mkdir()
+    write_raster(folder / "field.tif", painted((200, 100), [(10, 10, 20, 20), (150, 10, 160, 20)]), 1)
+    (folder / "boxes.csv").write_text("image,label,x1,y1,x2,y2\nfield.tif,oak,10,10,20,20\n")
+    ring = [[500_000 + x, 5_000_000 - y] for x, y in ((0, 0), (50, 0), (50, 100), (0, 100), (0, 0))]
+    feature = {"type": "Feature", "properties": {}, "geometry": {"type": "Polygon", "coordinates": [ring]}}
+    crs = {"type": "name", "properties": {"name": "EPSG:32633"}}
+    (area := tmp_path / "done.geojson").write_text(
+        json.dumps({"type": "FeatureCollection", "crs": crs, "features": [feature]})
+    )
+    opened = []
+    monkeypatch.setattr("motes.labelling.app.create_app", lambda project: opened.append(project.store.labels))
+    monkeypatch.setattr("motes.workflows.label.http_server", lambda _: Mock())
+    cli("label", folder, "--port", "0", "--no-browser", "--area", area, "--rename", "oak=tree")
+    (labels,) = opened
+    assert labels.images["field.tif"].finished_fraction == pytest.approx(0.25)
+    assert [each.name for each in labels.classes.values()] == ["tree"]
+    with pytest.raises(MotesError, match="`area` has no use"):
+        motes.label(folder, fresh=True, options=motes.LabelOptions(area=area))

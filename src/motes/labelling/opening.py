@@ -51,7 +51,7 @@ def open_store(
         labels = coco.read(file)
     elif import_options is not None:
         try:
-            dataset = open_dataset(folder, unlabelled="skip", **import_options)
+            dataset = open_dataset(folder, **{"unlabelled": "skip", **import_options})
         except NoLabels:
             if import_options:
                 raise

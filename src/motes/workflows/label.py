@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import motes
+from motes.datasets.label_options import DEFAULT_OPTIONS, LabelOptions
 from motes.utils.errors import MotesError, import_extra
 from motes.utils.locks import locked
 from motes.workflows.serve import http_server, listen
@@ -35,9 +36,7 @@ def label(
     *,
     browser: bool = True,
     fresh: bool = False,
-    labels: str | os.PathLike[str] | None = None,
-    label_field: str | None = None,
-    point_size: float | str | None = None,
+    options: LabelOptions = DEFAULT_OPTIONS,
     device: str | None = None,
 ) -> None:
     """Serve a page on which to label, train, correct and count the images of a folder, until interrupted.
@@ -50,16 +49,20 @@ def label(
         port: The default is the first free one from 8020, and 0 takes any.
         browser: Open the page in a browser, if this runs in a terminal on a desktop.
         fresh: Leave unread any labels that the folder holds in another format.
-        labels, label_field, point_size: How to read such labels, as in `motes.open_dataset`.
+        options: How to read such labels. If they cover only part of an image, give that part as `area`.
         device: Where to train and predict. The default is the fastest one present.
     """
     for module in ("fastapi", "uvicorn"):
         import_extra(module, "serve")
     from motes.labelling.app import create_app
 
-    given = {"labels": labels, "label_field": label_field, "point_size": point_size}
-    options = None if fresh else {name: value for name, value in given.items() if value is not None}
-    with _listen(port) as listener, open_project(Path(folder).expanduser(), model, device, options) as project:
+    given = {name: value for name, value in vars(options).items() if value not in (None, [], {})}
+    if fresh and given:
+        raise MotesError(f"`fresh` leaves the folder's labels unread, so `{next(iter(given))}` has no use")
+    with (
+        _listen(port) as listener,
+        open_project(Path(folder).expanduser(), model, device, None if fresh else given) as project,
+    ):
         address = f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
         logger.info("edits are saved in %s", project.store.file)
         logger.info("open %s (Ctrl+C stops)", address)
@@ -92,6 +95,10 @@ def open_project(
         if SampleFolder.is_at(folder):
             if model is not None:
                 raise MotesError(f"{folder} is a sample, which brings its own detections: leave `model` out")
+            if import_options:
+                raise MotesError(
+                    f"{folder} is a sample, which reads no labels: leave `{next(iter(import_options))}` out"
+                )
             yield SampleProject(SampleFolder.open(folder))
             return
         paths = list_images(folder)
