@@ -111,6 +111,7 @@ def test_a_live_stream_is_written_as_it_comes_and_ctrl_c_completes_it(cli, tmp_p
         wait_for_frame(40)
         os.kill(os.getpid(), signal.SIGINT)
 
+    handler = signal.getsignal(signal.SIGINT)
     paced = *pieces[:18], lambda: wait_for_frame(15), *pieces[18:32], lambda: wait_for_frame(29), *pieces[32:38]
     with broadcast([*paced, look_early, *pieces[38:], interrupt]) as (host, requests):
         options = "--line", "20,0,20,64", "--bin", 1, "--counts", counts, "--out", tracks, "--draw", tmp_path / "drawn"
@@ -120,7 +121,7 @@ def test_a_live_stream_is_written_as_it_comes_and_ctrl_c_completes_it(cli, tmp_p
     assert len(rows(counts)) >= 1 + 2 * 4 and {row[-1] for row in rows(tracks)[1:]} == {"1"}
     assert sum(1 for _ in read_frames(tmp_path / "drawn/live.mp4")) == len(rows(tracks)) - 1
     assert "secret" not in "".join([outcome.out, outcome.err, *rows(counts), *rows(tracks)])
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_a_stream_that_never_opens_replaces_nothing(cli, tmp_path):

@@ -14,7 +14,7 @@ from motes.checkpoint.calibration import Calibration
 from motes.utils.errors import MotesError
 from motes.utils.typed_values import as_type
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "motes"
 UNTUNED_THRESHOLD = 0.25
 THRESHOLD_DECIMALS = 6

@@ -76,6 +76,7 @@ def _image_of(file: File, images: list[File]) -> File | None:
 
 def _values(source: str) -> np.ndarray:
     """The (height, width) values as they are stored, with each colour as one number."""
+    values: np.ndarray
     if source.lower().endswith(".npy"):
         values = np.lib.format.open_memmap(source, "r")  # This refuses pickles.
     elif source.lower().endswith((".tif", ".tiff")):
