@@ -9,9 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
-from motes.checkpoint.card import METADATA_KEY, ModelCard
+from motes.checkpoint.card import METADATA_KEY, ModelCard, read_card
+from motes.checkpoint.weights import WEIGHTS
 from motes.datasets.dataset import Annotations, Dataset, Sample
 from motes.datasets.discovery.image_set import ImageSet, content_hash
+from motes.datasets.merging import merge_datasets
 from motes.evaluation.splits import choose_split
 from motes.training.holdout import also_trained_on, possible_splits, recording_split, split_for_training
 from tests.made import plain_card
@@ -29,9 +31,9 @@ def dataset(folder, names=(), **splits):
     return Dataset(folder, "yolo", ("a",), (0,), splits or {"train": [sample(folder, name) for name in names]})
 
 
-def train(data, folder, source=None):
+def train(data, folder, source=None, holdout=True):
     """What a training run does with the split: returns it and the card, which is saved in `folder`."""
-    split = split_for_training(data, source, folder)
+    split = split_for_training(data, source, folder, holdout)
     card = recording_split(plain_card(), source, data, split)
     folder.mkdir(parents=True, exist_ok=True)
     save_file({}, folder / "model.safetensors", {METADATA_KEY: card.to_json()})
@@ -119,6 +121,44 @@ def test_a_model_with_no_record_gets_a_warning(tmp_path, caplog):
     scored = choose_split(dataset(tmp_path, photos(range(20))), None, [("old", plain_card())])
     assert len(names(scored.dataset, "val")) == 3
     assert "old does not record its training images" in caplog.text
+
+
+def test_a_missing_record_is_not_forgotten_by_fine_tuning(tmp_path, caplog):
+    data, card = dataset(tmp_path / "d", photos(range(40))), plain_card()
+    for run in "ab":
+        caplog.clear()
+        split, card = train(data, tmp_path / run, card)
+        assert "starting model does not record" in caplog.text
+        assert names(choose_split(data, None, [("m", card)]).dataset, "val") == names(split, "val")
+        assert "m was fine-tuned from a model that does not record" in caplog.text
+
+
+@pytest.mark.parametrize("name", WEIGHTS)
+def test_named_weights_are_scored_on_all_of_a_users_images_and_cause_no_warning(tmp_path, caplog, name):
+    data, source = dataset(tmp_path / "d", photos(range(20))), read_card(WEIGHTS[name].file)
+    _, card = train(data, tmp_path / "run", source)
+    assert [len(choose_split(data, None, [("m", x)]).dataset.split("val")) for x in (source, card)] == [20, 3]
+    assert "WARNING" not in caplog.text
+
+
+@pytest.mark.parametrize("own_val", [0, 2])
+@pytest.mark.parametrize(("holdout", "each"), [(True, 3), (False, 0), (None, 0)])
+def test_merged_datasets_follow_the_setting_and_the_few_label_rule(tmp_path, own_val, holdout, each):
+    a, b = (dataset(tmp_path, [f"{x}/{name}" for name in photos(range(20))]) for x in "ab")
+    if own_val:
+        a.splits["val"] = [sample(tmp_path, f"val{number}.jpg") for number in range(own_val)]
+    split, card = train(merged := merge_datasets([a, b]), tmp_path / "run", holdout=holdout)
+    assert [sum(name[0] == x for name in names(split, "val")) for x in "01"] == [own_val or each, each]
+    assert len(split.samples) == 40 + own_val
+    assert split.splits in [data.splits for data in possible_splits(merged, card)]
+    assert names(choose_split(merged, None, [("m", card)]).dataset, "val") == names(split, "val")
+
+
+def test_merged_datasets_keep_the_starting_models_split(tmp_path):
+    first, card = train(dataset(tmp_path / "a", photos(range(40))), tmp_path / "runs/first")
+    grown = [dataset(tmp_path / "a", photos(range(100))), dataset(tmp_path / "b", photos(range(100, 120)))]
+    second, _ = train(merge_datasets(grown), tmp_path / "elsewhere/second", card)
+    assert all({f"0/{name}" for name in names(first, side)} <= names(second, side) for side in ("train", "val"))
 
 
 def test_the_held_out_strip_of_a_raster_stays_where_it_is(tmp_path):

@@ -40,6 +40,15 @@ def test_classes_of_one_name_become_one_and_every_object_keeps_its_name(two):
     assert not merge_datasets(two, partial_labels=False).partially_labelled
 
 
+def test_classes_that_one_dataset_tells_apart_by_case_stay_apart(two):
+    cased = replace(two[0], classes=("Car", "car", "Cow"))
+    merged = merge_datasets([cased, two[1]])
+    assert merged.classes == ("Car", "car", "Cow", "CAR", "goat")
+    for before, after in zip(cased.split("train"), merged.split("train"), strict=False):
+        assert after.annotations.labels.tolist() == before.annotations.labels.tolist()
+    assert merge_datasets([two[1], cased]).classes == ("CAR", "cow", "goat", "Car", "car")
+
+
 @pytest.mark.parametrize(
     ("change", "weights", "message"),
     [

@@ -11,9 +11,10 @@ from typing import Self
 from motes.checkpoint.card import ModelCard
 from motes.datasets.dataset import Dataset, Sample
 from motes.datasets.discovery.image_set import ImageSet, content_hash
-from motes.datasets.discovery.splitting import has_objects, with_validation
+from motes.datasets.discovery.splitting import has_objects, lacking_validation, with_validation
 from motes.models.registry import describe
 from motes.training.config import flat_settings
+from motes.training.holdout import warn_if_unrecorded
 from motes.training.init_weights import starting_point
 from motes.training.run import Request, fingerprint
 from motes.utils.errors import MotesError
@@ -74,6 +75,8 @@ def shared_split(dataset: Dataset, variants: Sequence[Variant], labelled: int | 
     for card in filter(None, (variant.source for variant in variants)):
         trained |= ImageSet.parse(card.trained_on)
         held_out |= ImageSet.parse(card.held_out)
+        if lacking_validation(dataset):
+            warn_if_unrecorded(card)
     data = with_validation(dataset, held_out - trained, trained)
     train = _spread([sample for sample in data.split("train") if sample.readable], labelled)
     candidates = [sample for sample in data.splits.get("val", []) if sample.readable]

@@ -1,14 +1,13 @@
 """Joining several datasets into one, for training on all of them at once."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from motes.datasets.dataset import ANY_CLASS, Dataset, Source
-from motes.datasets.discovery.splitting import with_validation
 from motes.utils.errors import MotesError
 
 
@@ -17,7 +16,8 @@ def merge_datasets(
 ) -> Dataset:
     """One dataset with the images and classes of all. Classes of the same name, in any case, become one.
 
-    Each dataset that has no validation split gets one first, so that all of them are validated.
+    Names that one dataset tells apart by case must match exactly. Every image keeps its split. If training holds
+    images out, it takes them from each dataset that has no validation split.
 
     Args:
         weights: How often training draws from each dataset, relative to the others. By default all are equal,
@@ -37,19 +37,25 @@ def merge_datasets(
                 f"{first.root} and {other.root} were opened with different `gsd`, so they cannot be joined"
             )
 
+    spellings = (Counter(map(str.casefold, dataset.classes)) for dataset in datasets)
+    told_apart = {name for counts in spellings for name, count in counts.items() if count > 1}
+
+    def key(name: str) -> str:
+        return name if name.casefold() in told_apart else name.casefold()
+
     names, ids = list(first.classes), list(first.class_ids)
     for name in (name for dataset in datasets for name in dataset.classes):
-        if name.casefold() not in map(str.casefold, names):
+        if key(name) not in map(key, names):
             names.append(name)
             ids.append(max(ids) + 1)
-    positions = {name.casefold(): position for position, name in enumerate(names)}
+    positions = {key(name): position for position, name in enumerate(names)}
 
     splits = defaultdict(list)
     for number, (dataset, weight) in enumerate(zip(datasets, weights, strict=True)):
-        own = [positions[name.casefold()] for name in dataset.classes]
+        own = [positions[key(name)] for name in dataset.classes]
         source = Source(number, weight, tuple(sorted(set(range(len(names))) - set(own))) if partial_labels else ())
         renumbered = np.array([*own, ANY_CLASS])  # ANY_CLASS is -1, so it indexes the last entry.
-        for split, samples in with_validation(dataset).splits.items():
+        for split, samples in dataset.splits.items():
             for sample in samples:
                 labels = replace(sample.annotations, labels=renumbered[sample.annotations.labels])
                 splits[split].append(replace(sample, name=f"{number}/{sample.name}", annotations=labels, source=source))

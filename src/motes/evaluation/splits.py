@@ -8,8 +8,8 @@ from typing import NamedTuple
 from motes.checkpoint.card import ModelCard
 from motes.datasets.dataset import Dataset, Sample
 from motes.datasets.discovery.area import restrict
-from motes.datasets.discovery.image_set import ImageSet
-from motes.datasets.discovery.splitting import has_objects, with_validation
+from motes.datasets.discovery.image_set import ImageSet, is_complete
+from motes.datasets.discovery.splitting import has_objects, lacking_validation, with_validation
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def choose_split(dataset: Dataset, split: str | None, cards: Sequence[tuple[str,
     name = {"valid": "val", "validation": "val"}.get(split, split) if split else _default_split(dataset, bool(cards))
     if name == EVERY_IMAGE:
         samples = dataset.samples
-    elif name == "val" and "val" not in dataset.splits and "train" in dataset.splits:
+    elif name == "val" and lacking_validation(dataset):
         samples = _held_out(dataset, cards)
     else:
         samples = dataset.split(name)
@@ -67,8 +67,16 @@ def _default_split(dataset: Dataset, has_model: bool) -> str:
 
 
 def _held_out(dataset: Dataset, cards: Sequence[tuple[str, ModelCard]]) -> list[Sample]:
-    """The candidates for validation in a dataset that has no such split."""
-    samples = dataset.split("train")
+    """The candidates for validation in a dataset that has no such split, or was merged from one."""
+    sources = lacking_validation(dataset)
+    samples = [*dataset.splits.get("val", []), *(x for x in dataset.split("train") if x.source in sources)]
+    for name, card in cards:
+        if card.trained_on is not None and not is_complete(card.trained_on):
+            logger.warning(
+                "%s was fine-tuned from a model that does not record its training images. If that one was trained on "
+                "this dataset, the score may be too high",
+                name,
+            )
     unrecorded = [name for name, card in cards if card.trained_on is None]
     if cards and not unrecorded:
         # Of a raster that was cut in two, score only the held-out part, and not the buffer beside it.

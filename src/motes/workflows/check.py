@@ -18,7 +18,7 @@ from motes.datasets.label_options import DEFAULT_OPTIONS, LabelOptions
 from motes.datasets.parsing.builder import is_upright
 from motes.datasets.problems import Problems
 from motes.training.data.sizing import choose_crop, choose_scale, measure
-from motes.training.few_labels import has_few_labels
+from motes.training.holdout import holds_out
 from motes.utils.ledger import Entry
 
 SIZE_BANDS = {"under 8": 8, "8 to 16": 16, "16 to 32": 32, "32 to 96": 96, "96 and over": np.inf}
@@ -131,7 +131,7 @@ def _summarise(
 
 
 def _training(dataset: Dataset) -> dict[str, float] | None:
-    splits = (dataset if "train" in dataset.splits and has_few_labels(dataset) else with_validation(dataset)).splits
+    splits = (with_validation(dataset) if holds_out(dataset) else dataset).splits
     if not (samples := [sample for sample in splits.get("train", ()) if sample.readable]):
         return None
     measured = measure(samples, dataset.gsd)

@@ -19,6 +19,8 @@ from motes.utils.errors import MotesError
 _COMPRESSED_BYTES, _OTHER_BYTES = 2**16, 2**24
 _COMPRESSED_SIGNATURES = (b"\xff\xd8", b"\x89PNG")
 _PIECES = 8
+# Stands among the hashes of a model that was fine-tuned from one with no record, and passes on with them.
+UNRECORDED = "unrecorded"
 
 
 class ImageSet:
@@ -86,6 +88,11 @@ class ImageSet:
                 self._areas[key] = area
             elif self._areas[key] is not None:
                 self._areas[key] |= area
+
+
+def is_complete(record: str | None) -> bool:
+    """Whether a model card's `trained_on` lists all the images that the model has learnt from."""
+    return record is not None and UNRECORDED not in record
 
 
 def content_hash(path: Path) -> str | None:

@@ -16,7 +16,7 @@ from datetime import datetime
 
 import numpy as np
 
-from motes.datasets.dataset import Dataset, Sample
+from motes.datasets.dataset import Dataset, Sample, Source
 from motes.datasets.discovery.area import hold_out_block, restrict
 from motes.datasets.discovery.image_set import ImageSet
 from motes.datasets.names import stem_of
@@ -39,20 +39,36 @@ Groups = list[list[int]]
 def with_validation(dataset: Dataset, held_out: ImageSet | None = None, trained: ImageSet | None = None) -> Dataset:
     """The dataset with part of its training images held out as `val`, unless it has that split or cannot be split.
 
+    Each of the datasets that were merged into this one is split by itself.
+
     Args:
         held_out, trained: the two sides of an earlier split. Its images stay on their side, and only new images are
             chosen from. If that leaves no split, they are ignored.
     """
-    samples = sorted(dataset.splits.get("train", []) if "val" not in dataset.splits else [], key=sequence_order)
-    if not samples:
+    if not (sources := lacking_validation(dataset)):
         return dataset
-    split = _split(samples, held_out or ImageSet(), trained or ImageSet())
-    if not split and (held_out or trained):
-        split = _split(samples, ImageSet(), ImageSet())
-    if not split:
+    by_source = defaultdict(list)
+    for sample in sorted(dataset.split("train"), key=sequence_order):
+        by_source[sample.source].append(sample)
+    train, val = [], []
+    for source, samples in by_source.items():
+        split = _split(samples, held_out or ImageSet(), trained or ImageSet()) if source in sources else None
+        if not split and source in sources and (held_out or trained):
+            split = _split(samples, ImageSet(), ImageSet())
+        train += split[0] if split else samples
+        val += split[1] if split else []
+    if not val:
         return dataset
-    others = {name: part for name, part in dataset.splits.items() if name != "train"}
-    return replace(dataset, splits={"train": split[0], "val": split[1], **others})
+    others = {name: part for name, part in dataset.splits.items() if name not in ("train", "val")}
+    return replace(dataset, splits={"train": train, "val": [*dataset.splits.get("val", []), *val], **others})
+
+
+def lacking_validation(dataset: Dataset) -> set[Source]:
+    """The sources that have training images and no validation split. Only a merged dataset has several sources."""
+    if dataset.splits.get("val") == []:
+        return set()
+    train, val = ({sample.source for sample in dataset.splits.get(name, [])} for name in ("train", "val"))
+    return train - val
 
 
 def has_objects(samples: Iterable[Sample]) -> bool:
