@@ -216,3 +216,12 @@ def test_neither_command_loads_torch(site, drawn, tmp_path):
     )
     arguments = site[0] / "photos", tmp_path / "s", site[0] / "found.csv", drawn
     subprocess.run([sys.executable, "-c", f"{code}; assert 'torch' not in sys.modules", *arguments], check=True)
+
+
+def test_rasters_are_sampled_without_scipy(tmp_path):
+    raster = write_raster(tmp_path / "ortho.tif", painted((200, 200), [(10, 10, 20, 20)]), 1)
+    (found := tmp_path / "found.csv").write_text("image,label,score,x1,y1,x2,y2\northo.tif,oak,0.9,10,10,20,20\n")
+    code = "import sys; sys.modules['scipy'] = sys.modules['torch'] = None; import motes; a, b, c = sys.argv[1:]"
+    code += "; motes.sample(a, b, predictions=c, patches=3, patch_size=40)"
+    subprocess.run([sys.executable, "-c", code, raster, tmp_path / "s", found], check=True)
+    assert len(SampleFolder.open(tmp_path / "s").patches) == 3

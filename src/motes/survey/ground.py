@@ -2,20 +2,22 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
 
 from motes.counting.raster_merge import Sheet, join, surveys
 from motes.counting.zones import Zones, reprojected
-from motes.flights.flight import Flight
 from motes.flights.rectangles import as_rectangles
 from motes.io.area import polygons_of
 from motes.io.prediction import Prediction
 from motes.io.reader import Georeference, map_matrix
 from motes.survey.frame import Region
 from motes.utils.errors import MotesError
+
+if TYPE_CHECKING:
+    from motes.flights.flight import Flight
 
 logger = logging.getLogger(__name__)
 
