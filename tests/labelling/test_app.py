@@ -1,4 +1,5 @@
 import json
+import shlex
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from motes.labelling.app import create_app
 from motes.utils.errors import MotesError
 from motes.workflows.label import open_project
 from tests.browser import running
+from tests.flights.rendering import dji, save_photo
 from tests.labelling.made import LEFT, RIGHT, WHOLE_B, saved, write_images
 from tests.made import painted, stand_in, write_raster
 from tests.serving.made import wait_until
@@ -169,6 +171,7 @@ def test_counts_join_labels_and_detections_and_name_what_is_left_out(tmp_path):
         edit(client, "field.tif", f=finished((0, 0, 50, 100)), k=thing(101, 10, 111, 20), r=rejected)
         table = client.get("counts").json()
         assert (table["totals"], table["left_out"], table["georeferenced"]) == ([2], ["broken.png"], True)
+        assert table["merging_command"] is None
         found = client.get("results/boxes.json").json()["annotations"]
         assert [each["bbox"] for each in found] == [[101, 10, 10, 10], [180, 10, 10, 10]]
         assert len(client.get("results/boxes.geojson").json()["features"]) == 2
@@ -226,3 +229,14 @@ def test_only_the_given_area_of_a_partly_labelled_raster_is_finished(cli, tmp_pa
     assert [each.name for each in labels.classes.values()] == ["tree"]
     with pytest.raises(MotesError, match="`area` has no use"):
         motes.label(folder, fresh=True, options=motes.LabelOptions(area=area))
+
+
+@pytest.mark.parametrize("focal_35mm", [24, 0])
+def test_counts_of_drone_photos_come_with_the_command_for_distinct_objects(tmp_path, focal_35mm):
+    folder = tmp_path / "first flight"
+    for name in ("a.jpg", "b.jpg"):
+        save_photo(folder / name, painted((200, 100), [(16, 16, 32, 32)]), 15, 45, dji(30, 0, -90), focal_35mm)
+    with client_of(folder) as client:
+        command = shlex.split(client.get("counts").json()["merging_command"])
+    model = folder / ".motes-label/model.safetensors"
+    assert command == ["motes", "predict", str(folder), "--model", str(model), "--out", "objects.gpkg"]

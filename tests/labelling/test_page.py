@@ -10,8 +10,9 @@ import rasterio
 
 import motes
 from tests.browser import PHONE, VIEWER, camera, colour_at, downloaded, expect, on_screen, pinch, port_of, settle, touch
+from tests.flights.rendering import dji, save_photo
 from tests.labelling.made import LEFT, RIGHT, WHOLE_B, saved, served, write_images
-from tests.made import stand_in
+from tests.made import painted, stand_in
 
 pytestmark = pytest.mark.usefixtures("pupil")
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -260,3 +261,14 @@ def test_checking_a_sample_fills_its_table_and_narrows_the_interval(browse, tmp_
         page.keyboard.press("Enter")
         page.click("#extend")
         expect(page.locator("#image-name")).to_contain_text("12 of 31")
+
+
+def test_the_count_of_drone_photos_is_called_sightings(browse, tmp_path):
+    for name in ("a.jpg", "b.jpg"):
+        save_photo(tmp_path / name, painted((400, 400), [(16, 16, 48, 48)]), 15, 45, dji(30, 0, -90))
+    with served(tmp_path, stand_in()) as address:
+        page = opened(browse, address, "a.jpg", WHOLE_B)
+        page.click("#count")
+        expect(page.locator("#counts-title")).to_have_text("2 sightings in 2 images")
+        expect(page.locator("#counts-command")).to_be_visible()
+        expect(page.locator("#counts-command")).to_contain_text("--out objects.gpkg")

@@ -193,7 +193,8 @@ def _add_counting(routes: APIRouter, project: AssistedProject) -> None:
             del left_out[prediction.name]
         table = {"classes": classes, "totals": totals.tolist(), "images": len(rows), "rows": rows[:_TABLE_ROWS]}
         mapped = bool(rows) and project.open(rows[0]["image"]).reader.georeference is not None
-        return _json(table | {"left_out": list(left_out), "georeferenced": mapped})
+        notes = {"left_out": list(left_out), "georeferenced": mapped, "merging_command": project.merging_command()}
+        return _json(table | notes)
 
     @routes.get("/results/{name}")
     def results(name: Literal["counts.csv", "boxes.csv", "boxes.json", "boxes.geojson"]) -> Response:

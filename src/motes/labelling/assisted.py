@@ -1,10 +1,12 @@
 """Labelling a folder with the help of a model: train on the finished patches, suggest objects, count."""
 
 import logging
+import shlex
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -13,6 +15,8 @@ import numpy as np
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.discovery.loading import open_dataset
+from motes.flights.config import FlightConfig
+from motes.flights.planning import TaggedPhoto, tagged_photos
 from motes.geometry.detections import Detections
 from motes.io.images import image_size, open_image
 from motes.io.prediction import Prediction
@@ -147,6 +151,19 @@ class AssistedProject(Project):
                 image = image or ImageLabels(prediction.size)
                 found = corrected(prediction.detections, image, classes)
                 yield Prediction(name, prediction.size, found, path, prediction.georeference), image.finished_fraction
+
+    def merging_command(self) -> str | None:
+        """The command that counts each object once, if the images are drone photos, which overlap."""
+        if not self._has_drone_photos:
+            return None
+        model = (self.model and not self.model.own and self.model.detector.path) or self.model_file
+        return shlex.join(["motes", "predict", str(self.folder), "--model", str(model), "--out", "objects.gpkg"])
+
+    @cached_property
+    def _has_drone_photos(self) -> bool:
+        """Photos whose tags are too few to place them overlap all the same."""
+        tagged = tagged_photos(self.paths.values(), FlightConfig())
+        return sum(isinstance(photo, TaggedPhoto) or photo.aerial for photo in tagged.values()) > 1
 
     def _load(self, labels: Labels) -> None:
         self.model = Model(self._learner.load(self.model_file), labels, own=True)

@@ -37,14 +37,16 @@ export function setUpImageList(openImage) {
 }
 
 export async function showCounts(session, openImage) {
-  const { classes, totals, images, rows, left_out: leftOut, georeferenced } = await requestJson("api/counts");
+  const { classes, totals, images, rows, left_out: leftOut, georeferenced, merging_command: command } = await requestJson("api/counts");
   const sum = (counts) => counts.reduce((a, b) => a + b, 0);
   const withTotal = (counts) => (counts.length > 1 ? [...counts, sum(counts)] : counts);
   const body = rows.map((row) => [imageLink(row.image, openImage), ...withTotal(row.counts), finished(row.finished)]);
   const header = ["Image", ...classes, ...(classes.length > 1 ? ["Total"] : []), "Finished"];
   fillTable($("counts"), header, [["All images", ...withTotal(totals), ""], ...body]);
   $("counts").tBodies[0].rows[0].className = "total";
-  $("counts-title").textContent = `${plural(sum(totals), "object")} in ${plural(images, "image")}`;
+  $("counts-title").textContent = `${plural(sum(totals), command ? "sighting" : "object")} in ${plural(images, "image")}`;
+  $("counts-sightings").hidden = !command;
+  $("counts-command").textContent = command;
   $("counts-note").textContent =
     (images > rows.length ? `The first ${rows.length.toLocaleString()} images are listed, and the downloads hold all. ` : "") +
     "What you have not finished is the model's count. For a count with a 95% interval, check a sample of it with “motes sample”.";
