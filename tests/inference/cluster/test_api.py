@@ -117,7 +117,7 @@ def program(*arguments):
 @pytest.mark.slow
 def test_a_port_that_is_not_rays_gets_one_line(scenes):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        done = program("predict", scenes, "--cluster", f"127.0.0.1:{silent.getsockname()[1]}")
+        done = program("predict", scenes / "val", "--cluster", f"127.0.0.1:{silent.getsockname()[1]}")
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert "cannot join the Ray cluster" in done.stderr
 
