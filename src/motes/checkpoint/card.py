@@ -38,7 +38,8 @@ class ModelCard:
         scores: validation metrics in percent, and the number of `images` that they cover.
         calibration: maps the network's raw scores to those that prediction gives. None leaves them as they are.
         trained_on: hashes of the images that the weights have learnt from, in this run or in one that it fine-tuned,
-            as the text of an `ImageSet`. None if the file has no such record.
+            as the text of an `ImageSet`. None if the file has no such record. It holds the word "unrecorded" if the
+            model was fine-tuned from such a file.
         held_out: the same for the validation images that Motes chose, in a dataset that had none.
     """
 
