@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from motes.geometry.iou import Shapes
-from motes.geometry.nms import _greedy, _with_torchvision, nms
+from motes.geometry.nms import _greedy, _with_torchvision, nms, overlaps_any
 from motes.geometry.oriented import enclosing, rectangle_to_corners
 
 
@@ -103,3 +103,10 @@ def test_broken_boxes_do_not_disturb_the_rest():
     boxes = [[0, 0, 9, 9], [np.nan, 0, 9, 9], [-np.inf, 0, np.inf, 9], [4, 4, 4, 4], [8, 8, 1, 1], [0, 0, 9, 8]]
     boxes += [[-1e30, -1e30, 1e30, 1e30]]
     assert nms(np.float32(boxes), np.ones(7), np.zeros(7, int), 0.5).tolist() == [0, 3, 4, 6]
+
+
+def test_boxes_overlap_others_only_above_the_iou():
+    boxes = np.array([[0.0, 0, 10, 10], [0, 0, 10, 4], [0, 0, 10, 2.5], [50, 50, 60, 60]])
+    assert overlaps_any(boxes, boxes[:1], 0.25).tolist() == [True, True, False, False]
+    assert overlaps_any(boxes, boxes[:0], 0.25).tolist() == [False] * 4
+    assert overlaps_any(boxes[:0], boxes, 0.25).tolist() == []

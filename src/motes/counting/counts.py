@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TYPE_CHECKING, NamedTuple, Self, TextIO
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from motes.utils.errors import MotesError
 from motes.utils.files import atomic, write_text
 from motes.utils.outputs import adopt
 
+if TYPE_CHECKING:
+    from motes.flights.planning import TaggedPhoto
+
 
 class Extent(NamedTuple):
     """Where a raster of `size` pixels lies."""
@@ -26,6 +29,16 @@ class Extent(NamedTuple):
     name: str
     size: tuple[int, int]
     place: Georeference
+
+    @classmethod
+    def of_photo(cls, name: str, photo: TaggedPhoto) -> Self:
+        """Roughly where a drone photo lies, by its tags alone."""
+        return cls(name, (1, 1), photo.rough_place())
+
+
+def check_zone_options(zones: object, field: str | None, layer: str | None) -> None:
+    if zones is None and (field or layer):
+        raise MotesError("`zone_field` and `zone_layer` need `zones`")
 
 
 @dataclass(frozen=True)

@@ -114,3 +114,9 @@ def _survivors(rows: Array, better: Array, worse: Array) -> Array | None:
         undecided = nonzero(alive[better] & alive[worse])
         better, worse = better[undecided], worse[undecided]
     return None
+
+
+def overlaps_any(boxes: np.ndarray, others: np.ndarray, iou: float) -> np.ndarray:
+    """Whether each of (N, 4) boxes has an IoU above `iou` with any of (M, 4) `others`."""
+    a, b = (Shapes.of(each, np.zeros(len(each))) for each in (boxes, others))
+    return np.isin(np.arange(len(a)), overlapping_pairs(Neighbours(a, b, iou), a, b, iou)[0])

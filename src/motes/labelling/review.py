@@ -7,7 +7,7 @@ import shapely
 
 from motes.datasets.parsing.builder import box_corners
 from motes.geometry.detections import Detections
-from motes.geometry.iou import Neighbours, Shapes
+from motes.geometry.nms import overlaps_any
 from motes.labelling.labels import ImageLabels, boxes_of
 
 # A detection with this IoU with a label or a rejected suggestion shows the same thing. editor.js has the same value.
@@ -18,10 +18,7 @@ def unreviewed(found: Detections, labels: ImageLabels) -> Detections:
     """The detections outside the finished area that the user has neither labelled nor rejected."""
     keep = ~shapely.intersects_xy(labels.finished, (found.boxes[:, :2] + found.boxes[:, 2:]) / 2)
     reviewed = boxes_of([mark for mark in labels.marks.values() if mark.kind != "finished"])
-    ours, theirs = (Shapes.of(boxes, np.zeros(len(boxes))) for boxes in (found.boxes, reviewed))
-    for i, j, shared in Neighbours(ours, theirs, SAME_OBJECT_IOU).intersections():
-        keep[i[shared > SAME_OBJECT_IOU * (ours.areas[i] + theirs.areas[j] - shared)]] = False
-    return found[keep]
+    return found[keep & ~overlaps_any(found.boxes, reviewed, SAME_OBJECT_IOU)]
 
 
 def corrected(found: Detections, labels: ImageLabels, classes: dict[int, str]) -> Detections:

@@ -6,11 +6,9 @@ Where objects are sparse, random crops seldom show the few things that resemble 
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
 from motes.datasets.dataset import Sample
 from motes.geometry.detections import Detections
-from motes.geometry.iou import Neighbours, Shapes
+from motes.geometry.nms import overlaps_any
 
 # A detection that overlaps a label more than this is a poor box on an object, and no lesson about the background.
 _HIGHEST_IOU = 0.3
@@ -21,11 +19,7 @@ def false_positives(samples: Sequence[Sample], detections: Sequence[Detections])
     """By image name, the boxes of the most confident false positives: about as many as there are labels."""
     found, labels = [], 0
     for sample, detected in zip(samples, detections, strict=True):
-        a, b = (Shapes.of(boxes, np.zeros(len(boxes))) for boxes in (detected.boxes, sample.annotations.boxes))
-        on_label = np.zeros(len(a), bool)
-        for rows, others, shared in Neighbours(a, b, _HIGHEST_IOU).intersections():
-            on_label[rows[shared >= _HIGHEST_IOU * (a.areas[rows] + b.areas[others] - shared)]] = True
-        wrong = detected[~on_label]
+        wrong = detected[~overlaps_any(detected.boxes, sample.annotations.boxes, _HIGHEST_IOU)]
         found += [(score, sample.name, box) for score, box in zip(wrong.scores, wrong.boxes.tolist(), strict=True)]
         labels += len(sample.annotations.boxes)
     by_image = defaultdict(list)

@@ -11,7 +11,7 @@ from io import TextIOBase
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO, Unpack, cast
 
-from motes.counting.counts import CountTable, Extent, counted
+from motes.counting.counts import CountTable, Extent, check_zone_options, counted
 from motes.datasets.formats.coco_results import read_image_ids
 from motes.datasets.formats.registry import format_of_suffix
 from motes.drawing.recording import record, refuse_drawing_over
@@ -117,8 +117,7 @@ def predict(
     out_path, out_stream = (out, None) if isinstance(out, str | os.PathLike) else (None, cast(TextIO | None, out))
     paths = (None if path is None else Path(path) for path in (out_path, counts, draw, image_ids, zones))
     outputs, tally = _Outputs(format, overwrite, *paths), results.tally
-    if zones is None and (zone_field or zone_layer):
-        raise MotesError("`zone_field` and `zone_layer` need `zones`")
+    check_zone_options(zones, zone_field, zone_layer)
     format = _check(outputs, listed)
     if cluster is not None:
         check_address(cluster)  # Before the model is loaded, so that a mistake is reported at once.
@@ -267,7 +266,7 @@ def _mappable(sources: Sequence[Source], tagged: Tagged, tally: Tally, purpose: 
         photo = tagged.get(source.path) if source.path else None
         try:
             if isinstance(photo, TaggedPhoto):
-                yield source, Extent(source.name, (1, 1), photo.rough_place())
+                yield source, Extent.of_photo(source.name, photo)
                 continue
             if not _is_video(source):
                 with open_image(source.content) as image:

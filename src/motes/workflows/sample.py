@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from motes.counting.counts import Extent, check_zone_options
 from motes.datasets.dataset import Annotations, Dataset, Sample
 from motes.datasets.names import choose_classes, loose
 from motes.flights.config import FlightConfig
@@ -69,8 +70,7 @@ def sample(
     check_sample(patches, seed, patch_size)
     if model is not None and predictions is not None:
         raise MotesError("give `model` or `predictions`, not both")
-    if zones is None and (zone_field or zone_layer):
-        raise MotesError("`zone_field` and `zone_layer` need `zones`")
+    check_zone_options(zones, zone_field, zone_layer)
     if gsd is not None and not 0 < gsd < math.inf:
         raise MotesError(f"`gsd` must be above 0 metres a pixel, not {gsd}")
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
@@ -123,13 +123,12 @@ def _zones(
     images: Sequence[Prediction],
     tagged: Tagged,
 ) -> Zones:
-    from motes.counting.counts import Extent
     from motes.counting.zone_counts import zones_over
 
     if not tagged and (plain := [image.name for image in images if not image.georeference]):
         raise MotesError(f"{plain[0]} has no georeference, so it cannot be sampled by zone: leave `zones` out")
     extents = [Extent(x.name, x.size, x.georeference) for x in images if x.georeference]
-    extents += [Extent(x.path.name, (1, 1), x.rough_place()) for x in tagged.values() if isinstance(x, TaggedPhoto)]
+    extents += [Extent.of_photo(x.path.name, x) for x in tagged.values() if isinstance(x, TaggedPhoto)]
     return zones_over(file, field, layer, extents)
 
 
@@ -140,9 +139,9 @@ def _predicted(
     gsd: float | None,
     classes: Sequence[str] | None,
 ) -> list[Prediction]:
-    from motes.inference.detector import Detector, load
+    from motes.inference.detector import as_detector
 
-    detector = model if isinstance(model, Detector) else load(model, device)
+    detector = as_detector(model, device)
     logger.info("model: %s", detector.name)
     names = [detector.card.classes[label] for label in choose_classes(detector.card.classes, classes)]
     sources = [Source(image.name, image.path, image.path) for image in images]
