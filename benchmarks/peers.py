@@ -4,6 +4,7 @@ Networks are built from their descriptions, untrained, as nothing is downloaded.
 spared the suppression and merging that Motes is timed with.
 """
 
+import json
 import os
 from collections import deque
 from importlib.metadata import version
@@ -36,8 +37,19 @@ def export(format, shape, weights=WEIGHTS):
     """A float32 export for one fixed height and width, which is the fastest kind."""
     from ultralytics import YOLO
 
-    options = {"simplify": False} if format == "onnx" else {}  # That takes another package, and both runtimes do it.
-    return str(Path(YOLO(weights).export(format=format, imgsz=shape, device="cpu", **options)).resolve())
+    # Simplifying takes another package, and both runtimes do it.
+    graph = Path(YOLO(weights).export(format="onnx", imgsz=shape, device="cpu", simplify=False)).resolve()
+    if format == "onnx":
+        return str(graph)
+    # Ultralytics' own OpenVINO export fails on torch 2.16, so convert its ONNX file and keep that file's metadata.
+    import onnx
+    import openvino
+
+    (folder := graph.with_name(f"{graph.stem}_openvino_model")).mkdir(exist_ok=True)
+    openvino.save_model(openvino.convert_model(graph), folder / f"{graph.stem}.xml", compress_to_fp16=False)
+    metadata = onnx.load(graph).metadata_props
+    (folder / "metadata.yaml").write_text(json.dumps({entry.key: entry.value for entry in metadata}))
+    return str(folder)
 
 
 def ultralytics(source, shape, device, batch=1, repeats=1, weights=WEIGHTS):

@@ -4,6 +4,7 @@ photos    drone set photos, files to boxes
 large     one 4K and one 37-megapixel JPEG, files to boxes
 networks  the folded networks alone; on a CPU, in each runtime
 sizes     mote-n, mote-s and mote-m on a drone photo, beside YOLO26n and YOLO11s at 1280
+command   whole commands on the drone set's validation photos, beside YOLO26n and YOLO11s on OpenVINO at 1280
 cold      one photo and --help, from a cold start on the CPU
 int8      exports in float32 and INT8: speed and AP
 
@@ -180,6 +181,19 @@ def sizes(bench):
     network_table(bench, f"A drone photo, seen at 1280x736 by the peers and at {own[1]}x{own[0]} by Motes", sides)
 
 
+def command(bench):
+    own, folder = Interpreter(sys.executable, bench.folder), bench.originals[0].parent
+    model = ["--model", bench.model] if bench.model else []
+    ours = seconds(partial(own.program, "motes", "predict", folder, "--device", "cpu", *model))
+    rows = [("motes predict", ours, None)]
+    for name in ("yolo26n", "yolo11s"):
+        exported = bench.peer("export", format="openvino", shape=[736, 1280], weights=f"untrained-{name}.pt")
+        options = f"model={exported}", f"source={folder}", "imgsz=736,1280", "device=cpu", "save=False"
+        theirs = seconds(partial(bench.peers.program, "yolo", "detect", "predict", *options))
+        rows.append((f"yolo predict, {name} on OpenVINO", theirs, theirs / ours))
+    print_table("The validation photos, each tool at its default precision", ["Command", "Seconds", "Ratio"], rows)
+
+
 def cold(bench):
     own, peers, photo = Interpreter(sys.executable, bench.folder), bench.peers, bench.originals[0]
     model = ["--model", bench.model] if bench.model else []
@@ -219,7 +233,9 @@ def int8(bench):
 
 
 def main():
-    parser = make_parser(__doc__, {table.__name__: table for table in (photos, large, networks, sizes, cold, int8)})
+    parser = make_parser(
+        __doc__, {table.__name__: table for table in (photos, large, networks, sizes, command, cold, int8)}
+    )
     parser.add_argument("--model", help="a mote-s trained on the drone set; default: the bundled one")
     parser.add_argument("--photos", type=int, help="how many photos to time")
     options = parser.parse_args()

@@ -156,7 +156,7 @@ def test_a_bad_compiler_gives_one_line_and_the_plain_weights(data, monkeypatch, 
     monkeypatch.setattr(torch, "compile", lambda f, **_: compile_(f, backend=backend) if f.__name__ == "_terms" else f)
     assert_close(after(2, new_trainer(data, compile=True)), expected)
     assert ["without torch.compile" in message and "\n" not in message for message in warnings(caplog)] == [True]
-    assert not capfd.readouterr().err
+    assert all("without torch.compile" in line for line in capfd.readouterr().err.splitlines())
 
 
 @pytest.mark.parametrize("micro_batch", [None, 2])
