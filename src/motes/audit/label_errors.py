@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from motes.datasets.dataset import Annotations, Sample
-from motes.datasets.parsing.builder import box_corners
+from motes.datasets.parsing.boxes import box_corners
 from motes.geometry.detections import Detections
 from motes.geometry.iou import Neighbours, Shapes
 

@@ -1,11 +1,13 @@
 """What the names of files, folders and classes say."""
 
 import operator
+import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import takewhile
+from pathlib import Path
 
 from motes.utils.errors import MotesError, unknown
 
@@ -138,3 +140,11 @@ class Endings:
             if len(found) == 1:
                 return found, shared_steps(reversed(path), reversed(self._paths[found[0]]))
         return found, len(path)
+
+
+def sample_names(paths: list[Path]) -> list[str]:
+    """Each path below the deepest folder that holds them all."""
+    texts = list(map(str, paths))
+    first, last = min(texts, default=""), max(texts, default="")
+    shared = first.rfind(os.sep, 0, shared_steps(first, last)) + 1
+    return [text[shared:].replace(os.sep, "/").lstrip("/") for text in texts]

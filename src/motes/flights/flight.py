@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from motes.datasets.parsing.builder import box_corners
+from motes.datasets.parsing.boxes import box_corners
 from motes.flights.adjustment import HEADING_DEGREES, TILT_DEGREES, Guess
 from motes.flights.camera import Camera, turned
 from motes.flights.config import FlightConfig

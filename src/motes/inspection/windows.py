@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from motes.datasets.dataset import Annotations
-from motes.datasets.parsing.builder import box_corners
+from motes.datasets.parsing.boxes import box_corners
 from motes.drawing.images import viewable
 from motes.inspection.spectra import band_shares
 from motes.io.reader import ImageReader, Pixels, Window

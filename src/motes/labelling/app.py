@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_vali
 
 from motes.counting.counts import CountTable, counted
 from motes.datasets.dataset import ANY_CLASS
-from motes.datasets.parsing.builder import check_box
+from motes.datasets.parsing.boxes import check_box
 from motes.labelling.assisted import AssistedProject
 from motes.labelling.checking import SampleProject
 from motes.labelling.labels import DEFAULT_POINT_SIZE, Box, Changes, LabelClass

@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from motes.datasets.dataset import ANY_CLASS, Dataset
-from motes.datasets.parsing.builder import box_corners
+from motes.datasets.parsing.boxes import box_corners
 from motes.io.area import polygons_of
 from motes.labelling.labels import Box, ImageLabels, LabelClass, Labels, Mark
 from motes.utils.errors import MotesError

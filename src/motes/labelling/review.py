@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import shapely
 
-from motes.datasets.parsing.builder import box_corners
+from motes.datasets.parsing.boxes import box_corners
 from motes.geometry.detections import Detections
 from motes.geometry.nms import overlaps_any
 from motes.labelling.labels import ImageLabels, boxes_of

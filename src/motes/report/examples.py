@@ -9,7 +9,7 @@ import numpy as np
 from markupsafe import Markup
 
 from motes.datasets.dataset import Sample
-from motes.datasets.parsing.builder import box_corners
+from motes.datasets.parsing.boxes import box_corners
 from motes.drawing.images import viewable
 from motes.evaluation.scoring import Assessment
 from motes.evaluation.tables import places

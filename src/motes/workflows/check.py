@@ -15,7 +15,7 @@ from motes.datasets.dataset import Dataset, Sample
 from motes.datasets.discovery.loading import read_dataset
 from motes.datasets.discovery.splitting import with_validation
 from motes.datasets.label_options import DEFAULT_OPTIONS, LabelOptions
-from motes.datasets.parsing.builder import is_upright
+from motes.datasets.parsing.boxes import is_upright
 from motes.datasets.problems import Problems
 from motes.training.data.sizing import choose_crop, choose_scale, measure
 from motes.training.holdout import holds_out

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from motes.datasets.dataset import ANY_CLASS, Annotations, Dataset, Sample
-from motes.datasets.names import SPLITS, loose, split_of_file, split_of_folder
-from motes.datasets.parsing.builder import UNNAMED, box_corners, sample_names
+from motes.datasets.names import SPLITS, loose, sample_names, split_of_file, split_of_folder
+from motes.datasets.parsing.boxes import box_corners
+from motes.datasets.parsing.builder import UNNAMED
 from motes.utils.errors import MotesError
 from motes.utils.ledger import Ledger
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from motes.datasets.parsing.builder import box_corners
+from motes.datasets.parsing.boxes import box_corners
 from motes.io.prediction import Prediction
 from motes.utils.errors import MotesError
 from motes.utils.files import atomic

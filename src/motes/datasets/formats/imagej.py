@@ -14,7 +14,8 @@ import numpy as np
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats.format import Format
-from motes.datasets.parsing.builder import Builder, bounds, check_box
+from motes.datasets.parsing.boxes import bounds, check_box
+from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.masks import SEPARATE_PATCHES
 from motes.datasets.parsing.regions import ImageRegions, Region, flat, for_image, image_in_name, polygon, read_regions
 from motes.datasets.parsing.text import RECORD_ERRORS, explain, glance, numbers, read_bytes

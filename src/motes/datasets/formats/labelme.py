@@ -7,7 +7,8 @@ from typing import Any
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats.format import Format
-from motes.datasets.parsing.builder import Builder, bounds
+from motes.datasets.parsing.boxes import bounds
+from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.fields import is_score
 from motes.datasets.parsing.pairing import labelled_images
 from motes.datasets.parsing.regions import ImageRegions, Region, flat, polygon, read_regions

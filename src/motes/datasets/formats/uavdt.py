@@ -11,7 +11,8 @@ import numpy as np
 from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.formats.format import Format, to_folder
 from motes.datasets.names import stem_of
-from motes.datasets.parsing.builder import Builder, check_box
+from motes.datasets.parsing.boxes import check_box
+from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.classes import listed_classes
 from motes.datasets.parsing.pairing import text_labels
 from motes.datasets.parsing.result_builder import ResultBuilder

@@ -11,7 +11,8 @@ from motes.datasets.formats.coco import key
 from motes.datasets.formats.format import Format
 from motes.datasets.names import Endings, path_parts
 from motes.datasets.parsing import sidecars
-from motes.datasets.parsing.builder import UNNAMED, Builder, bounds, is_upright
+from motes.datasets.parsing.boxes import bounds, is_upright
+from motes.datasets.parsing.builder import UNNAMED, Builder
 from motes.datasets.parsing.classes import declare_classes
 from motes.datasets.parsing.fields import class_field
 from motes.datasets.parsing.layer_choice import choose_layers

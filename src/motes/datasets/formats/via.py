@@ -10,7 +10,8 @@ import numpy as np
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.formats.format import Format
-from motes.datasets.parsing.builder import Builder, bounds
+from motes.datasets.parsing.boxes import bounds
+from motes.datasets.parsing.builder import Builder
 from motes.datasets.parsing.regions import ImageRegions, Region, flat, listed_image, polygon, read_regions
 from motes.datasets.parsing.table import find_header, table_rows
 from motes.datasets.parsing.tasks import ellipse

@@ -8,17 +8,18 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from motes.datasets.dataset import ANY_CLASS, Annotations, Dataset, Sample
-from motes.datasets.label_options import LabelOptions, Length
-from motes.datasets.names import SPLITS, TRAINVAL, loose, shared_steps
+from motes.datasets.label_options import LabelOptions
+from motes.datasets.names import SPLITS, TRAINVAL, loose, sample_names
+from motes.datasets.parsing.boxes import MAX_COORDINATE, bounds, box_corners, check_box, is_upright, smallest_rectangle
 from motes.datasets.parsing.exif import drawn_upright, make_upright, read_orientation
+from motes.datasets.parsing.label_image import LabelImage, point_side
 from motes.datasets.problems import WRONG_SIZE, Problems
 from motes.geometry.oriented import enclosing
-from motes.io.images import image_size, natural_key, open_image
+from motes.io.images import image_size, natural_key
 from motes.io.pixels import Orientation
 from motes.utils.errors import ImageError, MotesError
 
@@ -27,35 +28,9 @@ RESULTS = "predictions, which are read as labels only if `labels` names them"
 NOT_CHOSEN = "of a class that `classes` leaves out"
 NOT_FOUR_CORNERS = "a polygon without four corners makes all boxes horizontal, unless you pass `oriented=True`"
 UNKNOWN_SIZE = "in fractions of an image that cannot be read"
-MAX_COORDINATE = 1e8
-_NOT_FINITE = f"coordinates must be finite and under {MAX_COORDINATE:,.0f} pixels"
 # Image, label, ignored, line, area, x1, y1, x2, y2.
 _COLUMNS = 9
 _LONGEST_NAME = 500
-
-
-class _Image(NamedTuple):
-    split: str | None
-    path: Path
-    size: tuple[int, int] | None
-    readable: bool
-    label_file: str | None
-    source_id: int | str | None
-
-
-def check_box(x1: float, y1: float, x2: float, y2: float) -> None:
-    if not (-MAX_COORDINATE < x1 <= x2 < MAX_COORDINATE and -MAX_COORDINATE < y1 <= y2 < MAX_COORDINATE):
-        if all(abs(value) < MAX_COORDINATE for value in (x1, y1, x2, y2)):
-            raise ValueError("the box has a negative width or height")
-        raise ValueError(_NOT_FINITE)
-
-
-def bounds(points: Sequence[float]) -> tuple[float, float, float, float]:
-    """The box around x, y, x, y, ..."""
-    if not math.isfinite(sum(points)):
-        raise ValueError(_NOT_FINITE)
-    xs, ys = points[::2], points[1::2]
-    return min(xs), min(ys), max(xs), max(ys)
 
 
 class Builder:
@@ -78,7 +53,7 @@ class Builder:
         self.asked = asked
         self._outputs = outputs
         self._results: set[str] = set()
-        self._images: list[_Image] = []
+        self._images: list[LabelImage] = []
         self._indices: dict[tuple[str | None, str, str | None], int] = {}
         # The images whose labels are in stored pixels, and those among them for which only the stated size says so.
         self._turns: dict[int, Orientation] = {}
@@ -88,7 +63,7 @@ class Builder:
         self._polygons: list[tuple[int, int]] = []
         self._points = False
         self._wanted = cache(lambda label: label != ANY_CLASS and options.may_keep(self.classes[label]))
-        self._point_side = cache(self._measure_point)
+        self._point_side = cache(lambda image, label: point_side(self._images[image], self.classes[label], options))
         self._labels: dict[str, int] = {}
         self._ids: dict[str, int] = {}
 
@@ -162,7 +137,7 @@ class Builder:
         except ImageError as error:
             size, readable = stated, False
             self.problems.image(file, error)
-        self._images.append(_Image(split, Path(file), size, readable, label_file, source_id))
+        self._images.append(LabelImage(split, Path(file), size, readable, label_file, source_id))
         return index
 
     def size(self, image: int) -> tuple[int, int] | None:
@@ -205,7 +180,7 @@ class Builder:
         self._orient_last(points)
 
     def _orient_last(self, points: Sequence[float]) -> None:
-        corners = points if len(points) == 8 else _smallest_rectangle(points)
+        corners = points if len(points) == 8 else smallest_rectangle(points)
         self._corners.extend((len(self._table) // _COLUMNS - 1, *corners))
 
     def point(self, image: int, label: int, point: Sequence[float], line: int) -> None:
@@ -220,31 +195,6 @@ class Builder:
             raise ValueError(f"the point {x:g}, {y:g} is outside {where}: points are in pixels from its top left")
         self.box(image, label, (x - half, y - half, x + half, y + half), line)
         self._points = True
-
-    def _measure_point(self, image: int, label: int) -> float:
-        own, given = self._images[image], self.options.point_size_of(name := self.classes[label])
-        if given is None and self.options.point_size:
-            raise MotesError(
-                f"`point_size` has no size for the class {name!r}: add {name}=SIZE, or *=SIZE for the rest"
-            )
-        if given is None:
-            how = "pass `point_size` with an object's width, in pixels (12) or on the ground (1.5m)"
-            raise MotesError(f"{own.label_file} holds points, which have no size: {how}")
-        side, on_ground = Length.parse(given)
-        if on_ground:
-            resolution = self.options.gsd
-            if own.readable:
-                with open_image(own.path) as reader:
-                    resolution = reader.resolution(resolution)
-            elif not resolution:  # Nothing will be learnt from this image, and it has been named.
-                return 1
-            if not resolution:
-                raise MotesError(f"{own.path} has no georeference: pass `gsd`, or give `point_size` in pixels")
-            side /= resolution
-        if not 1 <= side <= max(own.size or [MAX_COORDINATE]):
-            hint = "" if on_ground or side >= 1 else f": for metres, write {side:g}m"
-            raise MotesError(f"`point_size={given}` is {side:.3g} pixels on {own.path}, which no object can be{hint}")
-        return side
 
     def build(self, format: str, benchmark: str | None = None, only_if_rotated: bool = False) -> Dataset:
         """With `only_if_rotated`, quadrilaterals that are all upright rectangles make a horizontal dataset."""
@@ -353,34 +303,6 @@ class Builder:
         return corners
 
 
-def _smallest_rectangle(points: Sequence[float]) -> list[float]:
-    import cv2
-
-    # OpenCV works in float32, which is fine enough only near the origin.
-    outline = np.reshape(points, (-1, 2))
-    corners = cv2.boxPoints(cv2.minAreaRect((outline - outline[0]).astype(np.float32)))
-    return list((corners + outline[0]).ravel())
-
-
-def box_corners(boxes: np.ndarray) -> np.ndarray:
-    """(N, 4) boxes as (N, 4, 2) corners, clockwise from the top left."""
-    return boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
-
-
-def is_upright(corners: np.ndarray) -> np.ndarray:
-    """Whether each of (N, 4, 2) quadrilaterals keeps within 3 degrees of the axes, as a reprojected box does."""
-    sides = np.abs(corners - np.roll(corners, 1, axis=1))
-    return (sides.min(axis=2) <= 0.05 * sides.max(axis=2)).all(axis=1)
-
-
 def _reach(boxes: np.ndarray) -> tuple[int, int]:
     width, height = np.ceil(boxes[:, 2:].max(axis=0, initial=1))
     return int(width), int(height)
-
-
-def sample_names(paths: list[Path]) -> list[str]:
-    """Each path below the deepest folder that holds them all."""
-    texts = list(map(str, paths))
-    first, last = min(texts, default=""), max(texts, default="")
-    shared = first.rfind(os.sep, 0, shared_steps(first, last)) + 1
-    return [text[shared:].replace(os.sep, "/").lstrip("/") for text in texts]

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from motes.datasets.dataset import ANY_CLASS, Dataset
 from motes.datasets.names import loose, split_of_file
-from motes.datasets.parsing.builder import UNNAMED, Builder, bounds
+from motes.datasets.parsing.boxes import bounds
+from motes.datasets.parsing.builder import UNNAMED, Builder
 from motes.datasets.parsing.classes import declare_classes
 from motes.datasets.parsing.fields import CLASS_FIELDS, NO_FIELD, class_field, find_field
 from motes.datasets.parsing.pairing import NO_IMAGE

@@ -14,7 +14,7 @@ import numpy as np
 
 from motes.datasets.dataset import ANY_CLASS, Dataset, Sample
 from motes.datasets.names import Endings, loose, path_parts, split_of_folder, stem_of
-from motes.datasets.parsing.builder import bounds, box_corners
+from motes.datasets.parsing.boxes import bounds, box_corners
 from motes.datasets.parsing.remap import follow
 from motes.datasets.parsing.writing import class_tokens, safe_relative_path
 from motes.datasets.problems import Problems

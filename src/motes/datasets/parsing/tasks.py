@@ -8,7 +8,8 @@ import numpy as np
 
 from motes.datasets.dataset import Dataset
 from motes.datasets.names import split_of_file
-from motes.datasets.parsing.builder import NOT_CHOSEN, Builder, check_box
+from motes.datasets.parsing.boxes import check_box
+from motes.datasets.parsing.builder import NOT_CHOSEN, Builder
 from motes.datasets.parsing.result_builder import ResultBuilder
 from motes.datasets.parsing.tree import File, Tree
 from motes.datasets.parsing.writing import ImageBoxes

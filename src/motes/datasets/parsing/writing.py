@@ -9,7 +9,7 @@ import numpy as np
 
 from motes.datasets.dataset import Sample
 from motes.datasets.names import loose, path_parts, stem_of
-from motes.datasets.parsing.builder import box_corners
+from motes.datasets.parsing.boxes import box_corners
 from motes.datasets.parsing.classes import CLASSES_FILE
 from motes.io.prediction import Prediction
 
