@@ -36,7 +36,7 @@ def test_a_small_fast_object_keeps_its_identity_across_seams(cli, tmp_path, dete
     assert outcome.code == 0 and len(detector.backend.shapes) > len(FRAMES)
     rows = np.loadtxt(tmp_path / "a.txt", delimiter=",")
     assert rows[:, :2].tolist() == [[frame, 1] for frame in range(1, len(FRAMES) + 1)]
-    assert np.abs(rows[:, 2] - LEFTS).max() < 1
+    assert np.abs(rows[:, 2] - 1 - LEFTS).max() < 1  # MOT counts pixels from 1.
     assert sum(1 for _ in read_frames(tmp_path / "drawn/a.mp4")) == len(FRAMES)
 
 
