@@ -19,5 +19,5 @@ def test_a_state_is_read_under_new_names_and_its_card_keeps_the_stored_ones():
     assert (run.config.lr, run.config.scale_jitter, run.card.imgsz, run.card.license) == (0.006, 1.25, 96, "CC0")
     assert {"lr", "iou_loss"} <= run.request.settings.keys() and "lr" in run.history[0]
     written = json.loads(run.to_json())
-    assert json.loads(stored["card"]).items() <= json.loads(written["card"]).items()
+    assert (json.loads(stored["card"]) | {"format": 3}).items() <= json.loads(written["card"]).items()
     assert Run.from_json(run.to_json(), STATE) == run

@@ -28,7 +28,8 @@ class Sandwich(nn.Module):
 @pytest.mark.parametrize(
     "make", [lambda: D2FMConv(8), lambda: DyFrFPN([8], DyFrFPNConfig(band="static", beta=1))], ids=["D2FM", "DyFrFPN"]
 )
-def test_int8_holds_on_images_larger_than_those_of_calibration(make):
+def test_int8_holds_on_images_larger_than_those_of_calibration(make, monkeypatch):
+    monkeypatch.setattr(nn.init, "dirac_", lambda weight: weight)  # Random weights throughout, not a new block's.
     torch.manual_seed(0)
     network, random = Sandwich(make()).eval(), np.random.default_rng(0)
     tiles = random.uniform(0, 1, (8, 1, 3, 24, 24)).astype(np.float32)
