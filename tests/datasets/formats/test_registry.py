@@ -6,6 +6,7 @@ from importlib.metadata import EntryPoint
 import pytest
 
 import motes
+from motes.checkpoint.card import read_card
 from motes.datasets.formats import registry
 from tests.datasets.layouts import BOX, IMAGE, contents, write
 from tests.made import painted, saved_sample, stand_in
@@ -84,6 +85,9 @@ def test_an_added_format_works_on_the_command_line(cli, tmp_path, monkeypatch, b
     monkeypatch.setattr("motes.inference.detector.load", lambda *_, **__: stand_in(classes=("car",)))
     assert cli("predict", source, "--out", found).code == 0
     assert json.loads(cli("eval", copy, "--predictions", found, "--json").out)["AP"] == 100
+    options = "--model", "mote-n", "--epochs", 0.01, "--set", "crop=64", "--set", "batch=2"
+    assert cli("train", copy, "--out", tmp_path / "run", *options).code == 0
+    assert read_card(tmp_path / "run/model.safetensors").classes == ("car",)
 
 
 def test_an_entry_point_must_name_a_format(cli, tmp_path, monkeypatch):
